@@ -1,0 +1,40 @@
+"""Measure, predict, explain and reduce position bias in Transformers.
+
+The public interface is `__all__` of this module, of `posbias.theory` and of `posbias.training`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from posbias.errors import InputError, PosbiasError
+from posbias.version import VERSION
+
+if TYPE_CHECKING:
+    from posbias.api.load import load
+    from posbias.api.profile import profile
+    from posbias.api.report import report
+    from posbias.results.result import Result
+
+__version__ = VERSION
+__all__ = [
+    "InputError",
+    "PosbiasError",
+    "Result",
+    "load",
+    "profile",
+    "report",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Importing on first use keeps torch and NumPy out of `import posbias`.
+    if name in ("theory", "training"):
+        return import_module(f"posbias.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'posbias' has no attribute {name!r}")
+    module = "posbias.results.result" if name == "Result" else f"posbias.api.{name}"
+    return getattr(import_module(module), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

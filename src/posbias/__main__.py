@@ -1,0 +1,3 @@
+from posbias.cli.main import main
+
+main()

@@ -1,0 +1,12 @@
+"""`posbias.load`."""
+
+import os
+from pathlib import Path
+
+from posbias.results.result import Result
+from posbias.storage.folder import read_result
+
+
+def load(folder: str | os.PathLike[str]) -> Result:
+    """Read a saved result. This needs no torch and runs no code from the folder."""
+    return Result(*read_result(Path(folder).expanduser()))

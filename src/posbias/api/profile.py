@@ -1,0 +1,211 @@
+"""`posbias.profile`."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from posbias.api.finish import finish
+from posbias.api.prompts import read_prompts
+from posbias.api.session import Machine, Session, identify, session
+from posbias.corpus.sources import Data, describe
+from posbias.errors import InputError, check_choice, check_count
+from posbias.families.alibi import alibi_slopes
+from posbias.families.config import size
+from posbias.measure.ablations import check_room
+from posbias.measure.blank_out import BlankOut
+from posbias.measure.profile import ProfileMeasurement
+from posbias.measure.rollout import KERNELS
+from posbias.models.source import ModelSource
+from posbias.results.precision import precise_to
+from posbias.results.profile import summarise
+from posbias.results.result import Result
+from posbias.runs.progress import duration
+from posbias.runs.run import Measurement, Run, started
+from posbias.storage.rows import Measured, Row, fingerprint
+from posbias.theory.mixing import MIXING_RULES
+
+_LONG_RUN_SECONDS = 600
+_EXAMPLES, _EXAMPLE_TOKENS = 3, 2048
+
+
+def profile(
+    model: Any = "openai-community/gpt2",
+    *,
+    tokenizer: Any = None,
+    data: Data = None,
+    column: str | None = None,
+    length: int = 256,
+    prompts: int = 100,
+    pack: bool = False,
+    whole_prompts: bool = False,
+    target_column: str | None = None,
+    precision: float | None = None,
+    rollout: bool = True,
+    kernel: str = "auto",
+    mixing_rule: str = "norm-shapley",
+    skip_first: int = 0,
+    blank_out: bool = False,
+    blank_out_prompts: int = 4,
+    ablations: bool = False,
+    batch_size: int | str = "auto",
+    dtype: Any = "auto",
+    device: Any = "auto",
+    device_map: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Measure how much each position influences a model's next token, and explain it by attention rollout.
+
+    Args:
+        model: A Hub name, a folder, or a loaded model, which needs `tokenizer` and is left as it was.
+        data: A file, a folder, a dataset name or an iterable of strings. By default, built-in English text.
+        length: Tokens in each prompt. With `whole_prompts`, the most bins of the relative axis.
+        prompts: How many prompts to measure, if the data has that many.
+        pack: Join short documents to fill prompts.
+        whole_prompts: Take each document uncut as one prompt.
+        target_column: With `whole_prompts`, the answer whose first token is explained, not the top token.
+        precision: Stop once the gradient profile is known to this W1.
+        rollout: Whether to add the rollouts to the gradient profile.
+        kernel: `contribution`, `attention`, `positional`, or `auto`: positional for ALiBi, else contribution.
+        mixing_rule: `norm-shapley` or `relative-norm`.
+        skip_first: Leave this many first tokens out of the regions and the verdict.
+        blank_out: Also measure by zeroing each embedding in turn, on `blank_out_prompts` prompts.
+        ablations: Also compare kernels and mixing rules, and test the theory's assumptions.
+        out: A folder to save into. A stopped run in it is resumed, unless `overwrite`.
+
+    docs/commands.md describes the options that all commands share.
+    """
+    length, count = check_count("--length", length, least=2), check_count("--prompts", prompts)
+    blank_count = check_count("--blank-out-prompts", blank_out_prompts) if blank_out else 0
+    check_choice("--kernel", kernel, ("auto", *KERNELS))
+    _refuse_conflicts(pack, whole_prompts, target_column, ablations, rollout)
+    settings = {
+        "data": describe(data),
+        "column": column,
+        "length": length,
+        "pack": bool(pack),
+        "whole_prompts": bool(whole_prompts),
+        "target_column": target_column,
+        "rollout": bool(rollout),
+        "mixing_rule": check_choice("--mixing-rule", mixing_rule, MIXING_RULES),
+        "skip_first": check_count("--skip-first", skip_first, least=0, most=length - 2),
+        "blank_out": bool(blank_out),
+        "ablations": bool(ablations),
+        "seed": check_count("--seed", seed, least=0),
+    }
+    enough = precise_to(precision, "gradient", settings["seed"])
+    machine = Machine(dtype, device, device_map, batch_size)
+    with started("profile", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+        source = ModelSource(model, tokenizer, revision, trust_remote_code)
+        identify(run, source, machine)
+        if ablations:
+            check_room(size(source.config, "layers") or 1, length)
+        windows = read_prompts(
+            run,
+            source,
+            data,
+            length=length,
+            count=count,
+            column=column,
+            pack=pack,
+            whole_prompts=whole_prompts,
+            target_column=target_column,
+        )
+        _check_whole_prompts(run, windows, skip_first)
+        if blank_count < run.earlier.get("blank_out_prompts", 0):
+            run.require({"blank_out_prompts": blank_count})
+        run.settings.update(blank_out_prompts=blank_count, precision=precision)
+        slopes = alibi_slopes(source.config)
+        with session(run, source, machine, windows) as ready:
+            used = _kernel(ready, kernel, slopes) if rollout else None
+            run.require({"kernel": used})
+            measurement = ProfileMeasurement(
+                ready.subject, used, mixing_rule, slopes, bool(ablations and used)
+            )
+            rows = ready.measure(
+                windows, _advising(measurement, run, len(windows)), gives="gradient", enough=enough
+            )
+            run.settings.update(prompts=len(rows), fingerprint=fingerprint(windows[: len(rows)]))
+            if blank_out:
+                blanking = BlankOut(ready.subject, 2 * ready.batch_size * len(windows[0]["tokens"]))
+                chosen = windows[: min(blank_count, len(rows))]
+                ready.measure(chosen, blanking, gives="blank_out", batch_size=1, label="Blanking out")
+            heads = [layer.heads for layer in ready.subject.layers]
+        findings = summarise(run.measured, run.settings, heads, slopes)
+        findings["examples"] = [_example(row, source.tokenizer) for row in rows[:_EXAMPLES]]
+        findings["config"] = source.config_summary()
+        if enough and not enough(rows):
+            run.warn(f"The prompts ran out before the profile was known to W1 {precision}. Raise --prompts.")
+        return finish(run, findings)
+
+
+def _refuse_conflicts(
+    pack: bool, whole: bool, target_column: str | None, ablations: bool, rollout: bool
+) -> None:
+    if whole and pack:
+        raise InputError("--whole-prompts keeps prompts apart and --pack joins them. Choose one.")
+    if target_column and not whole:
+        raise InputError("--target-column needs --whole-prompts: an answer follows its whole prompt.")
+    if ablations and (whole or not rollout):
+        raise InputError(
+            "--ablations needs rollouts of one length. Leave out --whole-prompts and --no-rollout."
+        )
+
+
+def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> None:
+    shortest = min(len(prompt["tokens"]) for prompt in prompts)
+    if skip_first > shortest - 2:
+        raise InputError(f"The shortest prompt has {shortest} tokens. Lower --skip-first.")
+    if longer := sum(prompt.get("target_tokens", 1) > 1 for prompt in prompts):
+        run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")
+
+
+def _kernel(ready: Session, asked: str, slopes: Sequence[float] | None) -> str | None:
+    if ready.subject.refusal:
+        ready.run.warn(f"There is no rollout for this model, because {ready.subject.refusal}.")
+        return None
+    return asked if asked != "auto" else "positional" if slopes else "contribution"
+
+
+def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurement:
+    """The measurement, which also says once if rollouts are most of a long run."""
+    spent, done, said = 0.0, 0, False
+
+    def measure(prompts: Sequence[Row]) -> Measured:
+        nonlocal spent, done, said
+        began = time.perf_counter()
+        new = measurement(prompts)
+        spent, done = spent + time.perf_counter() - began, done + len(prompts)
+        expected, share = spent * total / done / run.team.size, measurement.rollout_seconds / spent
+        # A first batch of under half a minute may have spent its time compiling.
+        settled = done > len(prompts) or spent > 30
+        if settled and not said and expected > _LONG_RUN_SECONDS and share > 0.5:
+            said = True
+            run.tell(
+                f"Rollouts take {share:.0%} of a run of about {duration(expected)}. Cheaper: --no-rollout, "
+                "--kernel positional, --kernel attention or a shorter --length."
+            )
+        return new
+
+    return measure
+
+
+def _example(row: Row, tokenizer: Any) -> dict[str, Any]:
+    """The last tokens of a prompt as text, with their gradient norms."""
+    pieces, weights, held = [], [], []
+    for token, norm in zip(row["tokens"][-_EXAMPLE_TOKENS:], row["gradient"][-_EXAMPLE_TOKENS:], strict=True):
+        held.append((int(token), float(norm)))
+        # Decoding after another token keeps a leading space; tokens that split a character are joined.
+        anchor = tokenizer.decode([int(row["tokens"][0])])
+        text = tokenizer.decode([int(row["tokens"][0]), *(token for token, _ in held)]).removeprefix(anchor)
+        if not text.endswith("\ufffd") or len(held) == 4:
+            pieces.append(text)
+            weights.append(max(norm for _, norm in held))
+            held = []
+    explained = tokenizer.decode([row["explained"]])
+    return {"pieces": pieces, "weights": weights, "explained": explained, "probability": row["probability"]}

@@ -1,0 +1,86 @@
+"""From `--data` and a tokenizer to the prompts of a run."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from posbias.corpus.documents import Documents
+from posbias.corpus.files import RECORD_LIMIT
+from posbias.corpus.sources import BUILT_IN, Data, describe
+from posbias.corpus.windows import Encoder, packed, whole, windows
+from posbias.errors import InputError
+from posbias.families.config import context_length, text_config
+from posbias.models.source import ModelSource
+from posbias.runs.run import Run
+from posbias.storage.rows import Row, fingerprint
+
+_CHARACTERS_A_TOKEN = 32  # far more than any real text averages
+
+
+def encoder_of(tokenizer: Any) -> Encoder:
+    def encode(text: str) -> list[int]:
+        return list(tokenizer(text, add_special_tokens=False, truncation=False, verbose=False)["input_ids"])
+
+    bare, framed = encode("a"), list(tokenizer("a")["input_ids"])
+    start = next((framed[:at] for at in range(len(framed)) if framed[at : at + len(bare)] == bare), [])
+    end = tokenizer.eos_token_id
+    return Encoder(encode, start, encode("\n\n") if end is None else [end])
+
+
+def read_prompts(
+    run: Run,
+    source: ModelSource,
+    data: Data,
+    *,
+    length: int,
+    count: int,
+    column: str | None = None,
+    pack: bool = False,
+    whole_prompts: bool = False,
+    target_column: str | None = None,
+) -> list[Row]:
+    """Up to `count` prompts, checked against the model and against any rows that the run resumes."""
+    if not whole_prompts:
+        source.check_length(length)
+    if data is None:
+        run.tell(f"No --data given: using {BUILT_IN}.")
+    tokenizer, limit = source.tokenizer, context_length(source.config) or RECORD_LIMIT
+    chat = partial(tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=False)
+
+    def render_chat(messages: list[dict[str, Any]]) -> str:
+        return str(chat(messages, add_generation_prompt=messages[-1]["role"] == "user"))
+
+    def read() -> tuple[list[Row], int]:
+        documents = Documents(
+            data,
+            run.warn,
+            column=column,
+            target_column=target_column,
+            render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
+            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
+        )
+        cut = whole if whole_prompts else packed if pack else windows
+        found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length)
+        return list(islice(found, count)), documents.skipped
+
+    prompts, skipped = run.team.first(read)
+    if not prompts:
+        raise InputError(f"There is no text in {describe(data)}. Check --data and --column.")
+    if skipped:
+        run.warn(f"Skipped {skipped:,} empty row{'s' * (skipped > 1)}.")
+    if len(prompts) < count:
+        remedy = "" if whole_prompts else " For more, add data" + ("." if pack else " or pass --pack.")
+        run.warn(f"The data gives only {len(prompts):,} of the {count:,} prompts asked for.{remedy}")
+    vocabulary = text_config(source.config).get("vocab_size")
+    if vocabulary and max(max(p["tokens"].max(), p.get("target", 0)) for p in prompts) >= vocabulary:
+        raise InputError(
+            f"The tokenizer gives ids beyond the model's vocabulary of {vocabulary:,}. Use the model's own tokenizer."
+        )
+    adopt(run, prompts)
+    return prompts
+
+
+def adopt(run: Run, prompts: list[Row]) -> None:
+    run.expect(prompts)
+    run.settings.update(prompts=len(prompts), fingerprint=fingerprint(prompts))

@@ -1,0 +1,49 @@
+"""`posbias.report`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from posbias.api.load import load
+from posbias.errors import InputError, check_choice
+from posbias.render.figures import as_bytes
+from posbias.render.html import as_html
+from posbias.results.result import Result
+from posbias.storage.atomic import replacing, write_text
+from posbias.storage.folder import REPORT
+
+
+def report(
+    folder: str | os.PathLike[str],
+    *,
+    figures: str | Sequence[str] = (),
+    out: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Redraw the report of a saved result, without torch.
+
+    Args:
+        folder: A result folder.
+        figures: Any of `png`, `svg` and `pdf`. Each figure is written in these formats under `figures/`.
+        out: Where to write, if not into `folder`.
+    """
+    names = [figures] if isinstance(figures, str) else figures
+    forms = [
+        check_choice("--figures", form.strip().lower(), ("png", "svg", "pdf"))
+        for name in names
+        for form in name.split(",")
+    ]
+    result = load(folder)
+    page = result._page()
+    target = Path(folder if out is None else out).expanduser()
+    if (target / REPORT).exists() and not target.samefile(Path(folder).expanduser()):
+        raise InputError(f"{target} already holds a {REPORT}. Name another --out folder.")
+    try:
+        (target / "figures" if forms else target).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write to {target}: {error.strerror}. Name another --out folder.") from error
+    write_text(target / REPORT, as_html(page))
+    for figure in page.figures:
+        for form in forms:
+            with replacing(target / "figures" / f"{figure.name}.{form}") as file:
+                file.write(as_bytes(figure, form))
+    return result

@@ -1,0 +1,149 @@
+"""From a model's name and the machine options to a checked, tuned subject whose choices a run records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from posbias.errors import InputError, check_choice, check_count
+from posbias.measure.batching import Batched
+from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
+from posbias.measure.profile import ProfileMeasurement
+from posbias.models.fast import onednn_is_faster
+from posbias.models.memory import activation_budget, activation_bytes, find_device, free_memory
+from posbias.models.patching import cast_weights
+from posbias.models.source import DTYPES, ModelSource, dtype_name, weights_fingerprint
+from posbias.models.subject import Subject, tapped
+from posbias.runs.run import Measurement, Run
+from posbias.storage.rows import Row
+
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
+
+
+class Machine:
+    """The options `--dtype`, `--device`, `--device-map` and `--batch-size`, checked before any work."""
+
+    def __init__(
+        self, dtype: str | torch.dtype, device: str | torch.device, device_map: Any, batch_size: int | str
+    ) -> None:
+        name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
+        self.dtype = check_choice("--dtype", name, ("auto", *DTYPES))
+        self.device, self.named_device = find_device(str(device)), str(device) != "auto"
+        if isinstance(device_map, str):
+            check_choice("--device-map", device_map, ("auto", "balanced", "sequential"))
+        if device_map and self.named_device:
+            raise InputError("--device-map chooses the devices. Leave out --device.")
+        self.device_map = device_map
+        size = int(batch_size) if isinstance(batch_size, str) and batch_size.isdecimal() else batch_size
+        self.batch_size = None if size == "auto" else check_count("--batch-size, unless auto,", size)
+
+    def place(self, source: ModelSource) -> torch.device:
+        """Where the model will run. A caller's model is never moved."""
+        if source.given is None:
+            return self.device
+        here = Subject(source.given).device
+        if self.device_map or (self.named_device and here.type != self.device.type):
+            raise InputError(
+                f"The model is already loaded on {here}. Move it first, or leave out the device."
+            )
+        return here
+
+
+@dataclass
+class Session:
+    run: Run
+    subject: Subject
+    batch_size: int
+    adaptive: bool
+
+    def batched(self, measurement: Measurement) -> Batched:
+        return Batched(measurement, self.subject, self.batch_size, self.adaptive, self.run.tell)
+
+    def measure(self, prompts: Sequence[Row], measurement: Measurement, **options: Any) -> list[Row]:
+        """`Run.measure`, in batches that fit."""
+        return self.run.measure(
+            prompts, self.batched(measurement), **{"batch_size": self.batch_size, **options}
+        )
+
+
+def identify(run: Run, source: ModelSource, machine: Machine) -> None:
+    """Record the model, so that resuming with another is refused before anything is loaded."""
+    run.require({"model": source.name, "revision": source.revision})
+    if machine.dtype != "auto":
+        run.require({"dtype": machine.dtype})
+
+
+@contextmanager
+def session(run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row]) -> Iterator[Session]:
+    """Load the pretrained model, and settle its dtype."""
+    device = machine.place(source)
+    first = run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))
+    model = source.load(DTYPES[first], device, machine.device_map)
+    run.require({"weights": weights_fingerprint(model)})
+    fixed = getattr(model, "is_quantized", False) or any(weight.is_meta for weight in model.parameters())
+    with ExitStack() as stack:
+        if source.given is not None and Subject(model).dtype != DTYPES[first]:
+            if fixed:
+                raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
+            stack.callback(cast_weights(model, DTYPES[first]))
+        ready = stack.enter_context(session_on(run, model, source, machine, prompts))
+        if machine.dtype == "auto" and first == "float32" and not fixed:
+            gradient = ready.batched(ProfileMeasurement(ready.subject))
+            trial = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
+            choice = {"dtype": run.earlier["dtype"]} if "dtype" in run.earlier else None
+            choice = choice or run.team.first(
+                lambda: try_bfloat16(ready.subject, gradient, trial, onednn=run.settings["onednn"])
+            )
+            run.settings["dtype_reason"] = choice.get("reason", run.earlier.get("dtype_reason"))
+            if choice["dtype"] != first:
+                undo = cast_weights(model, DTYPES[choice["dtype"]])
+                if source.given is not None:
+                    stack.callback(undo)
+                del undo  # it holds the float32 weights
+        run.require({"dtype": dtype_name(ready.subject.dtype)})
+        yield ready
+
+
+@contextmanager
+def session_on(
+    run: Run, model: Any, source: ModelSource, machine: Machine, prompts: Sequence[Row]
+) -> Iterator[Session]:
+    """Check and tap a model in the dtype that it has, and size its batches."""
+    longest = max((prompt["tokens"] for prompt in prompts), key=len)
+    device = Subject(model).device
+    onednn = run.choose("onednn", lambda: device.type == "cpu" and onednn_is_faster())
+    run.settings["device"] = device.type
+    with tapped(model, longest, source.name, onednn=onednn and device.type == "cpu") as subject:
+        weights = list(model.parameters())
+        budget = activation_budget(device, sum(w.numel() * w.element_size() for w in weights))
+        fitting = budget // activation_bytes(source.config, len(longest), subject.dtype.itemsize)
+        # Without checkpointing, the backward pass would hold on to every offloaded weight.
+        subject.checkpointing = bool(subject.layers) and (fitting < 1 or any(w.is_meta for w in weights))
+        automatic = max(min(fitting, _BATCH_TOKENS.get(device.type, 4096) // len(longest)), 1)
+        size = machine.batch_size or run.choose("batch_size", lambda: automatic)
+        run.settings["batch_size"] = size
+        yield Session(run, subject, size, adaptive=machine.batch_size is None)
+        run.settings["checkpointing"] = subject.checkpointing
+
+
+def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) -> str:
+    if machine.dtype != "auto":
+        return machine.dtype
+    model = source.given
+    stored = dtype_name(Subject(model).dtype) if model is not None else str(source.config.get("dtype"))
+    if model is not None and (
+        stored == "float64"
+        or getattr(model, "is_quantized", False)
+        or any(w.is_meta for w in model.parameters())
+    ):
+        return stored
+    if stored not in ("bfloat16", "float16"):
+        return "float32"
+    devices = (
+        [torch.device("cuda", i) for i in range(torch.cuda.device_count())] if machine.device_map else []
+    )
+    # Room for float32 weights, their bfloat16 copy during the trial, and activations.
+    fits = 8 * source.parameter_count() < sum(map(free_memory, devices or [device]))
+    return "float32" if fits and not source.config.get("quantization_config") else stored

@@ -1,0 +1,67 @@
+"""The errors that posbias raises on purpose, and the checks of options that every command shares."""
+
+import math
+from collections.abc import Collection
+from importlib import import_module
+from numbers import Integral, Real
+from typing import Any
+
+
+class PosbiasError(Exception):
+    """A failure whose message gives the cause and the remedy. The command line exits with 1."""
+
+
+class InputError(PosbiasError, ValueError):
+    """A mistake in the options, the data or the model given. The command line exits with 2."""
+
+
+def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> int:
+    """`value` as a whole number within bounds."""
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    count = int(value) if whole and isinstance(value, Integral) else None
+    if count is None or count < least or (most is not None and count > most):
+        bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise InputError(f"{name} must be a whole number {bounds}, not {brief(value)}.")
+    return count
+
+
+def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
+    """`value` as a finite number within bounds."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e300:
+        raise InputError(f"{name} must be a finite number, not {brief(value)}.")
+    if not least <= float(value) <= most:
+        bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise InputError(f"{name} must be {bounds}, not {float(value):g}.")
+    return float(value)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    """`value` as one of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}.")
+    return value
+
+
+def brief(value: object, width: int = 60) -> str:
+    """A value as it can be quoted in a message, however large it is."""
+    if isinstance(value, list | tuple | dict) and len(value) > 0:
+        return f"a {type(value).__name__} of {len(value):,}"
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def first_line(error: BaseException) -> str:
+    """The gist of another library's error."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs the package {module.partition('.')[0]}. "
+            f'In a clone of posbias, run: pip install ".[{extra}]"'
+        ) from error

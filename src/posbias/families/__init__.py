@@ -1,0 +1,1 @@
+"""What a model's raw `config.json` means."""

@@ -1,0 +1,1 @@
+"""Measurements: each turns a batch of prompts into one row a prompt."""

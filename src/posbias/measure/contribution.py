@@ -1,0 +1,48 @@
+"""The contribution kernel (ALTI): how much the attention output of row i shrinks without column j."""
+
+import torch
+from torch import Tensor
+
+from posbias.models.attention import Attention, at_least_float32
+
+TILE = 1 << 26
+"""The most entries of the vectors `c_ij` that exist at once."""
+
+
+class Contribution:
+    """The scores of one layer, whose projection maps the heads' outputs by `weight`, `[heads · size, width]`."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._weight = at_least_float32(weight)
+        self._fused = self._weight.is_cpu and self._weight.dtype == torch.float32
+        if self._fused:
+            from posbias.measure.contribution_fused import in_strips
+
+            self._weight = in_strips(self._weight)
+
+    def scores(self, attention: Attention, outputs: Tensor) -> Tensor:
+        """`[rows, columns]` for one prompt's attention, and its projected `outputs` less their bias."""
+        probabilities, values = attention.probabilities()[0], at_least_float32(attention.value[0])
+        if not self._fused:
+            return tiled_scores(probabilities, values, self._weight, outputs)
+        from posbias.measure.contribution_fused import fused_scores
+
+        return fused_scores(probabilities, values, self._weight, outputs)
+
+
+def tiled_scores(probabilities: Tensor, values: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
+    """`max(0, ‖y_i‖₁ − ‖y_i − c_ij‖₁)` on any device, a few columns at a time.
+
+    Shapes: `[heads, rows, columns]`, `[groups, columns, size]`, `[heads · size, width]` and `[rows, width]`.
+    """
+    heads, rows, columns = probabilities.shape
+    values = values.repeat_interleave(heads // len(values), dim=0)
+    weight = weight.reshape(heads, -1, weight.shape[1])
+    scores, magnitudes = probabilities.new_zeros(rows, columns), outputs.abs()
+    step = max(TILE // (max(rows, heads) * weight.shape[2]), 1)
+    for start in range(0, columns, step):
+        span, top = slice(start, start + step), max(start - (columns - rows), 0)
+        moved = (values[:, span] @ weight).transpose(0, 1)  # [columns, heads, width]
+        without = torch.baddbmm(outputs[top:], probabilities[:, top:, span].permute(2, 1, 0), moved, alpha=-1)
+        scores[top:, span] = without.abs_().sub_(magnitudes[top:]).sum(dim=-1).T.neg()
+    return scores.clamp_(min=0)

@@ -1,0 +1,140 @@
+"""The contribution scores on a CPU, fused so that the vectors `c_ij` never leave the registers."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import pad
+
+from posbias.measure.simd import LANES, add_magnitude, difference_sum, load, multiply_add, splat, store
+
+Array = NDArray[np.float32]
+
+_COLUMNS = 16  # one cache line of probabilities
+_ROWS = 32
+
+
+def in_strips(matrix: Tensor) -> Tensor:
+    """`[rows, width]` as `[strips, rows, LANES]`, padded with zeros, so that a loop over rows reads in order."""
+    return pad(matrix, (0, -matrix.shape[1] % LANES)).unflatten(1, (-1, LANES)).transpose(0, 1).contiguous()
+
+
+def fused_scores(probabilities: Tensor, values: Tensor, strips: Tensor, outputs: Tensor) -> Tensor:
+    """Like `contribution.tiled_scores`, for float32 on the CPU, with the weight `in_strips`."""
+    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))
+    arrays = (tensor.contiguous().numpy() for tensor in (probabilities, values, strips, outputs))
+    return torch.from_numpy(_scores(*arrays, numba.get_num_threads()))
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _accumulate(sums: Any, factors: Array, at: int, vectors: Array, start: int, count: int) -> Any:
+    """Add to four sums `count` consecutive vectors, each times four consecutive factors."""
+    s0, s1, s2, s3 = sums
+    for k in range(count):
+        vector, f = load(vectors, start + k * LANES), np.uint64(at + 4 * k)
+        s0 = multiply_add(splat(factors[f]), vector, s0)
+        s1 = multiply_add(splat(factors[f + np.uint64(1)]), vector, s1)
+        s2 = multiply_add(splat(factors[f + np.uint64(2)]), vector, s2)
+        s3 = multiply_add(splat(factors[f + np.uint64(3)]), vector, s3)
+    return s0, s1, s2, s3
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _project(values: Array, weight: Array, heads: int, first: int, count: int, moved: Array) -> None:
+    """`moved[j, strip, h]` becomes `−W_O^h v^h` for `count` columns from `first` on."""
+    groups, _, size = values.shape
+    strips, zero = len(weight), splat(0)
+    factors = np.zeros(_COLUMNS * size, dtype=np.float32)
+    step = strips * heads * LANES
+    for h in range(heads):
+        for j in range(count):
+            for k in range(size):
+                factors[(j // 4 * size + k) * 4 + j % 4] = -values[h // (heads // groups), first + j, k]
+        for strip in range(strips):
+            for j in range(0, count, 4):
+                start = (strip * heads + h) * size * LANES
+                s0, s1, s2, s3 = _accumulate((zero, zero, zero, zero), factors, j * size, weight, start, size)
+                at = j * step + (strip * heads + h) * LANES
+                store(moved, at, s0)
+                store(moved, at + step, s1)
+                store(moved, at + 2 * step, s2)
+                store(moved, at + 3 * step, s3)
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _four_rows(
+    outputs: Array, i: int, factors: Array, at: int, moved: Array, j: int, heads: int, norms: Array
+) -> Any:
+    """`‖y‖₁ − ‖y − c‖₁` for rows `i` to `i + 3`. Subtracting lane by lane makes it exactly 0 where `c` is."""
+    width = outputs.shape[1]
+    t0 = t1 = t2 = t3 = splat(0)
+    for d in range(0, width, LANES):
+        y = i * width + d
+        sums = (
+            load(outputs, y),
+            load(outputs, y + width),
+            load(outputs, y + 2 * width),
+            load(outputs, y + 3 * width),
+        )
+        s0, s1, s2, s3 = _accumulate(sums, factors, at, moved, (j * width + d) * heads, heads)
+        t0, t1, t2, t3 = (
+            add_magnitude(t0, s0),
+            add_magnitude(t1, s1),
+            add_magnitude(t2, s2),
+            add_magnitude(t3, s3),
+        )
+    return (
+        difference_sum(load(norms, i * LANES), t0),
+        difference_sum(load(norms, (i + 1) * LANES), t1),
+        difference_sum(load(norms, (i + 2) * LANES), t2),
+        difference_sum(load(norms, (i + 3) * LANES), t3),
+    )
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _column_block(
+    probabilities: Array, outputs: Array, norms: Array, moved: Array, first: int, scores: Array
+) -> None:
+    heads, rows, columns = probabilities.shape
+    count, offset = min(_COLUMNS, columns - first), columns - rows
+    # The padding keeps the columns' factors from competing for one set of the cache.
+    pitch = _ROWS * heads + 16
+    factors = np.zeros(_COLUMNS * pitch, dtype=np.float32)
+    for top in range(max(first - offset, 0) // 4 * 4, rows, _ROWS):
+        height = min(_ROWS, rows - top)
+        for h in range(heads):
+            for i in range(height):
+                line, at = probabilities[h, top + i, first : first + count], (i // 4 * heads + h) * 4 + i % 4
+                for j in range(count):
+                    # Subnormal numbers are slow, and far too small to count.
+                    factors[np.uint64(j * pitch + at)] = line[j] if line[j] > 1e-20 else 0
+        for j in range(count):
+            for i in range(max(first + j - offset - top, 0) // 4 * 4, height, 4):
+                four = _four_rows(outputs, top + i, factors, j * pitch + i * heads, moved, j, heads, norms)
+                for k in range(min(4, height - i)):
+                    scores[top + i + k, first + j] = max(four[k], 0)
+
+
+@numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
+def _scores(probabilities: Array, values: Array, weight: Array, outputs: Array, threads: int) -> Array:
+    heads, rows, columns = probabilities.shape
+    width = outputs.shape[1]
+    scores = np.zeros((rows, columns), dtype=np.float32)
+    norms = np.empty((len(outputs), LANES), dtype=np.float32)
+    for i in range(len(outputs)):
+        total = splat(0)
+        for d in range(0, width, LANES):
+            total = add_magnitude(total, load(outputs, i * width + d))
+        store(norms, i * LANES, total)
+    for thread in numba.prange(threads):
+        room = np.empty(_COLUMNS * heads * width + 16, dtype=np.float32)
+        moved = room[(64 - np.int64(room.ctypes.data) % 64) % 64 // 4 :]  # aligned to a cache line
+        # Early columns are seen by more rows, so the threads take blocks in turn.
+        for first in range(thread * _COLUMNS, columns, threads * _COLUMNS):
+            _project(values, weight, heads, first, min(_COLUMNS, columns - first), moved)
+            _column_block(probabilities, outputs, norms, moved, first, scores)
+    return scores

@@ -1,0 +1,84 @@
+"""Faster stand-ins for common layers of a frozen model. They change results by rounding only."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers.pytorch_utils import Conv1D
+
+from posbias.models.patching import patched
+
+_TANH_GELUS = ("NewGELUActivation", "BloomGelu")
+_FEWEST_ROWS = 32
+
+
+def best_time(work: Callable[[], object], repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return min(times)
+
+
+def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    output: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return output
+
+
+def product_time(
+    dtype: torch.dtype, device: torch.device, linear: Callable[..., Tensor] = functional.linear
+) -> float:
+    """Seconds for one matrix product of a size that is typical on the device."""
+    size = 512 if device.type == "cpu" else 4096
+    matrix = torch.ones(size, size, dtype=dtype, device=device)
+    return best_time(partial(linear, matrix, matrix), repeats=9)
+
+
+@cache
+def onednn_is_faster() -> bool:
+    """Whether oneDNN clearly beats the default library at float32 products here, as it does on AMD CPUs."""
+    trial = partial(product_time, torch.float32, torch.device("cpu"))
+    try:
+        return trial(onednn_linear) < 0.8 * trial()
+    except (AttributeError, RuntimeError):  # a build without oneDNN
+        return False
+
+
+class _FrozenLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.weight = weight
+        return onednn_linear(inputs.contiguous(), weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _FrozenLinear.apply(gradient, context.weight.T, None), None, None
+
+
+def _linear(module: Any, inputs: Tensor) -> Tensor:
+    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+    suits = weight.dtype == inputs.dtype == torch.float32 and inputs.is_cpu and not weight.requires_grad
+    if suits and inputs.numel() >= _FEWEST_ROWS * inputs.shape[-1]:
+        return _FrozenLinear.apply(inputs, weight, module.bias)  # type: ignore[no-any-return]
+    return functional.linear(inputs, weight, module.bias)
+
+
+@contextmanager
+def fast_layers(model: nn.Module, *, onednn: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module in model.modules():
+            if "forward" in vars(module):  # accelerate or the caller has wrapped it
+                continue
+            if onednn and type(module) in (nn.Linear, Conv1D):
+                stack.enter_context(patched(module, "forward", partial(_linear, module)))
+            elif type(module).__name__ in _TANH_GELUS:
+                stack.enter_context(patched(module, "forward", partial(functional.gelu, approximate="tanh")))
+        yield

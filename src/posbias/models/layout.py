@@ -1,0 +1,199 @@
+"""Finding the parts of each layer by watching one short forward pass, whatever they are called."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import pairwise, product
+
+import torch
+from torch import Tensor, nn
+
+from posbias.models.attention import Attention
+from posbias.models.calling import logits_of
+from posbias.models.patching import on_input, on_output
+from posbias.models.routing import routed
+
+
+class Untappable(Exception):
+    """Why a model gets no rollout, as a clause."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A block that adds `a = factor · branch(…)` to its input `r`."""
+
+    block: nn.Module
+    attention: nn.Module
+    projection: nn.Module
+    """Takes the heads' outputs, side by side."""
+    branch: nn.Module
+    factor: float
+    after: nn.Module | None
+    """The module whose input is `r + a`. None where the MLP runs beside attention."""
+    closing: nn.Module | None
+    """The module whose output, times `closing_factor`, completes the block's sum. None if that is no plain sum."""
+    closing_factor: float
+    mlp: nn.Module | None
+    heads: int
+
+
+@dataclass(eq=False)
+class _Call:
+    module: nn.Module
+    input: Tensor
+    output: Tensor | None = None
+    attention: Attention | None = None
+    inner: list["_Call"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["_Call"]:
+        """This call and those within it, in the order that they began."""
+        yield self
+        for call in self.inner:
+            yield from call.walk()
+
+
+def find_layers(model: nn.Module, tokens: Tensor, route: str) -> list[Layer]:
+    calls = list(_trace(model, tokens, route).walk())
+    if not any(call.attention for call in calls):
+        raise Untappable("it has no attention layers that go through transformers' attention interface")
+    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList | nn.ModuleDict)]
+    candidates = ([call for call in calls if call.module in set(members.children())] for members in lists)
+    blocks = max(candidates, key=lambda found: sum(len(list(call.walk())) for call in found), default=[])
+    if not blocks or len({call.module for call in blocks}) != len(blocks):
+        raise Untappable("its layers are not one list of blocks that each run once")
+    if sum(bool(c.attention) for block in blocks for c in block.walk()) != sum(
+        bool(c.attention) for c in calls
+    ):
+        raise Untappable("it has attention outside its list of blocks")
+    layers = [_layer(number, block) for number, block in enumerate(blocks, 1)]
+    for number, (block, following) in enumerate(pairwise(blocks), 1):
+        if not _is_sum(following.input, block.output):
+            raise Untappable(f"the stream is changed between layers {number} and {number + 1}")
+    return layers
+
+
+def _trace(model: nn.Module, tokens: Tensor, route: str) -> _Call:
+    open_calls = [_Call(model, tokens)]
+
+    def watch(stack: ExitStack, module: nn.Module) -> None:
+        def enter(_: nn.Module, __: object) -> None:
+            call = _Call(module, tokens)
+            open_calls[-1].inner.append(call)
+            open_calls.append(call)
+
+        def leave(*_: object) -> None:
+            open_calls.pop()
+
+        # Copies, since some blocks add in place.
+        stack.enter_context(module.register_forward_pre_hook(enter))
+        stack.enter_context(on_input(module, lambda x: setattr(open_calls[-1], "input", x.cpu().clone())))
+        stack.enter_context(on_output(module, lambda y: setattr(open_calls[-1], "output", y.cpu().clone())))
+        stack.enter_context(module.register_forward_hook(leave))
+
+    def attend(module: nn.Module, attention: Attention) -> Tensor:
+        output = attention.output()
+        open_calls[-1].inner.append(_Call(module, tokens, output.transpose(1, 2).cpu().clone(), attention))
+        return output
+
+    with ExitStack() as stack, routed(model, route, attend), torch.no_grad():
+        for module in model.modules():
+            watch(stack, module)
+        logits_of(model, tokens, last_only=True)
+    return open_calls[0]
+
+
+def _layer(number: int, block: _Call) -> Layer:
+    calls = list(block.walk())
+    attending = [call for call in calls if call.attention]
+    if len(attending) != 1 or attending[0].attention is None:
+        kind = "several attention calls" if attending else "no attention (a hybrid or state-space layer)"
+        raise Untappable(f"layer {number} has {kind}")
+    core, heads = attending[0], attending[0].attention.query.shape[1]
+    later = calls[calls.index(core) + 1 :]
+    projection = next((c for c in later if _size(c.module) and _is_sum(c.input, core.output)), None)
+    if projection is None or not _is_affine(projection):
+        raise Untappable(
+            f"in layer {number}, probabilities times values are not the input of a linear output projection"
+        )
+    later = [call for call in calls[calls.index(projection) :] if call not in list(projection.walk())[1:]]
+    # The branch ends at the projection, or at a norm that follows it. Its multiplier is a number of the block.
+    branches = [projection]
+    for call in later[1:]:
+        if _is_sum(call.input, branches[-1].output):
+            branches.append(call)
+    factors = [1.0, *(value for value in vars(block.module).values() if isinstance(value, float) and value)]
+    others = [call for call in calls[:0:-1] if call not in branches and projection not in call.walk()]
+    for branch, factor in product(branches, factors):
+        if branch.output is None or not branch.output.any():
+            continue
+        added = factor * branch.output
+        after = next((call for call in later if _is_sum(call.input, block.input, added)), None)
+        closings = (
+            (call.module, scale)
+            for call, scale in product(others, factors)
+            if call.output is not None and _is_sum(block.output, block.input, added, scale * call.output)
+        )
+        closing, scale = next(closings, (None, 1.0))
+        if after or closing or _is_sum(block.output, block.input, added):
+            mlps = [call.module for call in block.inner if call in others and _keeps_shape(call, block)]
+            mlp = max(mlps, key=_size, default=None)
+            parts = block.module, core.module, projection.module, branch.module
+            return Layer(*parts, factor, after and after.module, closing, scale, mlp, heads)
+    raise Untappable(
+        f"in layer {number}, the stream after attention is not its input plus the attention branch"
+    )
+
+
+def _size(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _keeps_shape(call: _Call, block: _Call) -> bool:
+    return call.output is not None and call.input.shape == call.output.shape == block.input.shape
+
+
+def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
+    """Whether `total` is the sum of `terms` to within the rounding of that very sum, entry by entry."""
+    if total is None or not total.is_floating_point():
+        return False
+    flat = [term.double().flatten() for term in terms if term is not None and term.numel() == total.numel()]
+    if len(flat) != len(terms):
+        return False
+    coarsest = max(
+        torch.finfo(t.dtype).eps for t in (total, *terms) if t is not None and t.is_floating_point()
+    )
+    stacked = torch.stack(flat)
+    allowed = (len(terms) - 1) * coarsest * stacked.abs().sum(dim=0) + torch.finfo(total.dtype).tiny
+    return bool(((total.double().flatten() - stacked.sum(dim=0)).abs() <= allowed).all())
+
+
+def _is_affine(call: _Call) -> bool:
+    if call.output is None:
+        return False
+    place = next((w.device for w in call.module.parameters() if not w.is_meta), torch.device("cpu"))
+    inputs = call.input.flatten(0, -2)
+    with torch.no_grad():
+        weight, bias = affine_map(call.module, inputs.to(place))
+    expected = call.output.flatten(0, -2).double()
+    error = inputs.double() @ weight.cpu().double() + bias.cpu().double() - expected
+    return bool(error.norm() <= max(8 * torch.finfo(call.output.dtype).eps, 1e-4) * expected.norm())
+
+
+def affine_map(projection: nn.Module, like: Tensor) -> tuple[Tensor, Tensor]:
+    """The matrix, `[inputs, outputs]`, and the bias of a projection that takes tensors like `like`."""
+    weight, bias = getattr(projection, "weight", None), getattr(projection, "bias", None)
+    kind = type(projection).__name__
+    if (
+        kind in ("Linear", "Conv1D")
+        and type(weight) is nn.Parameter
+        and not (weight.is_meta or any(projection.children()))
+    ):
+        matrix = weight.detach() if kind == "Conv1D" else weight.detach().T
+        return matrix, matrix.new_zeros(matrix.shape[1]) if bias is None else bias.detach()
+    # An adapter, or weights that are quantised or offloaded: read the map off its outputs. Large inputs keep
+    # the bias from rounding the weights away.
+    size, large = like.shape[-1], 256.0
+    outputs = projection.forward(
+        large * torch.eye(size + 1, size, dtype=like.dtype, device=like.device)[None]
+    )[0]
+    return (outputs[:-1] - outputs[-1]) / large, outputs[-1]

@@ -1,0 +1,89 @@
+"""Sending a model's attention calls through a function of ours. Family exceptions are all in `_ADAPTERS`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig
+from transformers.masking_utils import eager_mask, sdpa_mask
+
+from posbias.models.attention import Attention
+from posbias.models.patching import patched
+
+Attend: TypeAlias = Callable[[nn.Module, Attention], Tensor]
+"""From an attention module and its call to the output, `[batch, heads, rows, size]`."""
+
+LEAN, DENSE = "posbias", "posbias_dense"
+"""Routes. `LEAN` makes no mask where attention is plainly causal; some families need `DENSE`'s always."""
+
+_ATTEND = "_posbias_attend"
+
+
+def _interface(
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None = None,
+    scaling: float | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    position_bias: Tensor | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    scaling = query.shape[-1] ** -0.5 if scaling is None else float(scaling)
+    mask = None if attention_mask is None else attention_mask[..., : key.shape[2]]
+    call = Attention(query, key, value, scaling, mask, position_bias, softcap, s_aux)
+    return vars(module)[_ATTEND](module, call).transpose(1, 2).contiguous(), None
+
+
+for _name, _mask in ((LEAN, sdpa_mask), (DENSE, eager_mask)):
+    AttentionInterface.register(_name, _interface)
+    AttentionMaskInterface.register(_name, _mask)
+
+
+def _bloom(
+    module: Any, hidden_states: Tensor, residual: Tensor, alibi: Tensor, **_: Any
+) -> tuple[Tensor, None]:
+    query, key, value = module._reshape(module.query_key_value(hidden_states))
+    bias = alibi[None, : module.num_heads]
+    mixed = _interface(module, query, key, value, scaling=module.inv_norm_factor, position_bias=bias)[0]
+    return module.dense(mixed.flatten(2)) + residual, None
+
+
+def _mpt(module: Any, hidden_states: Tensor, position_bias: Tensor, **_: Any) -> tuple[Tensor, None]:
+    fused = module.Wqkv(hidden_states)
+    if module.clip_qkv:
+        fused = fused.clamp(-module.clip_qkv, module.clip_qkv)
+    query, key, value = fused.unflatten(2, (3, module.n_heads, -1)).permute(2, 0, 3, 1, 4)
+    bias = position_bias[None, :, :, -key.shape[2] :]
+    mixed = _interface(module, query, key, value, scaling=module.softmax_scale, position_bias=bias)[0]
+    return module.out_proj(mixed.flatten(2)), None
+
+
+# These bypass `AttentionInterface`. Their stand-ins have to pass the same self-checks as any other family.
+_ADAPTERS: dict[str, Callable[..., tuple[Tensor, None]]] = {"BloomAttention": _bloom, "MptAttention": _mpt}
+
+
+@contextmanager
+def implementation(model: nn.Module, name: str) -> Iterator[None]:
+    """Select an attention implementation, such as `eager`, in every config that the model's parts hold."""
+    configs = {id(c): c for m in model.modules() if isinstance(c := vars(m).get("config"), PreTrainedConfig)}
+    with ExitStack() as stack:
+        for config in configs.values():
+            stack.enter_context(patched(config, "_attn_implementation_internal", name))
+        yield
+
+
+@contextmanager
+def routed(model: nn.Module, route: str, attend: Attend) -> Iterator[None]:
+    with ExitStack() as stack:
+        for module in model.modules():
+            stack.enter_context(patched(module, _ATTEND, attend))
+            if adapter := _ADAPTERS.get(type(module).__name__):
+                stack.enter_context(patched(module, "forward", partial(adapter, module)))
+                route = "eager"
+        stack.enter_context(implementation(model, route))
+        yield

@@ -1,0 +1,146 @@
+"""A model under measurement: checked, tapped and tuned for as long as a `with` lasts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
+
+from posbias.models.attention import Attention, at_least_float32
+from posbias.models.calling import embeddings_of, logits_of
+from posbias.models.checks import check_gradients, checked_layers
+from posbias.models.fast import fast_layers
+from posbias.models.layout import Layer, Untappable
+from posbias.models.patching import evaluating, on_input, on_output, patched
+from posbias.models.routing import implementation, routed
+
+
+@dataclass
+class Pass:
+    """One forward pass. The lists have an entry a layer if the pass was recorded."""
+
+    logits: Tensor = field(init=False)
+    embeddings: Tensor = field(init=False)
+    attention: list[Attention] = field(default_factory=list)
+    projected: list[Tensor] = field(default_factory=list)
+    """The output projection's output."""
+    moments: list[Tensor] = field(default_factory=list)
+    """`[batch, 3]`: ‖r‖², ‖a‖² and ⟨r, a⟩ over each prompt."""
+
+
+class Subject:
+    """Get one from `tapped`. If the model failed a self-check, `layers` is empty and `refusal` says why."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.layers: list[Layer] = []
+        self.refusal: str | None = None
+        self.checkpointing = False
+        """Whether blocks are recomputed in the backward pass, to save memory."""
+        self.edit: Callable[[int, Attention], Attention] | None = None
+        """Sees each layer's attention call, and returns the one to compute."""
+        self._recording: Pass | None = None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.model.get_input_embeddings().weight.dtype  # type: ignore[no-any-return]
+
+    @property
+    def device(self) -> torch.device:
+        place: torch.device = self.model.get_input_embeddings().weight.device
+        return torch.device("cpu") if place.type == "meta" else place
+
+    def tokens(self, prompts: Sequence[dict[str, Any]]) -> Tensor:
+        """The token ids of prompts of one length."""
+        return torch.from_numpy(np.stack([prompt["tokens"] for prompt in prompts])).to(self.device)
+
+    @contextmanager
+    def run(
+        self,
+        tokens: Tensor,
+        *,
+        record: bool = False,
+        last_only: bool = True,
+        edit_embeddings: Callable[[Tensor], Tensor] | None = None,
+        positions: Tensor | None = None,
+    ) -> Iterator[Pass]:
+        """A forward pass. Take gradients inside the `with`, since checkpointing repeats parts of it."""
+        done = Pass()
+        with ExitStack() as whole:
+            if last_only and self.layers and (mlp := self.layers[-1].mlp):
+                whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
+            for layer in self.layers if self.checkpointing and torch.is_grad_enabled() else ():
+                again = partial(checkpoint, layer.block.forward, use_reentrant=False)
+                whole.enter_context(patched(layer.block, "forward", again))
+            with ExitStack() as forward, embeddings_of(self.model, tokens, edit_embeddings) as found:
+                if record:
+                    forward.enter_context(patched(self, "_recording", done))
+                    for layer in self.layers:
+                        _record(forward, layer, done)
+                done.logits = logits_of(self.model, tokens, last_only=last_only, positions=positions)
+            done.embeddings = found[0]
+            yield done
+
+    def _attend(self, module: nn.Module, attention: Attention) -> Tensor:
+        if self.edit:
+            number = next(t for t, layer in enumerate(self.layers) if layer.attention is module)
+            attention = self.edit(number, attention)
+        if self._recording is not None:
+            self._recording.attention.append(attention.detached())
+        return attention.output()
+
+
+def _record(stack: ExitStack, layer: Layer, done: Pass) -> None:
+    stream: list[Tensor] = []
+
+    def see_branch(output: Tensor) -> None:
+        r = at_least_float32(stream.pop())
+        a = layer.factor * at_least_float32(output.detach()).reshape(r.shape).to(r.device)
+        by_token = torch.stack([torch.linalg.vecdot(x, y) for x, y in ((r, r), (a, a), (r, a))], dim=-1)
+        done.moments.append(by_token.cpu().double().sum(dim=1))
+
+    def see_projection(output: Tensor) -> None:
+        done.projected.append(output.detach().clone())  # some blocks go on to add to it in place
+
+    stack.enter_context(on_input(layer.block, lambda r: stream.append(r.detach())))
+    stack.enter_context(on_output(layer.projection, see_projection))
+    stack.enter_context(on_output(layer.branch, see_branch))
+
+
+def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """Run the last MLP where it matters. Its output elsewhere reaches no logit that is kept."""
+
+    def cut(value: Any) -> Any:
+        return (
+            value[:, -1:].contiguous()
+            if isinstance(value, Tensor) and value.shape[:2] == hidden.shape[:2]
+            else value
+        )
+
+    output = forward(cut(hidden), *map(cut, args), **{name: cut(value) for name, value in kwargs.items()})
+    widen = partial(pad, pad=(0, 0, hidden.shape[1] - 1, 0))
+    return widen(output) if isinstance(output, Tensor) else (widen(output[0]), *output[1:])
+
+
+@contextmanager
+def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool = False) -> Iterator[Subject]:
+    """Check `model` on the prompt `tokens`, and tap it if it passes."""
+    subject = Subject(model)
+    with ExitStack() as stack:
+        stack.enter_context(evaluating(model))
+        stack.enter_context(fast_layers(model, onednn=onednn))
+        trial = subject.tokens([{"tokens": tokens}])
+        check_gradients(model, trial, name)
+        try:
+            route, subject.layers = checked_layers(model, trial)
+            stack.enter_context(routed(model, route, subject._attend))
+        except Untappable as reason:
+            subject.refusal = str(reason)
+            stack.enter_context(implementation(model, "eager"))
+        yield subject

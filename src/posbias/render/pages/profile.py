@@ -1,0 +1,109 @@
+"""The report of `posbias profile`."""
+
+import numpy as np
+
+from posbias.render import parts
+from posbias.render.ablations import ablations_section
+from posbias.render.authors_yaml import rollout_files
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Shaded, Summary
+from posbias.render.parts import label, number, profile_lines, profile_series
+
+_METHOD = (
+    "The gradient profile is the norm of the gradient of the explained token's probability at each input "
+    "embedding, averaged over prompts and scaled to sum to 1. Bands and brackets are 95% bootstrap intervals "
+    "over {units}. The regions are the first 20%, the middle 60% and the last 20% of the positions; the index is "
+    "1 − middle / lower end, so it is positive only for a U."
+)
+_ROLLOUT = (
+    "A rollout multiplies the layers' matrices (1 − λ) I + λ A, where A is the {kernel} kernel. The adaptive "
+    "rollout measures λ by the {mixing_rule} rule (A Structural Theory of Position Bias in Transformers, arXiv "
+    "2602.16837); attention only sets it to 1, and fixed residual to ½."
+)
+_NOISE = (
+    "W1 is how far mass must move to turn one profile into the other, as a share of the context. Noise is the "
+    "W1 that sampling alone stays under 95 times in 100: a distance below it is no evidence of a difference."
+)
+
+
+def page(summary: Summary) -> Page:
+    settings, explained = summary["settings"], bool(summary["mixing"])
+    method = [_METHOD.format(units=summary["sample"]["resampled"])]
+    sections = [_measured(summary)]
+    if explained:
+        sections.append(_explanation(summary))
+        method.append(_ROLLOUT.format(**settings))
+    if "ablations" in summary:
+        sections.append(ablations_section(summary))
+    if summary.get("examples"):
+        sections.append(Section("Prompts, shaded by influence", [*map(_shaded, summary["examples"])]))
+    return Page(
+        title=f"Position bias of {settings['model']}",
+        subtitle=parts.sample_line(summary),
+        verdict=[*summary["verdict"]["sentences"], *([_agreement(summary)] if explained else [])],
+        sections=[*sections, parts.method_section(summary, *method)],
+        warnings=summary["warnings"],
+        sketch=profile_series(summary, "gradient"),
+        files=rollout_files(summary),
+    )
+
+
+def _agreement(summary: Summary) -> str:
+    found = summary["distances"]["gradient"]["adaptive"]
+    sentence = f"The adaptive rollout is W1 {number(found['w1'])} from the measurement"
+    if found["noise"] is None:
+        return sentence + "."
+    return f"{sentence}, {'beyond' if found['w1'] > found['noise'] else 'within'} the sampling noise of {number(found['noise'])}."
+
+
+def _measured(summary: Summary) -> Section:
+    settings, weakest = summary["settings"], summary["verdict"]["weakest"]
+    names = [name for name in ("gradient", "adaptive", "blank_out") if name in summary["profiles"]]
+    marked = summary["verdict"]["shape"] not in ("flat", "undecided") and not settings["whole_prompts"]
+    lines = profile_lines(
+        (profile_series(summary, name) for name in names),
+        relative=settings["whole_prompts"],
+        shaded=(weakest["first"] - 0.5, weakest["last"] + 0.5) if marked else None,
+    )
+    caption = "Influence by position, with 95% bands. The dotted line is a flat profile"
+    figure = Figure(
+        "profile", caption + ("; the grey strip is the weakest range." if marked else "."), [lines]
+    )
+    return Section(
+        "Influence by position",
+        [figure, parts.NOT_ACCURACY, parts.shape_table(summary["shape"], in_terminal=True)],
+    )
+
+
+def _explanation(summary: Summary) -> Section:
+    names = ("gradient", "adaptive", "attention_only", "fixed_residual")
+    lines = profile_lines(
+        (profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"]
+    )
+    low, high = np.array(summary["mixing_interval"], dtype=np.float64).T
+    mixing = Series("mixing", summary["mixing"], low=low, high=high, style="points")
+    blocks: list[Block] = [
+        Figure(
+            "rollouts",
+            "The three rollouts beside the measurement. Values below the axis are cut off.",
+            [lines],
+        ),
+        *(
+            parts.distance_table(distances, f"Distance to the {label(name)} profile", in_terminal=True)
+            for name, distances in summary["distances"].items()
+        ),
+        _NOISE,
+        Figure(
+            "mixing",
+            "The share of each layer's output that comes through attention, with 95% intervals. Larger values "
+            "move influence to the start; the rest stays in place on the residual stream.",
+            [Lines([mixing], "layer", "mixing coefficient λ", y_range=(0, 1))],
+        ),
+    ]
+    return Section("What the architecture explains", blocks)
+
+
+def _shaded(example: Summary) -> Shaded:
+    weights = np.array(example["weights"], dtype=np.float64)
+    shades = np.sqrt(weights / weights.max()) if weights.any() else weights
+    caption = f"Explaining {example['explained']!r}, of probability {example['probability']:.2g}"
+    return Shaded(caption, list(zip(example["pieces"], shades.tolist(), strict=True)))

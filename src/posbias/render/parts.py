@@ -1,0 +1,92 @@
+"""Pieces that the pages of several commands share."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from posbias.render.page import Lines, Section, Series, Summary, Table
+
+NOT_ACCURACY = (
+    "Influence says how strongly the output reacts to each position. It is not task accuracy: "
+    "a model can still find a fact at a position of low influence."
+)
+
+_LABELS = {
+    "gradient": "gradient (measured)",
+    "blank_out": "blank-out (measured)",
+    "adaptive": "adaptive rollout",
+    "attention_only": "attention only",
+    "fixed_residual": "fixed residual",
+    "without_rope": "without RoPE",
+}
+
+
+def label(name: str) -> str:
+    return _LABELS.get(name, name.replace("_", " "))
+
+
+def number(value: float | None, form: str = ".3f") -> str:
+    if value is None:
+        return "n/a"
+    return format(value, ".1e" if abs(value) >= 1e4 and form.endswith("f") else form).replace("-", "−")
+
+
+def with_interval(values: Mapping[str, Any], name: str, form: str = ".3f") -> str:
+    """The estimate `name`, and on a second line its `name_interval` where it has one."""
+    low, high = values.get(f"{name}_interval") or (None, None)
+    bounds = "" if low is None or high is None else f"\n[{number(low, form)}, {number(high, form)}]"
+    return number(values[name], form) + bounds
+
+
+def profile_series(summary: Summary, name: str, title: str | None = None) -> Series:
+    band = summary.get("bands", {}).get(name, {})
+    return Series(title or label(name), summary["profiles"][name], low=band.get("low"), high=band.get("high"))
+
+
+def profile_lines(series: Iterable[Series], *, relative: bool = False, **options: Any) -> Lines:
+    """Profiles on a log scale, with the level of a uniform one."""
+    series = list(series)
+    x_label = "position (equal parts of each prompt)" if relative else "token position"
+    level = 1 / len(series[0].y)  # type: ignore[arg-type]
+    return Lines(series, x_label, "share of influence", log_y=True, level=level, **options)
+
+
+def distance_table(distances: Mapping[str, Any], caption: str, *, in_terminal: bool = False) -> Table:
+    rows = [
+        [label(name), with_interval(d, "w1"), number(d["noise"]), with_interval(d, "spearman", ".2f")]
+        for name, d in distances.items()
+    ]
+    return Table(["Profile", "W1", "Noise", "Spearman"], rows, caption, in_terminal)
+
+
+def shape_table(shapes: Mapping[str, Any], *, in_terminal: bool = False) -> Table:
+    rows = [
+        [
+            label(name),
+            with_interval(shape, "prefix_mass", ".1%"),
+            with_interval(shape, "recency_mass", ".1%"),
+            with_interval(shape, "index", ".2f"),
+        ]
+        for name, shape in shapes.items()
+    ]
+    caption = "Mass on the first and last tenth, and the lost-in-the-middle index"
+    return Table(["Profile", "Prefix mass", "Recency mass", "Index"], rows, caption, in_terminal)
+
+
+def sample_line(summary: Summary) -> str:
+    settings, sample = summary["settings"], summary["sample"]
+    size = "whole prompts" if settings.get("whole_prompts") else f"prompts of {settings['length']:,} tokens"
+    documents = f"{sample['documents']:,} document{'s' * (sample['documents'] > 1)}"
+    return f"{sample['prompts']:,} {size} from {documents} of {settings['data']}, {settings['dtype']}"
+
+
+def method_section(summary: Summary, *paragraphs: str) -> Section:
+    rows = [[name, _setting(value)] for name, value in summary["settings"].items() if value is not None]
+    return Section("Method and settings", [*paragraphs, Table(["Setting", "Value"], rows, prose=True)])
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_setting(item)}" for name, item in value.items() if item is not None)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 400 else text[:400] + "… (in full in summary.json)"

@@ -1,0 +1,1 @@
+"""Results, and the pure functions that summarise rows."""

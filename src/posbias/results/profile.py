@@ -1,0 +1,60 @@
+"""The summary of `posbias profile`, from its rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from posbias.errors import InputError
+from posbias.results import estimates
+from posbias.results.estimates import distance, masses
+from posbias.results.verdict import verdict
+from posbias.stats.distances import Floats
+from posbias.storage.rows import Measured, Row
+
+ROLLOUTS = ("adaptive", "attention_only", "fixed_residual")
+
+
+def summarise(
+    measured: Measured, settings: Mapping[str, Any], heads: Sequence[int], slopes: Sequence[float] | None
+) -> dict[str, Any]:
+    rows, seed, skip = measured.rows, settings["seed"], settings["skip_first"]
+    if not any(row["gradient"].any() for row in rows):
+        raise InputError(
+            "Every gradient is zero, so there is no profile. Check the weights, or pass --dtype float32."
+        )
+    bins = min(settings["length"], *(len(row["tokens"]) for row in rows))
+
+    def draws_of(some: Sequence[Row], names: Sequence[str], skipped: int = 0) -> dict[str, Floats]:
+        resampled = estimates.resampling(some, seed)
+        return {name: resampled.profile(masses(some, name, bins, skipped)) for name in names}
+
+    bootstrap = estimates.resampling(rows, seed)
+    rollouts = [name for name in ROLLOUTS if name in rows[0]]
+    draws = draws_of(rows, ["gradient", *rollouts])
+    kept = draws_of(rows, list(draws), skip) if skip else dict(draws)
+    distances = {"gradient": {name: distance(draws["gradient"], draws[name]) for name in rollouts}}
+    summary: dict[str, Any] = {"sample": estimates.sample_summary(bootstrap, len(rows)), "mixing": []}
+    if blanked := [row for row in rows if "blank_out" in row]:
+        # Blank-out has fewer prompts. Its distances pair it with the other profiles of those same prompts.
+        paired = draws_of(blanked, ["blank_out", *draws])
+        draws["blank_out"] = paired.pop("blank_out")
+        kept.update(draws_of(blanked, ["blank_out"], skip))
+        distances["blank_out"] = {name: distance(draws["blank_out"], other) for name, other in paired.items()}
+        summary["sample"]["blank_out_prompts"] = len(blanked)
+    if rollouts:
+        summary.update(estimates.estimate("mixing", bootstrap.mean([row["mixing"] for row in rows])))
+        windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
+        summary["layers"] = {"heads": heads, "slopes": slopes, "windows": [int(w) or None for w in windows]}
+    if "content" in rows[0]:
+        from posbias.results.ablations import summarise_ablations
+
+        summary["ablations"] = summarise_ablations(measured, bootstrap, draws, summary)
+    return {
+        "verdict": verdict(
+            kept["gradient"], enough=bootstrap.enough, skipped=skip, relative=settings["whole_prompts"]
+        ),
+        **estimates.profiles_summary(draws),
+        "distances": distances,
+        "shape": {name: estimates.shape(draws[name], kept[name]) for name in draws},
+        **summary,
+        "warnings": estimates.sample_warnings(bootstrap),
+    }

@@ -1,0 +1,107 @@
+"""The shape of a profile in plain words, drawn from the intervals of its regions' ratios."""
+
+from typing import Any
+
+import numpy as np
+
+from posbias.results.estimates import estimate
+from posbias.stats.bootstrap import interval
+from posbias.stats.distances import Floats
+from posbias.stats.regions import Regions, ratio, regions, weakest_tenth
+
+FLAT = 1.15
+"""Regions whose ratios are known to lie within this factor count as level."""
+
+_HEADLINES = {
+    "u-shaped": "U-shaped: both ends of the context weigh more than the middle.",
+    "primacy": "Primacy: the start of the context weighs more than the end.",
+    "recency": "Recency: the end of the context weighs more than the start.",
+    "middle": "Peaked in the middle: both ends of the context weigh less than the middle.",
+    "flat": f"Flat: the start, the middle and the end are within {FLAT - 1:.0%} of each other.",
+    "undecided": "Too few prompts to tell the shape of the profile.",
+}
+
+
+def verdict(
+    draws: Floats, *, enough: bool = True, skipped: int = 0, relative: bool = False
+) -> dict[str, Any]:
+    """`shape`, `sentences` and the `weakest` range, from draws of a profile less its `skipped` first tokens.
+
+    A single draw stands for an exact profile. On a `relative` axis, positions are parts of a prompt.
+    """
+    parts = regions(draws)
+    shape = _shape(parts) if enough else "undecided"
+    start, end = ratio(parts.left, parts.middle), ratio(parts.right, parts.middle)
+    sentences = [
+        _HEADLINES[shape],
+        f"Token for token, the first fifth has {_times(start)} the influence of the middle, "
+        f"and the last fifth {_times(end)}.",
+    ]
+    if skipped:
+        sentences[-1] += f" The first {skipped} token{'s are' if skipped > 1 else ' is'} left out."
+    span = weakest_tenth(draws[0])
+    share = ratio(draws[:, span].mean(axis=-1), draws.mean(axis=-1))
+    offset = 0 if relative else skipped
+    weakest = {"first": span.start + offset + 1, "last": span.stop + offset, **estimate("ratio", share)}
+    if shape not in ("flat", "undecided"):
+        where = f"tokens {weakest['first']:,} to {weakest['last']:,}"
+        if relative:
+            where = f"{span.start / draws.shape[-1]:.0%} to {span.stop / draws.shape[-1]:.0%} of the prompt"
+        sentences.append(f"The weakest range is {where}, with {_times(share)} the average influence.")
+        other = {"primacy": ("end", end), "recency": ("start", start)}.get(shape)
+        if other and _bounds(other[1])[1] > FLAT:
+            sentences.append(f"More prompts are needed to tell whether the {other[0]} is raised too.")
+    spikes = _spikes(draws, parts) if enough and shape != "flat" else {}
+    sentences += [_spike_sentence(side, rest, skipped, relative) for side, rest in spikes.items()]
+    return {"shape": shape, "sentences": sentences, "weakest": weakest, "single_token_peaks": list(spikes)}
+
+
+def _bounds(draws: Floats) -> tuple[float, float]:
+    low, high = interval(draws) if len(draws) > 1 else (draws[0], draws[0])
+    return float(low), float(high)
+
+
+def _above(a: Floats, b: Floats) -> bool:
+    return _bounds(ratio(a, b))[0] > 1 + 1e-9
+
+
+def _shape(parts: Regions) -> str:
+    left, middle, right = parts
+    ratios = [_bounds(ratio(a, b)) for a, b in ((left, middle), (right, middle), (left, right))]
+    if all(low > 1 / FLAT and high < FLAT for low, high in ratios):
+        return "flat"
+    if _above(left, middle) and _above(right, middle):
+        return "u-shaped"
+    if _above(middle, left) and _above(middle, right):
+        return "middle"
+    if _above(left, right):
+        return "primacy"
+    return "recency" if _above(right, left) else "undecided"
+
+
+def _spikes(draws: Floats, parts: Regions) -> dict[str, Floats]:
+    """For each raised edge that is mostly its outermost token: the edge-to-middle ratio without it."""
+    length, found = draws.shape[-1], {}
+    for side, edge, position in (("first", parts.left, 0), ("last", parts.right, -1)):
+        if length >= 10 and _above(edge, parts.middle):
+            rest = np.maximum(edge * length / 5 - draws[:, position], 0) / (length / 5 - 1)
+            excess = (edge[0] - parts.middle[0]) * length / 5
+            if draws[0, position] - parts.middle[0] > excess / 2:
+                found[side] = ratio(rest, parts.middle)
+    return found
+
+
+def _spike_sentence(side: str, rest: Floats, skipped: int, relative: bool) -> str:
+    extent = "mostly" if _bounds(rest)[0] > 1 + 1e-9 else "just"
+    sentence = (
+        f"The peak at the {'start' if side == 'first' else 'end'} is {extent} the {side} "
+        f"{'bin' if relative else 'token'}: without it, that fifth has {_times(rest)} the middle's influence."
+    )
+    return sentence + (f" --skip-first {skipped + 1} leaves it out." if side == "first" else "")
+
+
+def _times(draws: Floats) -> str:
+    if not np.isfinite(draws[0]):
+        return "infinitely many times" if draws[0] > 0 else "no defined share of"
+    low, high = _bounds(draws)
+    return f"{draws[0]:.3g}×" + (f" ({low:.3g} to {high:.3g})" if len(draws) > 1 else "")

@@ -1,0 +1,1 @@
+"""The loop that runs any measurement: batches, progress, resuming and processes."""

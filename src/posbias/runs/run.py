@@ -1,0 +1,213 @@
+"""One run of a command: its settings, its rows so far, and the loop that adds to them."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from posbias.errors import InputError, PosbiasError, brief
+from posbias.runs.progress import progress
+from posbias.runs.team import Team, current_team
+from posbias.storage import folder as files
+from posbias.storage.rows import Measured, Row, add_sums, read_rows, write_rows
+
+T = TypeVar("T")
+Measurement: TypeAlias = Callable[[Sequence[Row]], Measured]
+"""Turns a batch of prompts into one row of new values for each."""
+
+_log = logging.getLogger("posbias")
+_SAVING_SHARE = 0.05
+_REMEDY = "Name another --out folder, or pass --overwrite to start afresh."
+
+
+class Run:
+    """Use through `started`. Only the first process of a team has a `folder`."""
+
+    def __init__(self, kind: str, team: Team, *, quiet: bool) -> None:
+        self.kind, self.team = kind, team
+        self.quiet = quiet or team.rank > 0
+        self.folder: Path | None = None
+        self.settings: dict[str, Any] = {}
+        self.warnings: list[str] = []
+        self.measured = Measured([])
+        self.earlier: dict[str, Any] = {}
+        """The settings of the run that this one resumes."""
+        self._saved = self.measured
+        self._next_save = 0.0
+
+    def tell(self, message: str) -> None:
+        if not self.quiet:
+            _log.info(message)
+
+    def warn(self, message: str) -> None:
+        """Say something now, and keep it for the summary."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+            if self.team.rank == 0:
+                _log.warning(message)
+
+    def require(self, settings: Mapping[str, Any]) -> None:
+        """Record settings that the rows depend on, and refuse to resume rows made with others."""
+        settings = json.loads(json.dumps(settings))
+        changes = [
+            f"{name} was {_shown(self.earlier[name])} and is now {_shown(value)}"
+            for name, value in settings.items()
+            if name in self.earlier and self.earlier[name] != value
+        ]
+        if changes:
+            raise InputError(f"The output folder holds another run: {'; '.join(changes)}. {_REMEDY}")
+        self.settings.update(settings)
+
+    def choose(self, name: str, decide: Callable[[], T]) -> T:
+        """An automatic choice: made once, and reused by every process and every resume."""
+        choice: T = self.earlier[name] if name in self.earlier else self.team.first(decide)
+        self.settings[name] = choice
+        return choice
+
+    def expect(self, prompts: Sequence[Row]) -> None:
+        """Refuse to resume rows that were made from other prompts than these."""
+        rows = self.measured.rows
+        if len(rows) > len(prompts):
+            raise InputError(
+                f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. "
+                + _REMEDY
+            )
+        for index, (row, prompt) in enumerate(zip(rows, prompts, strict=False)):
+            for name, value in prompt.items():
+                stored = row.get(name)
+                if not (np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value):  # type: ignore[arg-type]
+                    raise InputError(
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. "
+                        + _REMEDY
+                    )
+
+    def measure(
+        self,
+        prompts: Sequence[Row],
+        measurement: Measurement,
+        *,
+        gives: str,
+        batch_size: int,
+        label: str = "Measuring",
+        enough: Callable[[list[Row]], bool] | None = None,
+    ) -> list[Row]:
+        """Add a measurement's values to the row of each prompt that lacks the value `gives`.
+
+        Several measurements can fill the same rows in turn. `enough` sees the rows after each batch, and
+        can end the loop early. Batches start at multiples of `batch_size`, so a resumed or shared run
+        repeats the arithmetic of an unbroken one.
+        """
+        rows = self.measured.rows
+        done = next((i for i, row in enumerate(rows) if gives not in row), len(rows))
+        if done >= len(prompts) or (done and enough and enough(rows[:done])):
+            return rows[: min(done, len(prompts))]
+        if done:
+            self.tell(f"Resuming after {done:,} of {len(prompts):,} prompts.")
+        borders = [
+            done,
+            *range((done // batch_size + 1) * batch_size, len(prompts), batch_size),
+            len(prompts),
+        ]
+        batches = [prompts[start:stop] for start, stop in pairwise(borders)]
+        with progress(label, len(prompts), done, quiet=self.quiet) as advance:
+            for batch, new in self._results(batches, measurement):
+                self._add(done, batch, new)
+                done += len(batch)
+                advance(len(batch))
+                if time.monotonic() >= self._next_save:
+                    self.save()
+                if enough and enough(self.measured.rows[:done]):
+                    break
+        self.save()
+        return self.measured.rows[:done]
+
+    def _results(
+        self, batches: list[Sequence[Row]], measurement: Measurement
+    ) -> Iterator[tuple[Sequence[Row], Measured]]:
+        for start in range(0, len(batches), self.team.size):
+            turn = batches[start : start + self.team.size]
+            work = partial(measurement, turn[self.team.rank]) if self.team.rank < len(turn) else _nothing
+            yield from zip(turn, self.team.each(work), strict=False)
+
+    def _add(self, start: int, batch: Sequence[Row], new: Measured) -> None:
+        rows = list(self.measured.rows)
+        for index, (prompt, values) in enumerate(zip(batch, new.rows, strict=True), start):
+            if index == len(rows):
+                rows.append({"index": index, **prompt})
+            rows[index] = {**rows[index], **values}
+        # One assignment, so that Ctrl-C cannot part the sums from their rows.
+        self.measured = Measured(rows, add_sums(self.measured.sums, new.sums))
+
+    def save(self, *, even_unchanged: bool = False) -> None:
+        """Put the rows so far on disk. `even_unchanged` marks the folder as ours before there are rows."""
+        if self.folder is None or (self.measured is self._saved and not even_unchanged):
+            return
+        began = time.monotonic()
+        header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self.earlier, **self.settings}}
+        write_rows(self.folder / files.PROGRESS, self.measured, header)
+        self._saved = self.measured
+        self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
+
+    def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
+        if header["kind"] != self.kind:
+            raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {_REMEDY}")
+        self.earlier = header["settings"]
+        self.measured = self._saved = measured
+
+
+def _nothing() -> Measured:
+    return Measured([])
+
+
+def _shown(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 120 else brief(value)
+
+
+def _earlier_run(folder: Path) -> tuple[dict[str, Any], Measured] | None:
+    if (folder / files.PROGRESS).is_file():
+        measured, header = read_rows(folder / files.PROGRESS)
+        files.check_format(folder / files.PROGRESS, header)
+        return header, measured
+    return files.read_result(folder) if (folder / files.SUMMARY).is_file() else None
+
+
+@contextmanager
+def started(
+    kind: str,
+    settings: Mapping[str, Any],
+    *,
+    out: str | os.PathLike[str] | None,
+    overwrite: bool,
+    quiet: bool,
+    alone: bool = False,
+) -> Iterator[Run]:
+    """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes."""
+    run = Run(kind, Team() if alone else current_team(), quiet=quiet)
+    with ExitStack() as stack:
+
+        def open_folder() -> tuple[dict[str, Any], Measured] | None:
+            if out is None:
+                return None
+            folder = Path(out).expanduser()
+            stack.enter_context(files.claimed(folder))
+            run.folder = folder
+            return None if overwrite else _earlier_run(folder)
+
+        if earlier := run.team.first(open_folder):
+            run._resume(*earlier)
+        run.require(settings)
+        try:
+            yield run
+        except BaseException:
+            with suppress(PosbiasError):  # the first failure is the one to report
+                run.save()
+            raise

@@ -1,0 +1,69 @@
+"""The processes that `torchrun` or `accelerate launch` started for one run."""
+
+import os
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any, TypeVar
+
+from posbias.errors import PosbiasError
+
+T = TypeVar("T")
+
+
+class Team:
+    """A single process, which is also the first."""
+
+    rank = 0
+    size = 1
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        """Every process's value of `work`, by rank. A refusal in one is raised in all."""
+        return [work()]
+
+    def first(self, work: Callable[[], T]) -> T:
+        """The first process's value of `work`, which the others do not run."""
+        value: Any = self.each(lambda: work() if self.rank == 0 else None)[0]
+        return value  # type: ignore[no-any-return]
+
+
+class _Launched(Team):
+    def __init__(self) -> None:
+        import torch.distributed as distributed
+
+        # Only rows travel, so gloo serves on GPUs too. The others wait while the first one loads or tunes.
+        distributed.init_process_group("gloo", timeout=timedelta(hours=6))
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+
+    def each(self, work: Callable[[], T]) -> list[T]:
+        import torch.distributed as distributed
+
+        outcome: T | PosbiasError
+        try:
+            outcome = work()
+        except PosbiasError as error:
+            outcome = error
+        outcomes: list[Any] = [None] * self.size
+        distributed.all_gather_object(outcomes, outcome)
+        for other in outcomes:
+            if isinstance(other, PosbiasError):
+                raise other
+        return outcomes
+
+
+def is_first_process() -> bool:
+    return not _launched() or os.environ["RANK"] == "0"
+
+
+def _launched() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1 and {"RANK", "MASTER_ADDR"} <= os.environ.keys()
+
+
+@cache
+def current_team() -> Team:
+    """The launcher's processes, unless a training script already uses them: it may call from one alone."""
+    if not _launched():
+        return Team()
+    import torch.distributed as distributed
+
+    return Team() if distributed.is_initialized() else _Launched()

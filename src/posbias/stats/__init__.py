@@ -1,0 +1,1 @@
+"""Distances, regions and bootstrap intervals of profiles."""

@@ -1,0 +1,69 @@
+"""The ends and the middle of a profile. The last axis is position; leading axes broadcast."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from posbias.stats.distances import Floats
+
+
+class Regions(NamedTuple):
+    """Mean values over the first 20%, the middle 60% and the last 20% of the axis."""
+
+    left: Floats
+    middle: Floats
+    right: Floats
+
+    @property
+    def edge(self) -> Floats:
+        return np.asarray(np.minimum(self.left, self.right))
+
+    @property
+    def gap(self) -> Floats:
+        return self.edge - self.middle
+
+    @property
+    def contrast(self) -> Floats:
+        return ratio(self.gap, self.edge + self.middle)
+
+    @property
+    def lost_in_middle(self) -> Floats:
+        return 1 - ratio(self.middle, self.edge)
+
+
+def ratio(above: Floats, below: Floats) -> Floats:
+    """A quotient that is infinite or NaN, without a warning, where `below` is zero."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return np.asarray(np.divide(above, below))
+
+
+def region_weights(length: int) -> Floats:
+    """`[3, length]`: each region's averaging weights, with straddling positions shared in proportion."""
+    starts = 5 * np.arange(length)
+    borders = length * np.array([[0], [1], [4], [5]])
+    overlap = np.clip(np.minimum(starts + 5, borders[1:]) - np.maximum(starts, borders[:-1]), 0, None)
+    return np.asarray(overlap / overlap.sum(axis=1, keepdims=True))
+
+
+def regions(values: Floats) -> Regions:
+    return Regions(*(np.asarray(values @ weights) for weights in region_weights(values.shape[-1])))
+
+
+def tenth(length: int) -> int:
+    return -(-length // 10)
+
+
+def prefix_mass(profile: Floats) -> Floats:
+    return np.asarray(profile[..., : tenth(profile.shape[-1])].sum(axis=-1))
+
+
+def recency_mass(profile: Floats) -> Floats:
+    return np.asarray(profile[..., -tenth(profile.shape[-1]) :].sum(axis=-1))
+
+
+def weakest_tenth(profile: Floats) -> slice:
+    """The run of a tenth of the positions that holds the least mass."""
+    width = tenth(len(profile))
+    running = np.concatenate([[0], np.cumsum(profile)])
+    start = int(np.argmin(running[width:] - running[:-width]))
+    return slice(start, start + width)

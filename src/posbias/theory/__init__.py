@@ -1,0 +1,1 @@
+"""Position bias from the architecture alone."""

@@ -1,0 +1,36 @@
+"""The last row of `R_T ⋯ R_1`, where `R_t = (1 − λ_t) I + λ_t A_t`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posbias.stats.distances import Floats
+from posbias.theory.kernels import Kernel
+
+
+class Dense(NamedTuple):
+    """A kernel given as its matrix."""
+
+    matrix: Floats
+
+    def product(self, vector: Floats) -> Floats:
+        return np.asarray(vector @ self.matrix)
+
+
+def last_position(length: int) -> Floats:
+    vector = np.zeros(length)
+    vector[-1] = 1
+    return vector
+
+
+def through_layer(vector: Floats, kernel: Kernel, mixing: float) -> Floats:
+    return (1 - mixing) * vector + mixing * kernel.product(vector)
+
+
+def rollout(kernels: Sequence[Kernel], mixing: Sequence[float] | Floats, length: int) -> Floats:
+    """The profile of layers given first to last. The vector passes them last to first."""
+    vector = last_position(length)
+    for kernel, share in zip(kernels[::-1], mixing[::-1], strict=True):
+        vector = through_layer(vector, kernel, share)
+    return vector
