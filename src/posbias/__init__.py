@@ -10,9 +10,11 @@ from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
+    from posbias.api.intervene import intervene
     from posbias.api.load import load
     from posbias.api.profile import profile
     from posbias.api.report import report
+    from posbias.api.study import study
     from posbias.results.result import Result
 
 __version__ = VERSION
@@ -20,9 +22,11 @@ __all__ = [
     "InputError",
     "PosbiasError",
     "Result",
+    "intervene",
     "load",
     "profile",
     "report",
+    "study",
 ]
 
 

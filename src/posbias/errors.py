@@ -1,7 +1,7 @@
 """The errors that posbias raises on purpose, and the checks of options that every command shares."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
@@ -40,6 +40,30 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}.")
     return value
+
+
+def listed(value: object) -> list[Any]:
+    """The items of an option that takes one value, a list, or text with commas, as a flag gives it."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return list(value) if isinstance(value, Iterable) else [] if value is None else [value]
+
+
+def check_numbers(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> list[float]:
+    """The `listed` items of `value` as finite numbers within bounds."""
+    return [check_number(name, _parsed(item, float), least, most) for item in listed(value)]
+
+
+def check_counts(name: str, value: object, least: int = 1, most: int | None = None) -> list[int]:
+    """The `listed` items of `value` as whole numbers within bounds."""
+    return [check_count(name, _parsed(item, int), least, most) for item in listed(value)]
+
+
+def _parsed(item: object, kind: type[int] | type[float]) -> object:
+    try:
+        return kind(item) if isinstance(item, str) else item
+    except ValueError:
+        return item
 
 
 def brief(value: object, width: int = 60) -> str:

@@ -6,23 +6,23 @@ from collections.abc import Sequence
 from typing import Any
 
 from posbias.api.finish import finish
-from posbias.api.prompts import read_prompts
+from posbias.api.prompts import data_settings, read_prompts
 from posbias.api.session import Machine, Session, identify, session
-from posbias.corpus.sources import Data, describe
+from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_choice, check_count
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import size
 from posbias.measure.ablations import check_room
 from posbias.measure.blank_out import BlankOut
 from posbias.measure.profile import ProfileMeasurement
-from posbias.measure.rollout import KERNELS
+from posbias.measure.rollout import KERNELS, kernel_for
 from posbias.models.source import ModelSource
-from posbias.results.precision import precise_to
+from posbias.results.precision import Precision
 from posbias.results.profile import summarise
 from posbias.results.result import Result
 from posbias.runs.progress import duration
 from posbias.runs.run import Measurement, Run, started
-from posbias.storage.rows import Measured, Row, fingerprint
+from posbias.storage.rows import Measured, Row
 from posbias.theory.mixing import MIXING_RULES
 
 _LONG_RUN_SECONDS = 600
@@ -80,15 +80,11 @@ def profile(
 
     docs/commands.md describes the options that all commands share.
     """
-    length, count = check_count("--length", length, least=2), check_count("--prompts", prompts)
     blank_count = check_count("--blank-out-prompts", blank_out_prompts) if blank_out else 0
     check_choice("--kernel", kernel, ("auto", *KERNELS))
     _refuse_conflicts(pack, whole_prompts, target_column, ablations, rollout)
     settings = {
-        "data": describe(data),
-        "column": column,
-        "length": length,
-        "pack": bool(pack),
+        **data_settings(data, column, length, pack, seed),
         "whole_prompts": bool(whole_prompts),
         "target_column": target_column,
         "rollout": bool(rollout),
@@ -96,41 +92,27 @@ def profile(
         "skip_first": check_count("--skip-first", skip_first, least=0, most=length - 2),
         "blank_out": bool(blank_out),
         "ablations": bool(ablations),
-        "seed": check_count("--seed", seed, least=0),
     }
-    enough = precise_to(precision, "gradient", settings["seed"])
+    stopping = Precision(precision, "gradient", seed)
     machine = Machine(dtype, device, device_map, batch_size)
     with started("profile", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         identify(run, source, machine)
         if ablations:
             check_room(size(source.config, "layers") or 1, length)
-        windows = read_prompts(
-            run,
-            source,
-            data,
-            length=length,
-            count=count,
-            column=column,
-            pack=pack,
-            whole_prompts=whole_prompts,
-            target_column=target_column,
-        )
+        windows = read_prompts(run, source, data, prompts)
         _check_whole_prompts(run, windows, skip_first)
         if blank_count < run.earlier.get("blank_out_prompts", 0):
             run.require({"blank_out_prompts": blank_count})
-        run.settings.update(blank_out_prompts=blank_count, precision=precision)
+        run.settings.update(blank_out_prompts=blank_count)
         slopes = alibi_slopes(source.config)
         with session(run, source, machine, windows) as ready:
             used = _kernel(ready, kernel, slopes) if rollout else None
             run.require({"kernel": used})
-            measurement = ProfileMeasurement(
-                ready.subject, used, mixing_rule, slopes, bool(ablations and used)
-            )
+            measurement = ProfileMeasurement(ready.subject, used, mixing_rule, slopes, bool(ablations and used))
             rows = ready.measure(
-                windows, _advising(measurement, run, len(windows)), gives="gradient", enough=enough
+                windows, _advising(measurement, run, len(windows)), gives="gradient", stopping=stopping
             )
-            run.settings.update(prompts=len(rows), fingerprint=fingerprint(windows[: len(rows)]))
             if blank_out:
                 blanking = BlankOut(ready.subject, 2 * ready.batch_size * len(windows[0]["tokens"]))
                 chosen = windows[: min(blank_count, len(rows))]
@@ -139,22 +121,16 @@ def profile(
         findings = summarise(run.measured, run.settings, heads, slopes)
         findings["examples"] = [_example(row, source.tokenizer) for row in rows[:_EXAMPLES]]
         findings["config"] = source.config_summary()
-        if enough and not enough(rows):
-            run.warn(f"The prompts ran out before the profile was known to W1 {precision}. Raise --prompts.")
         return finish(run, findings)
 
 
-def _refuse_conflicts(
-    pack: bool, whole: bool, target_column: str | None, ablations: bool, rollout: bool
-) -> None:
+def _refuse_conflicts(pack: bool, whole: bool, target_column: str | None, ablations: bool, rollout: bool) -> None:
     if whole and pack:
         raise InputError("--whole-prompts keeps prompts apart and --pack joins them. Choose one.")
     if target_column and not whole:
         raise InputError("--target-column needs --whole-prompts: an answer follows its whole prompt.")
     if ablations and (whole or not rollout):
-        raise InputError(
-            "--ablations needs rollouts of one length. Leave out --whole-prompts and --no-rollout."
-        )
+        raise InputError("--ablations needs rollouts of one length. Leave out --whole-prompts and --no-rollout.")
 
 
 def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> None:
@@ -169,7 +145,7 @@ def _kernel(ready: Session, asked: str, slopes: Sequence[float] | None) -> str |
     if ready.subject.refusal:
         ready.run.warn(f"There is no rollout for this model, because {ready.subject.refusal}.")
         return None
-    return asked if asked != "auto" else "positional" if slopes else "contribution"
+    return kernel_for(asked, slopes)
 
 
 def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurement:

@@ -1,6 +1,6 @@
 """From `--data` and a tokenizer to the prompts of a run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,7 +9,7 @@ from posbias.corpus.documents import Documents
 from posbias.corpus.files import RECORD_LIMIT
 from posbias.corpus.sources import BUILT_IN, Data, describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
-from posbias.errors import InputError
+from posbias.errors import InputError, check_count
 from posbias.families.config import context_length, text_config
 from posbias.models.source import ModelSource
 from posbias.runs.run import Run
@@ -28,19 +28,25 @@ def encoder_of(tokenizer: Any) -> Encoder:
     return Encoder(encode, start, encode("\n\n") if end is None else [end])
 
 
-def read_prompts(
-    run: Run,
-    source: ModelSource,
-    data: Data,
-    *,
-    length: int,
-    count: int,
-    column: str | None = None,
-    pack: bool = False,
-    whole_prompts: bool = False,
-    target_column: str | None = None,
-) -> list[Row]:
-    """Up to `count` prompts, checked against the model and against any rows that the run resumes."""
+def data_settings(data: Data, column: str | None, length: int, pack: bool, seed: int) -> dict[str, Any]:
+    """The checked settings of a command that cuts text into prompts."""
+    return {
+        "data": describe(data),
+        "column": column,
+        "length": check_count("--length", length, least=2),
+        "pack": bool(pack),
+        "seed": check_count("--seed", seed, least=0),
+    }
+
+
+def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra: int = 0) -> list[Row]:
+    """Up to `count` prompts under the run's `data_settings`, each with `extra` tokens after its length.
+
+    They are checked against the model, and against any rows that the run resumes.
+    """
+    count = check_count("--prompts", count)
+    length, column, pack = (run.settings[name] for name in ("length", "column", "pack"))
+    whole_prompts, target_column = run.settings.get("whole_prompts"), run.settings.get("target_column")
     if not whole_prompts:
         source.check_length(length)
     if data is None:
@@ -61,7 +67,7 @@ def read_prompts(
             most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
         )
         cut = whole if whole_prompts else packed if pack else windows
-        found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length)
+        found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length + extra)
         return list(islice(found, count)), documents.skipped
 
     prompts, skipped = run.team.first(read)
@@ -81,6 +87,6 @@ def read_prompts(
     return prompts
 
 
-def adopt(run: Run, prompts: list[Row]) -> None:
+def adopt(run: Run, prompts: Sequence[Row]) -> None:
     run.expect(prompts)
     run.settings.update(prompts=len(prompts), fingerprint=fingerprint(prompts))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from posbias.api.load import load
-from posbias.errors import InputError, check_choice
+from posbias.errors import InputError, check_choice, listed
 from posbias.render.figures import as_bytes
 from posbias.render.html import as_html
 from posbias.results.result import Result
@@ -26,12 +26,7 @@ def report(
         figures: Any of `png`, `svg` and `pdf`. Each figure is written in these formats under `figures/`.
         out: Where to write, if not into `folder`.
     """
-    names = [figures] if isinstance(figures, str) else figures
-    forms = [
-        check_choice("--figures", form.strip().lower(), ("png", "svg", "pdf"))
-        for name in names
-        for form in name.split(",")
-    ]
+    forms = [check_choice("--figures", form.lower(), ("png", "svg", "pdf")) for form in listed(figures)]
     result = load(folder)
     page = result._page()
     target = Path(folder if out is None else out).expanduser()

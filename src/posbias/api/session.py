@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from posbias.api.prompts import adopt
 from posbias.errors import InputError, check_choice, check_count
 from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
@@ -16,6 +17,7 @@ from posbias.models.memory import activation_budget, activation_bytes, find_devi
 from posbias.models.patching import cast_weights
 from posbias.models.source import DTYPES, ModelSource, dtype_name, weights_fingerprint
 from posbias.models.subject import Subject, tapped
+from posbias.results.precision import Precision
 from posbias.runs.run import Measurement, Run
 from posbias.storage.rows import Row
 
@@ -45,9 +47,7 @@ class Machine:
             return self.device
         here = Subject(source.given).device
         if self.device_map or (self.named_device and here.type != self.device.type):
-            raise InputError(
-                f"The model is already loaded on {here}. Move it first, or leave out the device."
-            )
+            raise InputError(f"The model is already loaded on {here}. Move it first, or leave out the device.")
         return here
 
 
@@ -61,11 +61,19 @@ class Session:
     def batched(self, measurement: Measurement) -> Batched:
         return Batched(measurement, self.subject, self.batch_size, self.adaptive, self.run.tell)
 
-    def measure(self, prompts: Sequence[Row], measurement: Measurement, **options: Any) -> list[Row]:
-        """`Run.measure`, in batches that fit."""
-        return self.run.measure(
-            prompts, self.batched(measurement), **{"batch_size": self.batch_size, **options}
-        )
+    def measure(
+        self, prompts: Sequence[Row], measurement: Measurement, *, stopping: Precision | None = None, **options: Any
+    ) -> list[Row]:
+        """`Run.measure` in batches that fit. If `stopping` ends it early, the settings say where."""
+        options = {"batch_size": self.batch_size, **options}
+        if stopping is None or stopping.wanted is None:
+            return self.run.measure(prompts, self.batched(measurement), **options)
+        rows = self.run.measure(prompts, self.batched(measurement), enough=stopping.reached, **options)
+        adopt(self.run, prompts[: len(self.run.measured.rows)])
+        self.run.settings["precision"] = stopping.wanted
+        if not stopping.reached(rows):
+            self.run.warn(f"The prompts ran out before the profile was known to W1 {stopping.wanted}. Raise --prompts.")
+        return rows
 
 
 def identify(run: Run, source: ModelSource, machine: Machine) -> None:
@@ -134,16 +142,12 @@ def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) 
     model = source.given
     stored = dtype_name(Subject(model).dtype) if model is not None else str(source.config.get("dtype"))
     if model is not None and (
-        stored == "float64"
-        or getattr(model, "is_quantized", False)
-        or any(w.is_meta for w in model.parameters())
+        stored == "float64" or getattr(model, "is_quantized", False) or any(w.is_meta for w in model.parameters())
     ):
         return stored
     if stored not in ("bfloat16", "float16"):
         return "float32"
-    devices = (
-        [torch.device("cuda", i) for i in range(torch.cuda.device_count())] if machine.device_map else []
-    )
+    devices = [torch.device("cuda", i) for i in range(torch.cuda.device_count())] if machine.device_map else []
     # Room for float32 weights, their bfloat16 copy during the trial, and activations.
     fits = 8 * source.parameter_count() < sum(map(free_memory, devices or [device]))
     return "float32" if fits and not source.config.get("quantization_config") else stored

@@ -8,14 +8,18 @@ from typing import Annotated
 
 import typer
 
+from posbias.cli.intervene import intervene
 from posbias.cli.profile import profile
 from posbias.cli.report import report
+from posbias.cli.study import study
 from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (
     profile,
+    intervene,
+    study,
     report,
 ):
     app.command()(command)

@@ -27,12 +27,8 @@ Length = Annotated[int, flag("Tokens in each prompt.", panel=_DATA)]
 Prompts = Annotated[int, flag("How many prompts to measure.", panel=_DATA)]
 Pack = Annotated[bool, flag("Join short documents to fill prompts.", "--pack", panel=_DATA)]
 Seed = Annotated[int, flag("Seed of everything random, such as the bootstrap.", panel=_DATA)]
-SkipFirst = Annotated[
-    int, flag("Leave the first K tokens (attention sinks) out of the regions.", metavar="K")
-]
-Precision = Annotated[
-    float | None, flag("Stop early, once the profile is known to this W1.", panel=_DATA, metavar="W")
-]
+SkipFirst = Annotated[int, flag("Leave the first K tokens (attention sinks) out of the regions.", metavar="K")]
+Precision = Annotated[float | None, flag("Stop early, once the profile is known to this W1.", panel=_DATA, metavar="W")]
 
 Tokenizer = Annotated[str | None, flag("Use the tokenizer of this model or folder.", panel=_MODEL)]
 Revision = Annotated[str | None, flag("A branch, tag or commit of the model.", panel=_MODEL)]
@@ -50,9 +46,7 @@ Out = Annotated[
     Path | None,
     flag("Save the result and its report here; resumes a stopped run.", panel=_OUTPUT, metavar="DIR"),
 ]
-Overwrite = Annotated[
-    bool, flag("Start afresh, replacing the result in --out.", "--overwrite", panel=_OUTPUT)
-]
+Overwrite = Annotated[bool, flag("Start afresh, replacing the result in --out.", "--overwrite", panel=_OUTPUT)]
 Json = Annotated[bool, flag("Print only the summary, as JSON.", "--json", panel=_OUTPUT)]
 Quiet = Annotated[bool, flag("Print nothing but warnings and errors.", "--quiet", panel=_OUTPUT)]
 

@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from posbias.results.result import Result
 
 
-def run_command(name: str, arguments: Mapping[str, Any]) -> None:
+def run_command(name: str, arguments: Mapping[str, Any]) -> "Result":
     """Call `posbias.<name>` with a command's `locals()`, which are its options and `json`."""
     options = dict(arguments)
     as_json = options.pop("json")
-    result = getattr(posbias, name)(**options)
+    result: Result = getattr(posbias, name)(**options)
     show_result(result, options.get("out"), as_json=as_json, quiet=options["quiet"])
+    return result
 
 
 def show_result(result: "Result", out: Path | None, *, as_json: bool, quiet: bool) -> None:

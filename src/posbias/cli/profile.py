@@ -13,22 +13,16 @@ def profile(
     length: o.Length = 256,
     prompts: o.Prompts = 100,
     pack: o.Pack = False,
-    whole_prompts: Annotated[
-        bool, o.flag("Take each document uncut, on a relative axis.", "--whole-prompts")
-    ] = False,
+    whole_prompts: Annotated[bool, o.flag("Take each document uncut, on a relative axis.", "--whole-prompts")] = False,
     target_column: Annotated[str | None, o.flag("The answer to explain in place of the top token.")] = None,
     precision: o.Precision = None,
     rollout: Annotated[bool, o.flag("Explain the measurement by attention rollout.")] = True,
     kernel: o.Kernel = "auto",
     mixing_rule: o.MixingRule = "norm-shapley",
     skip_first: o.SkipFirst = 0,
-    blank_out: Annotated[
-        bool, o.flag("Also measure by zeroing each embedding in turn.", "--blank-out")
-    ] = False,
+    blank_out: Annotated[bool, o.flag("Also measure by zeroing each embedding in turn.", "--blank-out")] = False,
     blank_out_prompts: Annotated[int, o.flag("How many prompts --blank-out takes.")] = 4,
-    ablations: Annotated[
-        bool, o.flag("Compare kernels and rules, and test assumptions.", "--ablations")
-    ] = False,
+    ablations: Annotated[bool, o.flag("Compare kernels and rules, and test assumptions.", "--ablations")] = False,
     tokenizer: o.Tokenizer = None,
     batch_size: o.BatchSize = "auto",
     dtype: o.Dtype = "auto",

@@ -20,5 +20,5 @@ def report(
     quiet: o.Quiet = False,
 ) -> None:
     """Redraw a saved result's report and figures."""
-    result = posbias.report(folder, figures=figures or (), out=out)
+    result = posbias.report(folder, figures=",".join(figures or ()), out=out)
     show_result(result, out or folder, as_json=json, quiet=quiet)

@@ -35,9 +35,7 @@ class Documents:
         render_chat: Callable[[list[dict[str, Any]]], str] | None = None,
         most_text: int = RECORD_LIMIT,
     ) -> None:
-        self._records = source_records(
-            data, warn, columns=[column] if column else TEXT_COLUMNS, most_text=most_text
-        )
+        self._records = source_records(data, warn, columns=[column] if column else TEXT_COLUMNS, most_text=most_text)
         self._asked, self._target_column, self._render_chat = column, target_column, render_chat
         self._column: str | None = None
         self.skipped = 0

@@ -143,9 +143,7 @@ class _JsonStream:
         return bool(more)
 
     def _broken(self, cause: str) -> InputError:
-        return InputError(
-            f"{self._name}, line {self._line}: not valid JSON ({cause}). Mend or remove that row."
-        )
+        return InputError(f"{self._name}, line {self._line}: not valid JSON ({cause}). Mend or remove that row.")
 
 
 def _unwrapped(record: Record, columns: Collection[str]) -> list[Record]:
@@ -154,9 +152,7 @@ def _unwrapped(record: Record, columns: Collection[str]) -> list[Record]:
     if isinstance(value, dict):
         lists = [item for item in value.values() if isinstance(item, list)]
         named = [item for name in columns if (item := field(value, name)) is not None]
-        if len(lists) == 1 and (
-            not named or (all(isinstance(item, str) for item in lists[0]) and named == lists)
-        ):
+        if len(lists) == 1 and (not named or (all(isinstance(item, str) for item in lists[0]) and named == lists)):
             return [Record(item, f"{record.where}, item {place}") for place, item in enumerate(lists[0], 1)]
     return [record]
 

@@ -78,9 +78,7 @@ def _files_in(folder: Path, warn: Warn) -> Iterator[Path]:
         found = found or bool(known)
         yield from known
     if not found:
-        raise InputError(
-            f"{folder} holds no data files. These are read: {' '.join(TEXT_SUFFIXES + TABLE_SUFFIXES)}"
-        )
+        raise InputError(f"{folder} holds no data files. These are read: {' '.join(TEXT_SUFFIXES + TABLE_SUFFIXES)}")
 
 
 def _streamed(name: str) -> Iterator[Record]:
@@ -95,6 +93,5 @@ def _streamed(name: str) -> Iterator[Record]:
     except Exception as error:  # the library lets the errors of every format and file system through
         kind = PosbiasError if count else InputError
         raise kind(
-            f"Cannot stream {name} ({first_line(error)}). Check the name (hf:NAME[:SUBSET[:SPLIT]]) and "
-            "the connection."
+            f"Cannot stream {name} ({first_line(error)}). Check the name (hf:NAME[:SUBSET[:SPLIT]]) and the connection."
         ) from error

@@ -27,9 +27,7 @@ def check_room(layers: int, length: int) -> None:
         )
 
 
-def ablate(
-    recorded: Pass, layers: Sequence[Layer], kernel: str, rule: str, slopes: Sequence[float] | None
-) -> Measured:
+def ablate(recorded: Pass, layers: Sequence[Layer], kernel: str, rule: str, slopes: Sequence[float] | None) -> Measured:
     moments, length = moments_of(recorded), recorded.attention[0].length
     schedules = np.stack([mixing(moments, name) for name in MIXING_RULES], axis=1)
     chosen = schedules[:, MIXING_RULES.index(rule)]

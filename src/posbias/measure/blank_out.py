@@ -56,9 +56,7 @@ class BlankOut:
             return embeddings
 
         suffix = tokens[:, start:].repeat(len(blanked), 1)
-        positions = (
-            torch.arange(start, tokens.shape[1], device=tokens.device).expand_as(suffix) if start else None
-        )
+        positions = torch.arange(start, tokens.shape[1], device=tokens.device).expand_as(suffix) if start else None
         with (
             patched(self.subject, "edit", partial(_after_prefix, clean, start) if start else None),
             self.subject.run(suffix, edit_embeddings=blank, positions=positions) as done,

@@ -66,9 +66,7 @@ def _project(values: Array, weight: Array, heads: int, first: int, count: int, m
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _four_rows(
-    outputs: Array, i: int, factors: Array, at: int, moved: Array, j: int, heads: int, norms: Array
-) -> Any:
+def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j: int, heads: int, norms: Array) -> Any:
     """`‖y‖₁ − ‖y − c‖₁` for rows `i` to `i + 3`. Subtracting lane by lane makes it exactly 0 where `c` is."""
     width = outputs.shape[1]
     t0 = t1 = t2 = t3 = splat(0)
@@ -96,9 +94,7 @@ def _four_rows(
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _column_block(
-    probabilities: Array, outputs: Array, norms: Array, moved: Array, first: int, scores: Array
-) -> None:
+def _column_block(probabilities: Array, outputs: Array, norms: Array, moved: Array, first: int, scores: Array) -> None:
     heads, rows, columns = probabilities.shape
     count, offset = min(_COLUMNS, columns - first), columns - rows
     # The padding keeps the columns' factors from competing for one set of the cache.

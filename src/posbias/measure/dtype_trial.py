@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from posbias.errors import InputError
-from posbias.models.fast import onednn_linear, product_time
+from posbias.models.fast import bfloat16_speedup
 from posbias.models.patching import cast_weights
 from posbias.models.subject import Subject
 from posbias.stats.distances import Floats, normalise, rebin, w1
@@ -23,20 +23,14 @@ def try_bfloat16(
     subject: Subject, gradient: Callable[[Sequence[Row]], Measured], prompts: Sequence[Row], *, onednn: bool
 ) -> dict[str, Any]:
     """The `dtype` to use for a float32 model, and the `reason`."""
-    device = subject.device
-    single = (
-        product_time(torch.float32, device, onednn_linear) if onednn else product_time(torch.float32, device)
-    )
-    if product_time(torch.bfloat16, device) * _WORTHWHILE > single:
+    if bfloat16_speedup(subject.device, onednn) < _WORTHWHILE:
         return {"dtype": "float32", "reason": "bfloat16 matrix products are no faster here"}
 
     def timed() -> tuple[Floats, float]:
         began = time.perf_counter()
         rows = gradient(prompts).rows
         bins = min(len(row["gradient"]) for row in rows)
-        return normalise(
-            np.mean([rebin(row["gradient"], bins) for row in rows], axis=0)
-        ), time.perf_counter() - began
+        return normalise(np.mean([rebin(row["gradient"], bins) for row in rows], axis=0)), time.perf_counter() - began
 
     exact, exact_seconds = timed()
     undo = cast_weights(subject.model, torch.bfloat16)
@@ -50,5 +44,7 @@ def try_bfloat16(
     finally:
         undo()
     take = moved <= TOLERANCE and rough_seconds * _WORTHWHILE <= exact_seconds
-    reason = f"a trial in bfloat16 moved the profile by W1 {moved:.4f}, at {exact_seconds / rough_seconds:.1f}× the speed"
+    reason = (
+        f"a trial in bfloat16 moved the profile by W1 {moved:.4f}, at {exact_seconds / rough_seconds:.1f}× the speed"
+    )
     return {"dtype": "bfloat16" if take else "float32", "reason": reason}

@@ -16,6 +16,10 @@ from posbias.stats.distances import Floats
 KERNELS = ("contribution", "attention", "positional")
 
 
+def kernel_for(asked: str, slopes: Sequence[float] | None) -> str:
+    return asked if asked != "auto" else "positional" if slopes else "contribution"
+
+
 def moments_of(recorded: Pass) -> Floats:
     """`[batch, layers, 3]`."""
     return torch.stack(recorded.moments, dim=1).numpy()
@@ -56,17 +60,13 @@ def kernel_tiles(
 ) -> Iterator[tuple[int, int, Floats]]:
     """A prompt's index, a first row, and rows of its `contribution` or `attention` kernel from there on."""
     if kind == "contribution":
-        weight, bias = affine_map(
-            layer.projection, attention.value.new_empty(layer.heads * attention.value.shape[3])
-        )
+        weight, bias = affine_map(layer.projection, attention.value.new_empty(layer.heads * attention.value.shape[3]))
         contribution = Contribution(weight.to(projected.device))
         projected = projected.view(len(attention.query), attention.length, -1)
     for index in range(len(attention.query)):
         for start, tile in attention.prompt(index).tiles(first):
             if kind == "contribution":
-                outputs = at_least_float32(projected[index, start : start + tile.length]) - bias.to(
-                    projected.device
-                )
+                outputs = at_least_float32(projected[index, start : start + tile.length]) - bias.to(projected.device)
                 scores = contribution.scores(tile, outputs)
             else:
                 scores = tile.probabilities()[0].mean(dim=0)
@@ -110,9 +110,7 @@ def roll(
             for index, start, tile in kernel_tiles(kind, layers[t], attention, recorded.projected[t], first):
                 rows, columns = tile.shape
                 # einsum stays on one thread: NumPy's BLAS threads would fight torch's for the cores.
-                attended[index, :, :columns] += np.einsum(
-                    "si,ij->sj", vectors[index, :, start : start + rows], tile
-                )
+                attended[index, :, :columns] += np.einsum("si,ij->sj", vectors[index, :, start : start + rows], tile)
                 if visit:
                     visit(t, index, start, tile)
         share = mixing[..., t, None]

@@ -65,16 +65,12 @@ def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 def _add_magnitude(_: Any, total: Any, vector: Any) -> Any:
-    return _VECTOR(total, vector), lambda _, b, __, values: b.fadd(
-        values[0], _call(b, "fabs", _FLOATS, values[1])
-    )
+    return _VECTOR(total, vector), lambda _, b, __, values: b.fadd(values[0], _call(b, "fabs", _FLOATS, values[1]))
 
 
 def _difference_sum(_: Any, a: Any, b: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(
-            builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), builder.fsub(*arguments)
-        )
+        return _call(builder, "vector.reduce.fadd", ir.FloatType(), ir.FloatType()(0), builder.fsub(*arguments))
 
     return types.float32(a, b), generate
 

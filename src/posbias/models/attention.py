@@ -41,11 +41,7 @@ class Attention:
         seen = self.key.shape[2] - self.length + stop
 
         def cut(term: Tensor | None) -> Tensor | None:
-            return (
-                None
-                if term is None
-                else term[..., slice(start, stop) if term.shape[-2] > 1 else slice(1), :seen]
-            )
+            return None if term is None else term[..., slice(start, stop) if term.shape[-2] > 1 else slice(1), :seen]
 
         query, key, value = self.query[:, :, start:stop], self.key[:, :, :seen], self.value[:, :, :seen]
         return replace(self, query=query, key=key, value=value, mask=cut(self.mask), bias=cut(self.bias))
@@ -69,9 +65,7 @@ class Attention:
     def allowed(self) -> Tensor:
         """`[batch or 1, heads or 1, rows, columns]`: where a query may look."""
         rows, columns = self.length, self.key.shape[2]
-        causal = torch.ones(1, 1, rows, columns, dtype=torch.bool, device=self.key.device).tril(
-            columns - rows
-        )
+        causal = torch.ones(1, 1, rows, columns, dtype=torch.bool, device=self.key.device).tril(columns - rows)
         if self.mask is None:
             return causal
         return causal & (
@@ -108,9 +102,7 @@ class Attention:
         query, key, value = self.query, self.key, self.value
         # PyTorch's fused attention knows no soft cap or sinks, and would need a bias as a whole matrix a head.
         if self.softcap or self.sinks is not None or self.bias is not None or key.shape[3] != value.shape[3]:
-            parts = [
-                checkpoint(Attention.weighted_values, tile, use_reentrant=False) for _, tile in self.tiles()
-            ]
+            parts = [checkpoint(Attention.weighted_values, tile, use_reentrant=False) for _, tile in self.tiles()]
             return torch.cat(parts, dim=2)
         plain = self.mask is None and self.length == key.shape[2]
         mask = self.mask if self.mask is not None or plain else self.allowed()

@@ -16,9 +16,7 @@ def _parameters(model_class: type[nn.Module]) -> frozenset[str]:
     return frozenset(inspect.signature(model_class.forward).parameters)
 
 
-def logits_of(
-    model: nn.Module, tokens: Tensor, *, last_only: bool = False, positions: Tensor | None = None
-) -> Tensor:
+def logits_of(model: nn.Module, tokens: Tensor, *, last_only: bool = False, positions: Tensor | None = None) -> Tensor:
     """`[batch, positions, vocabulary]`, with only the last position if asked."""
     wanted = {"use_cache": False, "logits_to_keep": int(last_only), "position_ids": positions}
     accepted = {name: value for name, value in wanted.items() if name in _parameters(type(model))}
@@ -27,9 +25,7 @@ def logits_of(
 
 
 @contextmanager
-def embeddings_of(
-    model: Any, tokens: Tensor, edit: Callable[[Tensor], Tensor] | None = None
-) -> Iterator[list[Tensor]]:
+def embeddings_of(model: Any, tokens: Tensor, edit: Callable[[Tensor], Tensor] | None = None) -> Iterator[list[Tensor]]:
     """Yields a list that receives the embeddings of `tokens` as a tensor to take gradients at.
 
     Hooking the embedding's output, unlike passing `inputs_embeds`, keeps a family's own scaling of it.

@@ -29,11 +29,7 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
     except Exception as error:  # each quantiser and family fails in its own way
         if is_out_of_memory(error):
             raise
-        if (
-            getattr(model, "is_quantized", False)
-            or "require grad" in str(error)
-            or "not have been used" in str(error)
-        ):
+        if getattr(model, "is_quantized", False) or "require grad" in str(error) or "not have been used" in str(error):
             raise InputError(
                 f"{name} gives no gradients for its input embeddings, as is common with quantised weights. "
                 "Use the model's unquantised weights."
@@ -89,9 +85,7 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         coarse = attention.weighted_values(rounded_to=ours.dtype if ours.dtype.itemsize < 4 else None)
         allowed = _tolerance(ours.dtype) + 3 * _error(coarse, ours)
         if not max(_error(ours, theirs), _error(attention.output(), theirs)) <= allowed:
-            raise Untappable(
-                f"in layer {number}, probabilities times values differ from the model's own attention"
-            )
+            raise Untappable(f"in layer {number}, probabilities times values differ from the model's own attention")
         return theirs  # so that rounding does not pile up over the layers
 
     with routed(model, route, attend), torch.no_grad():
@@ -135,9 +129,7 @@ def _check_paths(model: nn.Module, tokens: Tensor, route: str, layers: list[Laye
     for stage, outputs in enumerate(stages):
         place = "its embedding" if stage == 0 else "its head" if stage > len(layers) else f"layer {stage}"
         for output in outputs:
-            probe = (
-                torch.arange(output.numel(), device=output.device).sin().view(output.shape).to(output.dtype)
-            )
+            probe = torch.arange(output.numel(), device=output.device).sin().view(output.shape).to(output.dtype)
             reached = torch.autograd.grad(output, sources, probe, retain_graph=True, allow_unused=True)
             own = reached[stage]
             if own is None or any(g is not None and g.any() for g in reached if g is not own):

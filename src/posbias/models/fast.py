@@ -1,7 +1,8 @@
 """Faster stand-ins for common layers of a frozen model. They change results by rounding only."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
@@ -17,15 +18,18 @@ _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
 _FEWEST_ROWS = 32
 
 
-def best_time(work: Callable[[], object], repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        began = time.perf_counter()
-        work()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - began)
-    return min(times)
+def best_times(works: Sequence[Callable[[], object]], seconds: float = 0.5) -> list[float]:
+    """The least time of each, taking turns for a while: fresh threads are slow for their first moments."""
+    best, rounds, end = [math.inf] * len(works), 0, time.perf_counter() + seconds
+    while rounds < 3 or time.perf_counter() < end:
+        rounds += 1
+        for place, work in enumerate(works):
+            began = time.perf_counter()
+            work()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
+            best[place] = min(best[place], time.perf_counter() - began)
+    return best
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -33,23 +37,30 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return output
 
 
-def product_time(
-    dtype: torch.dtype, device: torch.device, linear: Callable[..., Tensor] = functional.linear
-) -> float:
-    """Seconds for one matrix product of a size that is typical on the device."""
+def _product(dtype: torch.dtype, device: torch.device, *, onednn: bool = False) -> Callable[[], Tensor]:
     size = 512 if device.type == "cpu" else 4096
     matrix = torch.ones(size, size, dtype=dtype, device=device)
-    return best_time(partial(linear, matrix, matrix), repeats=9)
+    return partial(onednn_linear if onednn else functional.linear, matrix, matrix)
 
 
 @cache
 def onednn_is_faster() -> bool:
     """Whether oneDNN clearly beats the default library at float32 products here, as it does on AMD CPUs."""
-    trial = partial(product_time, torch.float32, torch.device("cpu"))
     try:
-        return trial(onednn_linear) < 0.8 * trial()
+        default, onednn = best_times([_product(torch.float32, torch.device("cpu"), onednn=on) for on in (False, True)])
     except (AttributeError, RuntimeError):  # a build without oneDNN
         return False
+    return onednn < 0.8 * default
+
+
+@cache
+def bfloat16_speedup(device: torch.device, onednn: bool) -> float:
+    """How many times faster matrix products are in bfloat16 than in float32."""
+    try:
+        single, half = best_times([_product(torch.float32, device, onednn=onednn), _product(torch.bfloat16, device)])
+    except (RuntimeError, TypeError):  # a device without bfloat16
+        return 0.0
+    return single / half
 
 
 class _FrozenLinear(torch.autograd.Function):

@@ -61,9 +61,7 @@ def find_layers(model: nn.Module, tokens: Tensor, route: str) -> list[Layer]:
     blocks = max(candidates, key=lambda found: sum(len(list(call.walk())) for call in found), default=[])
     if not blocks or len({call.module for call in blocks}) != len(blocks):
         raise Untappable("its layers are not one list of blocks that each run once")
-    if sum(bool(c.attention) for block in blocks for c in block.walk()) != sum(
-        bool(c.attention) for c in calls
-    ):
+    if sum(bool(c.attention) for block in blocks for c in block.walk()) != sum(bool(c.attention) for c in calls):
         raise Untappable("it has attention outside its list of blocks")
     layers = [_layer(number, block) for number, block in enumerate(blocks, 1)]
     for number, (block, following) in enumerate(pairwise(blocks), 1):
@@ -139,9 +137,7 @@ def _layer(number: int, block: _Call) -> Layer:
             mlp = max(mlps, key=_size, default=None)
             parts = block.module, core.module, projection.module, branch.module
             return Layer(*parts, factor, after and after.module, closing, scale, mlp, heads)
-    raise Untappable(
-        f"in layer {number}, the stream after attention is not its input plus the attention branch"
-    )
+    raise Untappable(f"in layer {number}, the stream after attention is not its input plus the attention branch")
 
 
 def _size(module: nn.Module) -> int:
@@ -159,9 +155,7 @@ def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
     flat = [term.double().flatten() for term in terms if term is not None and term.numel() == total.numel()]
     if len(flat) != len(terms):
         return False
-    coarsest = max(
-        torch.finfo(t.dtype).eps for t in (total, *terms) if t is not None and t.is_floating_point()
-    )
+    coarsest = max(torch.finfo(t.dtype).eps for t in (total, *terms) if t is not None and t.is_floating_point())
     stacked = torch.stack(flat)
     allowed = (len(terms) - 1) * coarsest * stacked.abs().sum(dim=0) + torch.finfo(total.dtype).tiny
     return bool(((total.double().flatten() - stacked.sum(dim=0)).abs() <= allowed).all())
@@ -193,7 +187,5 @@ def affine_map(projection: nn.Module, like: Tensor) -> tuple[Tensor, Tensor]:
     # An adapter, or weights that are quantised or offloaded: read the map off its outputs. Large inputs keep
     # the bias from rounding the weights away.
     size, large = like.shape[-1], 256.0
-    outputs = projection.forward(
-        large * torch.eye(size + 1, size, dtype=like.dtype, device=like.device)[None]
-    )[0]
+    outputs = projection.forward(large * torch.eye(size + 1, size, dtype=like.dtype, device=like.device)[None])[0]
     return (outputs[:-1] - outputs[-1]) / large, outputs[-1]

@@ -80,9 +80,7 @@ def on_input(module: nn.Module, see: Callable[[Tensor], Tensor | None]) -> Any:
         new = None if old is None else see(old)
         if new is None:
             return None
-        return tuple(new if a is old else a for a in args), {
-            k: new if a is old else a for k, a in kwargs.items()
-        }
+        return tuple(new if a is old else a for a in args), {k: new if a is old else a for k, a in kwargs.items()}
 
     return module.register_forward_pre_hook(hook, with_kwargs=True)
 

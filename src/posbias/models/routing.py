@@ -44,9 +44,7 @@ for _name, _mask in ((LEAN, sdpa_mask), (DENSE, eager_mask)):
     AttentionMaskInterface.register(_name, _mask)
 
 
-def _bloom(
-    module: Any, hidden_states: Tensor, residual: Tensor, alibi: Tensor, **_: Any
-) -> tuple[Tensor, None]:
+def _bloom(module: Any, hidden_states: Tensor, residual: Tensor, alibi: Tensor, **_: Any) -> tuple[Tensor, None]:
     query, key, value = module._reshape(module.query_key_value(hidden_states))
     bias = alibi[None, : module.num_heads]
     mixed = _interface(module, query, key, value, scaling=module.inv_norm_factor, position_bias=bias)[0]

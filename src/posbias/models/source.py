@@ -73,24 +73,16 @@ class ModelSource:
         try:
             path = config_path(self.name, self.revision)
         except InputError as error:
-            if error.__cause__ or not (
-                adapter := model_file(self.name, "adapter_config.json", self.revision)
-            ):
+            if error.__cause__ or not (adapter := model_file(self.name, "adapter_config.json", self.revision)):
                 raise
             self._adapter, self._base_revision = self.name, None
             self._base = str(read_config(adapter).get("base_model_name_or_path"))
             path = config_path(self._base)
-        if (
-            not self._adapter
-            and re.fullmatch("[0-9a-f]{40}", path.parent.name)
-            and not Path(self.name).exists()
-        ):
+        if not self._adapter and re.fullmatch("[0-9a-f]{40}", path.parent.name) and not Path(self.name).exists():
             self.revision = path.parent.name
         refuse_encoder(read_config(path), self.name)
         with self._explained("Cannot read the config of"):
-            return AutoConfig.from_pretrained(
-                self._base, revision=self._base_revision, trust_remote_code=self._trust
-            )
+            return AutoConfig.from_pretrained(self._base, revision=self._base_revision, trust_remote_code=self._trust)
 
     @contextmanager
     def _explained(self, failure: str) -> Iterator[None]:
@@ -107,15 +99,11 @@ class ModelSource:
                 raise InputError(
                     f"{self.name} needs to run its own Python code. If you trust it, pass --trust-remote-code."
                 ) from error
-            raise InputError(
-                f"{failure} {self.name} ({first_line(error)}). Check the model's files."
-            ) from error
+            raise InputError(f"{failure} {self.name} ({first_line(error)}). Check the model's files.") from error
 
     def check_length(self, length: int) -> None:
         if (limit := context_length(self.config)) and length > limit:
-            raise InputError(
-                f"{self.name} has a context of {limit:,} tokens, not {length:,}. Lower --length."
-            )
+            raise InputError(f"{self.name} has a context of {limit:,} tokens, not {length:,}. Lower --length.")
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -135,9 +123,7 @@ class ModelSource:
             if len(found) > len(set(found.all_special_ids)) + 2:  # without its files, one is built empty
                 return found
             cause = "its files are missing"
-        raise NoTokenizer(
-            f"Cannot load a tokenizer from {places[0][0]} ({cause}). Name one with --tokenizer."
-        )
+        raise NoTokenizer(f"Cannot load a tokenizer from {places[0][0]} ({cause}). Name one with --tokenizer.")
 
     @property
     def _auto_class(self) -> Any:
@@ -171,9 +157,7 @@ class ModelSource:
                 )
             if self._adapter:
                 peft = import_extra("peft", "peft", "Loading an adapter")
-                model = _unwrapped(
-                    peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision)
-                )
+                model = _unwrapped(peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision))
         return model.eval()
 
     def build(self, dtype: torch.dtype, device: torch.device, seed: int = 0, config: Any = None) -> Any:
@@ -188,9 +172,7 @@ class ModelSource:
     def config_summary(self) -> dict[str, Any]:
         """The text model's config, for `predict --mixing-from`, without labels, paths or private entries."""
         left_out = ("id2label", "label2id", "auto_map", "task_specific_params")
-        return {
-            k: v for k, v in text_config(self.config).items() if k not in left_out and not k.startswith("_")
-        }
+        return {k: v for k, v in text_config(self.config).items() if k not in left_out and not k.startswith("_")}
 
     def parameter_count(self) -> int:
         model = self.given if self.given is not None else self.build(torch.float32, torch.device("meta"))
@@ -205,9 +187,7 @@ def _unwrapped(model: Any) -> Any:
     """The transformers model within a compiled, distributed or PEFT model. LoRA layers stay in it."""
     while isinstance(model, nn.Module) and not isinstance(model, PreTrainedModel):
         if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):
-            raise InputError(
-                "This adapter adds virtual tokens, which shift all positions. Use the base model."
-            )
+            raise InputError("This adapter adds virtual tokens, which shift all positions. Use the base model.")
         if "_orig_mod" not in model._modules and hasattr(model, "get_base_model"):
             model = model.get_base_model()  # type: ignore[operator]
         else:

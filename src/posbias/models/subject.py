@@ -118,9 +118,7 @@ def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any,
 
     def cut(value: Any) -> Any:
         return (
-            value[:, -1:].contiguous()
-            if isinstance(value, Tensor) and value.shape[:2] == hidden.shape[:2]
-            else value
+            value[:, -1:].contiguous() if isinstance(value, Tensor) and value.shape[:2] == hidden.shape[:2] else value
         )
 
     output = forward(cut(hidden), *map(cut, args), **{name: cut(value) for name, value in kwargs.items()})

@@ -6,9 +6,7 @@ from posbias.render.parts import number, profile_lines, profile_series, with_int
 
 def ablations_section(summary: Summary) -> Section:
     found, rule = summary["ablations"], summary["settings"]["mixing_rule"]
-    variants, ladder, monotone, content = (
-        found[k] for k in ("variants", "ladder", "monotonicity", "content")
-    )
+    variants, ladder, monotone, content = (found[k] for k in ("variants", "ladder", "monotonicity", "content"))
     rules = list(next(iter(variants.values())))
     series = [Series(f"{kernel} kernel", by_rule[rule]["profile"]) for kernel, by_rule in variants.items()]
     fit = (
@@ -21,10 +19,7 @@ def ablations_section(summary: Summary) -> Section:
     blocks: list[Block] = [
         Table(
             ["Kernel", *rules],
-            [
-                [kernel, *(with_interval(by_rule[r], "w1") for r in rules)]
-                for kernel, by_rule in variants.items()
-            ],
+            [[kernel, *(with_interval(by_rule[r], "w1") for r in rules)] for kernel, by_rule in variants.items()],
             "W1 of the adaptive rollout to the gradient profile, by kernel and mixing rule",
             in_terminal=True,
         ),

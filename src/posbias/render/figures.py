@@ -50,9 +50,7 @@ def draw(figure: Figure) -> Canvas:
         if len(legend) > 1:
             across = int(width * columns * 12) // (max(map(len, legend)) + 7)
             names = [_literal(textwrap.fill(name, 60)) for name in legend]
-            canvas.legend(
-                legend.values(), names, loc="outside lower center", ncols=max(across, 1), frameon=False
-            )
+            canvas.legend(legend.values(), names, loc="outside lower center", ncols=max(across, 1), frameon=False)
     return canvas
 
 
@@ -80,9 +78,7 @@ def kept_points(y: NDArray[np.float64]) -> NDArray[np.intp]:
         return np.arange(len(y))
     y = np.nan_to_num(y)
     borders = np.linspace(0, len(y), _MOST_POINTS // 4, dtype=np.intp)
-    extremes = [
-        start + pick(y[start:stop]) for start, stop in pairwise(borders) for pick in (np.argmin, np.argmax)
-    ]
+    extremes = [start + pick(y[start:stop]) for start, stop in pairwise(borders) for pick in (np.argmin, np.argmax)]
     return np.unique([*range(32), *extremes, *range(len(y) - 32, len(y))])
 
 
@@ -126,9 +122,7 @@ def _series(axes: Axes, series: Series, colour: Any, *, on_top: bool) -> Any:
         else:
             axes.fill_between(x[keep], low, high, color=colour, alpha=0.2, linewidth=0)
     style = {"line": "-", "dashed": "--", "points": "o-"}[series.style]
-    return axes.plot(x[keep], y[keep], style, color=colour, linewidth=1.2, markersize=3.5, zorder=2 + on_top)[
-        0
-    ]
+    return axes.plot(x[keep], y[keep], style, color=colour, linewidth=1.2, markersize=3.5, zorder=2 + on_top)[0]
 
 
 def _heat(canvas: Canvas, axes: Axes, panel: Heat) -> None:
@@ -140,9 +134,7 @@ def _heat(canvas: Canvas, axes: Axes, panel: Heat) -> None:
         values = np.maximum(values, norm.vmin)  # type: ignore[arg-type]
     left, right = panel.x_range or (0.5, values.shape[1] + 0.5)
     extent = (left, right, 0.5, len(values) + 0.5)
-    image = axes.imshow(
-        values, norm=norm, aspect="auto", origin="lower", interpolation="nearest", extent=extent
-    )
+    image = axes.imshow(values, norm=norm, aspect="auto", origin="lower", interpolation="nearest", extent=extent)
     if panel.y_ticks:
         axes.set_yticks(range(1, len(values) + 1), [_literal(tick) for tick in panel.y_ticks])
     else:

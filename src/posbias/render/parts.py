@@ -1,7 +1,7 @@
 """Pieces that the pages of several commands share."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from posbias.render.page import Lines, Section, Series, Summary, Table
@@ -90,3 +90,15 @@ def _setting(value: object) -> str:
         return ", ".join(f"{name} {_setting(item)}" for name, item in value.items() if item is not None)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 400 else text[:400] + "… (in full in summary.json)"
+
+
+def excludes_zero(values: Mapping[str, Any], name: str) -> bool:
+    """Whether the interval of the estimate `name` lies on one side of zero."""
+    low, high = values.get(f"{name}_interval") or (None, None)
+    return low is not None and high is not None and (low > 0 or high < 0)
+
+
+def short_names(paths: Sequence[str]) -> list[str]:
+    """The last part of each name or path, unless that would make two different ones alike."""
+    last = [path.rstrip("/").rpartition("/")[2] for path in paths]
+    return last if len(set(last)) == len(set(paths)) else list(paths)

@@ -34,9 +34,7 @@ def _table(table: Table, width: int) -> RichTable:
         cells = [[cell.replace("\n", " ") for cell in row] for row in cells]
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for place, name in enumerate(cells[0]):
-        drawn.add_column(
-            Text(name), justify="right" if place and not table.prose else "left", overflow="fold"
-        )
+        drawn.add_column(Text(name), justify="right" if place and not table.prose else "left", overflow="fold")
     for row in cells[1:]:
         drawn.add_row(*map(Text, row))
     return drawn

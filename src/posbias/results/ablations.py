@@ -42,14 +42,10 @@ def summarise_ablations(
     }
 
 
-def _ladder(
-    per_prompt: Floats, gradient: Floats, kernels: Floats, mixed: Floats, mixing: Floats
-) -> dict[str, Any]:
+def _ladder(per_prompt: Floats, gradient: Floats, kernels: Floats, mixed: Floats, mixing: Floats) -> dict[str, Any]:
     length = len(per_prompt)
     # E[R] = (1 − E[λ]) I + E[λ] · E[λA] / E[λ]
-    weighted = [
-        Dense(matrix / share if share else matrix) for matrix, share in zip(mixed, mixing, strict=True)
-    ]
+    weighted = [Dense(matrix / share if share else matrix) for matrix, share in zip(mixed, mixing, strict=True)]
     mean_mixed = rollout(weighted, mixing, length)
     separate = rollout([Dense(matrix) for matrix in kernels], mixing, length)
     return {

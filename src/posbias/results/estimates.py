@@ -20,6 +20,7 @@ def sample_summary(bootstrap: Bootstrap, prompts: int) -> dict[str, Any]:
         "prompts": prompts,
         "documents": bootstrap.documents,
         "units": bootstrap.units,
+        "enough": bootstrap.enough,
         "resampled": "blocks" if bootstrap.in_blocks else "documents",
     }
 

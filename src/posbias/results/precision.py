@@ -1,7 +1,5 @@
 """The stopping rule of `--precision`."""
 
-from collections.abc import Callable
-
 from posbias.errors import InputError, check_number
 from posbias.results.estimates import masses
 from posbias.stats.bootstrap import Bootstrap, noise
@@ -12,18 +10,16 @@ FEWEST_UNITS = 16
 _RESAMPLES, _BINS = 200, 256
 
 
-def precise_to(precision: float | None, name: str, seed: int) -> Callable[[list[Row]], bool] | None:
-    """A test of whether rows fix the profile `name` to within a W1 of `precision`, 95 times in 100."""
-    if precision is None:
-        return None
-    if check_number("--precision", precision, 0, 1) == 0:
-        raise InputError("--precision must be above 0. A typical value is 0.01.")
+class Precision:
+    """Whether rows fix the profile `name` to within a W1 of `wanted`, 95 times in 100."""
 
-    def enough(rows: list[Row]) -> bool:
-        bootstrap = Bootstrap([row["document"] for row in rows], seed, _RESAMPLES)
-        return (
-            bootstrap.units >= FEWEST_UNITS
-            and noise(bootstrap.profile(masses(rows, name, _BINS))) <= precision
-        )
+    def __init__(self, wanted: float | None, name: str, seed: int) -> None:
+        if wanted is not None and check_number("--precision", wanted, 0, 1) == 0:
+            raise InputError("--precision must be above 0. A typical value is 0.01.")
+        self.wanted, self._name, self._seed = wanted, name, seed
 
-    return enough
+    def reached(self, rows: list[Row]) -> bool:
+        bootstrap = Bootstrap([row["document"] for row in rows], self._seed, _RESAMPLES)
+        if self.wanted is None or bootstrap.units < FEWEST_UNITS:
+            return False
+        return noise(bootstrap.profile(masses(rows, self._name, _BINS))) <= self.wanted

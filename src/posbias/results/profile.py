@@ -18,9 +18,7 @@ def summarise(
 ) -> dict[str, Any]:
     rows, seed, skip = measured.rows, settings["seed"], settings["skip_first"]
     if not any(row["gradient"].any() for row in rows):
-        raise InputError(
-            "Every gradient is zero, so there is no profile. Check the weights, or pass --dtype float32."
-        )
+        raise InputError("Every gradient is zero, so there is no profile. Check the weights, or pass --dtype float32.")
     bins = min(settings["length"], *(len(row["tokens"]) for row in rows))
 
     def draws_of(some: Sequence[Row], names: Sequence[str], skipped: int = 0) -> dict[str, Floats]:
@@ -49,9 +47,7 @@ def summarise(
 
         summary["ablations"] = summarise_ablations(measured, bootstrap, draws, summary)
     return {
-        "verdict": verdict(
-            kept["gradient"], enough=bootstrap.enough, skipped=skip, relative=settings["whole_prompts"]
-        ),
+        "verdict": verdict(kept["gradient"], enough=bootstrap.enough, skipped=skip, relative=settings["whole_prompts"]),
         **estimates.profiles_summary(draws),
         "distances": distances,
         "shape": {name: estimates.shape(draws[name], kept[name]) for name in draws},

@@ -22,9 +22,7 @@ _HEADLINES = {
 }
 
 
-def verdict(
-    draws: Floats, *, enough: bool = True, skipped: int = 0, relative: bool = False
-) -> dict[str, Any]:
+def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: bool = False) -> dict[str, Any]:
     """`shape`, `sentences` and the `weakest` range, from draws of a profile less its `skipped` first tokens.
 
     A single draw stands for an exact profile. On a `relative` axis, positions are parts of a prompt.

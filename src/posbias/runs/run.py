@@ -56,7 +56,7 @@ class Run:
 
     def require(self, settings: Mapping[str, Any]) -> None:
         """Record settings that the rows depend on, and refuse to resume rows made with others."""
-        settings = json.loads(json.dumps(settings))
+        settings = json.loads(json.dumps(settings, default=lambda value: value.item()))  # as they will be stored
         changes = [
             f"{name} was {_shown(self.earlier[name])} and is now {_shown(value)}"
             for name, value in settings.items()
@@ -77,16 +77,14 @@ class Run:
         rows = self.measured.rows
         if len(rows) > len(prompts):
             raise InputError(
-                f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. "
-                + _REMEDY
+                f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. " + _REMEDY
             )
         for index, (row, prompt) in enumerate(zip(rows, prompts, strict=False)):
             for name, value in prompt.items():
                 stored = row.get(name)
                 if not (np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value):  # type: ignore[arg-type]
                     raise InputError(
-                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. "
-                        + _REMEDY
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. " + _REMEDY
                     )
 
     def measure(

@@ -56,8 +56,7 @@ def _refuse_foreign(folder: Path) -> None:
         return
     if SUMMARY not in names or not (ROWS in names or (folder / _NEXT_ROWS).exists()):
         raise InputError(
-            f"{folder} holds files that are not a posbias result (such as {names[0]}). "
-            "Name a new or empty folder."
+            f"{folder} holds files that are not a posbias result (such as {names[0]}). Name a new or empty folder."
         )
 
 

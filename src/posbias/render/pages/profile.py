@@ -65,9 +65,7 @@ def _measured(summary: Summary) -> Section:
         shaded=(weakest["first"] - 0.5, weakest["last"] + 0.5) if marked else None,
     )
     caption = "Influence by position, with 95% bands. The dotted line is a flat profile"
-    figure = Figure(
-        "profile", caption + ("; the grey strip is the weakest range." if marked else "."), [lines]
-    )
+    figure = Figure("profile", caption + ("; the grey strip is the weakest range." if marked else "."), [lines])
     return Section(
         "Influence by position",
         [figure, parts.NOT_ACCURACY, parts.shape_table(summary["shape"], in_terminal=True)],
@@ -76,9 +74,7 @@ def _measured(summary: Summary) -> Section:
 
 def _explanation(summary: Summary) -> Section:
     names = ("gradient", "adaptive", "attention_only", "fixed_residual")
-    lines = profile_lines(
-        (profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"]
-    )
+    lines = profile_lines((profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"])
     low, high = np.array(summary["mixing_interval"], dtype=np.float64).T
     mixing = Series("mixing", summary["mixing"], low=low, high=high, style="points")
     blocks: list[Block] = [

@@ -1,0 +1,54 @@
+"""Timing and inputs that the benchmarks share."""
+
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
+    """Median seconds of each. They take turns, so that a slow moment of the machine hits them all."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            began = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - began)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def in_own_process(*arguments: str) -> tuple[float, float]:
+    """Seconds and peak GB of `python ARGUMENTS`.
+
+    A child's peak starts from its parent's memory, so call this before loading anything large.
+    """
+    began = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{' '.join(arguments)} failed with status {status}")
+    return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
+def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dict[str, Any]]]:
+    """A float32 model, and prompts of the built-in text."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from posbias.api.prompts import encoder_of
+    from posbias.corpus.documents import Documents
+    from posbias.corpus.windows import packed
+
+    prompts = packed(Documents(None, print), encoder_of(AutoTokenizer.from_pretrained(name)), length)
+    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), list(islice(prompts, count))
+
+
+def verdict(ratio: float, least: float) -> str:
+    return f"{ratio:,.1f}× (at least {least:,g}×: {'met' if ratio >= least else 'MISSED'})"

@@ -1,0 +1,140 @@
+"""The report of `posbias study`, with the tables numbered as in the structural paper."""
+
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+
+import numpy as np
+
+from posbias.render import parts
+from posbias.render.page import Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.parts import label, number, profile_lines, profile_series, with_interval
+from posbias.render.tables import as_csv, as_latex, as_markdown
+
+_ROLLOUTS = ("attention_only", "fixed_residual", "adaptive")
+_ROLLOUT_NAMES = ["Attention only", "Fixed residual", "Adaptive"]
+_METHOD = (
+    "The tables follow A Structural Theory of Position Bias in Transformers (arXiv 2602.16837), and keep its "
+    "numbers. Each cell is a result with a report of its own, in the folder cells. Noise is the W1 between the "
+    "adaptive rollout and the gradient profile that sampling alone stays under 95 times in 100."
+)
+
+
+def _to_gradient(cell: Summary) -> list[list[str]]:
+    found = cell["distances"]["gradient"]
+    return [[*(number(found[name]["w1"]) for name in _ROLLOUTS), number(found["adaptive"]["noise"])]]
+
+
+def _ladder(cell: Summary) -> list[list[str]]:
+    return [[number(1000 * cell["ladder"][name], ".2f") for name in ("cross_layer", "within_layer", "combined")]]
+
+
+def _to_blank_out(cell: Summary) -> list[list[str]]:
+    found = cell["distances"]["blank_out"]
+    return [[number(found[name]["w1"] if name in found else None) for name in (*_ROLLOUTS, "gradient")]]
+
+
+def _changes(cell: Summary) -> list[list[str]]:
+    def pair(entry: Summary, name: str) -> list[str]:
+        return [number(entry["predicted"][name], "+.2f"), with_interval(entry["measured"], name, "+.2f")]
+
+    return [[f"{e['scale']:g}", *pair(e, "prefix_change"), *pair(e, "recency_change")] for e in cell["scales"]]
+
+
+def _stability(cell: Summary) -> list[list[str]]:
+    return [[f"{e['scale']:g}", number(e["kl"]), number(e["top1"], ".0%")] for e in cell["scales"]]
+
+
+def _rules(cell: Summary) -> list[list[str]]:
+    return [[*_to_gradient(cell)[0][:2], *(number(cell["rules"][r]) for r in ("relative-norm", "norm-shapley"))]]
+
+
+_TABLES: dict[int, tuple[str, list[str], Callable[[Summary], list[list[str]]]]] = {
+    3: ("W1 between each rollout and the gradient profile", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
+    4: ("Error of rollouts from corpus means, as W1 × 1,000", ["Cross-layer", "Within-layer", "Combined"], _ladder),
+    5: ("W1 to the gradient profile at other lengths", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
+    6: ("W1 to the blank-out profile", [*_ROLLOUT_NAMES, "Gradient"], _to_blank_out),
+    7: (
+        "Change of mass when attention is scaled, in percentage points, with paired 95% intervals",
+        ["Scale", "Prefix, predicted", "Prefix, measured", "Recency, predicted", "Recency, measured"],
+        _changes,
+    ),
+    8: ("Stability of the next token when attention is scaled", ["Scale", "KL", "Top-1 kept"], _stability),
+    9: ("W1 to the gradient profile by mixing rule", [*_ROLLOUT_NAMES[:2], "Relative norm", "Norm-Shapley"], _rules),
+}
+
+
+def page(summary: Summary) -> Page:
+    cells = _named(summary["cells"])
+    tables = {n: _table(n, members) for n in _TABLES if (members := [c for c in cells if n in c["tables"]])}
+    files = {}
+    for n, table in tables.items():
+        plain = [[cell.replace("−", "-") for cell in row] for row in table.rows]
+        files[f"table{n}.csv"] = as_csv(table.header, plain)
+        files[f"table{n}.md"], files[f"table{n}.tex"] = as_markdown(table), as_latex(table)
+    failed = sum("error" in cell for cell in cells)
+    return Page(
+        title="Position bias study",
+        subtitle=f"{len(cells) - failed} of {len(cells)} cells finished",
+        verdict=_verdict(summary, failed),
+        sections=[
+            Section("Tables", list(tables.values())),
+            Section("Figures", [*_figures(cells), parts.NOT_ACCURACY]),
+            parts.method_section(summary, _METHOD),
+        ],
+        warnings=summary["warnings"],
+        files=files,
+    )
+
+
+def _named(cells: Sequence[Summary]) -> list[Summary]:
+    models = parts.short_names([cell["model"] for cell in cells])
+    corpora = parts.short_names([str(PurePath(cell["data"] or "built-in")) for cell in cells])
+    return [{**cell, "model": m, "data": d} for cell, m, d in zip(cells, models, corpora, strict=True)]
+
+
+def _table(n: int, cells: Sequence[Summary]) -> Table:
+    caption, columns, rows_of = _TABLES[n]
+    rows = []
+    for cell in cells:
+        count = cell.get("sample", {}).get("blank_out_prompts" if n == 6 else "prompts", 0)
+        missing = "failed" if "error" in cell else None if n in (6, 7, 8) or cell["mixing"] else "no rollout"
+        values = [[missing] * len(columns)] if missing else rows_of(cell)
+        rows += [[cell["model"], cell["data"], str(cell["length"]), str(count), *row] for row in values]
+    return Table(["Model", "Data", "Length", "Prompts", *columns], rows, f"Table {n}. {caption}", n in (3, 5))
+
+
+def _verdict(summary: Summary, failed: int) -> list[str]:
+    sentences = ["The tables follow."]
+    if summary["compared"]:
+        means, cuts = summary["mean_w1"], summary["reduction"]
+        sentences = [
+            f"Over {summary['compared']} settings, the adaptive rollout is on average W1 {number(means['adaptive'])} "
+            "from the gradient profile.",
+            f"That cuts the distance of attention only ({number(means['attention_only'])}) by "
+            f"{number(cuts['attention_only'], '.0%')}, and that of a fixed residual ({number(means['fixed_residual'])}) "
+            f"by {number(cuts['fixed_residual'], '.0%')}.",
+        ]
+    return sentences + [f"{failed} of the cells failed. The same command tries them again."] * bool(failed)
+
+
+def _figures(cells: Sequence[Summary]) -> list[Figure]:
+    drawn = [cell for cell in cells if cell.get("mixing")]
+    figures = []
+    for place, (data, length) in enumerate(dict.fromkeys((cell["data"], cell["length"]) for cell in drawn), 1):
+        panels = [
+            profile_lines([profile_series(cell, name)], title=f"{cell['model']}: {label(name)}")
+            for cell in drawn
+            if (cell["data"], cell["length"]) == (data, length)
+            for name in (*_ROLLOUTS, "gradient")
+        ]
+        figures.append(Figure(f"profiles{place}", f"Profiles on {data} at {length:,} tokens.", panels, columns=4))
+    by_model = [
+        Lines([_mixing(c) for c in drawn if c["model"] == model], "layer", "mixing coefficient λ", title=model)
+        for model in dict.fromkeys(cell["model"] for cell in drawn)
+    ]
+    return figures + [Figure("mixing", "Mixing by depth, with 95% bands.", by_model, columns=2)] * bool(by_model)
+
+
+def _mixing(cell: Summary) -> Series:
+    low, high = np.array(cell["mixing_interval"], dtype=np.float64).T
+    return Series(f"{cell['data']}, {cell['length']}", cell["mixing"], low=low, high=high)
