@@ -10,6 +10,8 @@ from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
+    from posbias.api.check import check
+    from posbias.api.compare import compare
     from posbias.api.intervene import intervene
     from posbias.api.load import load
     from posbias.api.profile import profile
@@ -22,6 +24,8 @@ __all__ = [
     "InputError",
     "PosbiasError",
     "Result",
+    "check",
+    "compare",
     "intervene",
     "load",
     "profile",

@@ -8,6 +8,8 @@ from typing import Annotated
 
 import typer
 
+from posbias.cli.check import check
+from posbias.cli.compare import compare
 from posbias.cli.intervene import intervene
 from posbias.cli.profile import profile
 from posbias.cli.report import report
@@ -20,6 +22,8 @@ for command in (
     profile,
     intervene,
     study,
+    check,
+    compare,
     report,
 ):
     app.command()(command)

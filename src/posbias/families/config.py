@@ -11,7 +11,7 @@ from posbias.errors import InputError, first_line
 Config: TypeAlias = Mapping[str, Any]
 
 _CONFIG_LIMIT = 16_000_000
-_NAMES = {
+NAMES = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers"),
     "heads": (
         "num_attention_heads",
@@ -75,7 +75,7 @@ def text_config(config: Config) -> Config:
 
 def size(config: Config, what: str) -> int | None:
     """`layers`, `heads`, `width`, `mlp` or `context`, under whichever name the family uses."""
-    values = (text_config(config).get(name) for name in _NAMES[what])
+    values = (text_config(config).get(name) for name in NAMES[what])
     return next((value for value in values if type(value) is int and value > 0), None)
 
 

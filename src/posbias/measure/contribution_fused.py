@@ -24,7 +24,10 @@ def in_strips(matrix: Tensor) -> Tensor:
 
 def fused_scores(probabilities: Tensor, values: Tensor, strips: Tensor, outputs: Tensor) -> Tensor:
     """Like `contribution.tiled_scores`, for float32 on the CPU, with the weight `in_strips`."""
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # numba's start resets the OpenMP pool that both share
+        torch.set_num_threads(threads)
     outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))
     arrays = (tensor.contiguous().numpy() for tensor in (probabilities, values, strips, outputs))
     return torch.from_numpy(_scores(*arrays, numba.get_num_threads()))

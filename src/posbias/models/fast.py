@@ -15,7 +15,7 @@ from transformers.pytorch_utils import Conv1D
 from posbias.models.patching import patched
 
 _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
-_FEWEST_ROWS = 32
+_FEWEST_ROWS, _FEWEST_WEIGHTS = 16, 1 << 15
 
 
 def best_times(works: Sequence[Callable[[], object]], seconds: float = 0.5) -> list[float]:
@@ -77,7 +77,7 @@ class _FrozenLinear(torch.autograd.Function):
 def _linear(module: Any, inputs: Tensor) -> Tensor:
     weight = module.weight.T if isinstance(module, Conv1D) else module.weight
     suits = weight.dtype == inputs.dtype == torch.float32 and inputs.is_cpu and not weight.requires_grad
-    if suits and inputs.numel() >= _FEWEST_ROWS * inputs.shape[-1]:
+    if suits and weight.numel() >= _FEWEST_WEIGHTS and inputs.numel() >= _FEWEST_ROWS * inputs.shape[-1]:
         return _FrozenLinear.apply(inputs, weight, module.bias)  # type: ignore[no-any-return]
     return functional.linear(inputs, weight, module.bias)
 

@@ -133,7 +133,9 @@ def _layer(number: int, block: _Call) -> Layer:
         )
         closing, scale = next(closings, (None, 1.0))
         if after or closing or _is_sum(block.output, block.input, added):
-            mlps = [call.module for call in block.inner if call in others and _keeps_shape(call, block)]
+            # Only what runs after attention, and never before it, cannot feed other positions.
+            earlier = {call.module for call in calls if call not in later} | {call.module for call in branches}
+            mlps = [call.module for call in block.inner if call.module not in earlier and _keeps_shape(call, block)]
             mlp = max(mlps, key=_size, default=None)
             parts = block.module, core.module, projection.module, branch.module
             return Layer(*parts, factor, after and after.module, closing, scale, mlp, heads)

@@ -1,0 +1,102 @@
+"""Try every causal-LM class of the installed transformers, tiny, and write docs/support.md.
+
+    .venv/bin/python -m scripts.support_table [FAMILY ...]
+
+Each class that gets a rollout is held against the tests' oracle. The exit status is 1 if one differs or crashes.
+"""
+
+import logging
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+import transformers
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+import posbias
+from posbias.errors import first_line
+from posbias.models.tiny import tiny_copy
+from tests import oracle
+from tests.models import run
+
+PAGE = """# Supported models
+
+`python -m scripts.support_table` writes this page. It builds each causal-LM class of transformers {version} from its
+default config, shrunk and with randomised weights, and runs `profile --blank-out` on it. Every profile is held against
+a dense implementation on the library's own eager attention. `posbias check MODEL` answers for one real config, which
+may differ from the default.
+
+- **Full** ({full}): every measurement.
+- **Gradient only** ({gradient}): gradient and blank-out profiles, with a warning that says why there is no rollout.
+- **Not built** ({unbuilt}): the shrunk default config does not give a causal model that runs. A real one may work.
+
+| Family | Class | Support | Why |
+|---|---|---|---|
+"""
+
+
+def build(family: str) -> torch.nn.Module:
+    def make(config: transformers.PreTrainedConfig, device: torch.device) -> torch.nn.Module:
+        with device:
+            return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+
+    config = transformers.AutoConfig.for_model(family)
+    if getattr(config, "is_decoder", None) is False:
+        config.is_decoder = True
+    config.is_encoder_decoder = False
+    model = tiny_copy(config, make)
+    if not oracle.gradient(model, list(range(4, 23))).sum() > 0:
+        raise ValueError("its gradients are zero or not finite")
+    return model
+
+
+def support(family: str) -> tuple[str, str]:
+    try:
+        model = build(family)
+    except Exception as error:
+        return "not built", first_line(error)[:80]
+    try:
+        result = run("profile", model, prompts=2, kernel="contribution", blank_out=True, blank_out_prompts=1)
+    except posbias.InputError as error:
+        return "not built", "not causal" if "is not a causal" in str(error) else str(error)[:80]
+    row = result.rows[0]
+    oracle.assert_close(row["gradient"], oracle.gradient(model, row["tokens"]), 5e-3, "gradient")
+    oracle.assert_close(row["blank_out"], oracle.blank_out(model, row["tokens"]), 2e-2, "blank-out")
+    if "adaptive" not in row:
+        reason = next(text for text in result.to_dict()["warnings"] if "no rollout" in text)
+        return "gradient only", reason.partition("because ")[2].rstrip(".")
+    post_norm = not posbias.check(model).to_dict()["channels"]
+    for name, expected in oracle.row(model, row["tokens"], post_norm=post_norm).items():
+        oracle.assert_close(row[name], expected, 5e-3, name)
+    return "full", "no adjoint channels: the stream is not a plain sum" * post_norm
+
+
+def main() -> int:
+    warnings.simplefilter("ignore")
+    logging.disable(logging.ERROR)
+    found = {}
+    for family in sys.argv[1:] or sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+        try:
+            found[family] = support(family)
+        except Exception as error:
+            found[family] = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        print(family, *found[family], sep="\t", flush=True)
+    kinds = [kind for kind, _ in found.values()]
+    counts = {
+        key: kinds.count(kind)
+        for key, kind in (("full", "full"), ("gradient", "gradient only"), ("unbuilt", "not built"))
+    }
+    print(counts)
+    if not sys.argv[1:]:
+        rows = (
+            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {why * (kind != 'not built' or why == 'not causal')} |\n"
+            for family, (kind, why) in found.items()
+        )
+        page = PAGE.format(version=transformers.__version__, **counts) + "".join(rows)
+        (Path(__file__).parents[1] / "docs" / "support.md").write_text(page)
+    return int("FAILED" in kinds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

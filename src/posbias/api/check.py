@@ -1,0 +1,79 @@
+"""`posbias.check`."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+
+from posbias.api.finish import finish
+from posbias.errors import InputError, check_count, first_line
+from posbias.families.alibi import alibi_slopes
+from posbias.families.config import context_length, size
+from posbias.measure.rollout import kernel_for
+from posbias.models.memory import GB, activation_bytes
+from posbias.models.source import DTYPES, ModelSource
+from posbias.models.subject import tapped
+from posbias.models.tiny import tiny_copy
+from posbias.results.result import Result
+from posbias.runs.run import started
+
+_RUNTIME_GB = 0.7  # Python, torch and the compiled kernels
+
+
+def check(
+    model: Any,
+    *,
+    length: int = 256,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Say what posbias can do with a model and roughly what memory that takes, without downloading weights.
+
+    The summary's `support` is `full`, `gradient only`, or `not built` where no tiny copy could be made.
+    """
+    settings = {"length": check_count("--length", length, least=2)}
+    with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
+        source = ModelSource(model, None, revision, trust_remote_code)
+        run.require({"model": source.name, "revision": source.revision})
+        source.check_length(length)
+        config, parameters = source.config, source.parameter_count()
+        if config.get("quantization_config"):
+            run.warn("The weights are quantised. Whether they give gradients shows only once they are loaded.")
+        memory = {
+            name: {
+                "weights": (weights := parameters * DTYPES[name].itemsize / GB),
+                **{
+                    key: weights
+                    + _RUNTIME_GB
+                    + activation_bytes(config, length, DTYPES[name].itemsize, checkpointing=on) / GB
+                    for key, on in (("run", False), ("checkpointed", True))
+                },
+            }
+            for name in ("float32", "bfloat16")
+        }
+        architecture = {
+            "family": config.get("model_type"),
+            "parameters": parameters,
+            **{what: size(config, what) for what in ("layers", "heads", "width")},
+            "context": context_length(config),
+            "kernel": kernel_for("auto", alibi_slopes(config)),
+        }
+        return finish(run, {**_support(source), "architecture": architecture, "memory_gb": memory})
+
+
+def _support(source: ModelSource) -> dict[str, Any]:
+    tokens = np.random.default_rng(0).integers(4, 256, size=24)
+    try:
+        model = tiny_copy(source.hf_config, lambda config, device: source.build(torch.float32, device, config=config))
+        with tapped(model, tokens, source.name) as subject:
+            channels = bool(subject.layers) and all(layer.closing for layer in subject.layers)
+            support = "gradient only" if subject.refusal else "full"
+            return {"support": support, "reason": subject.refusal, "channels": channels}
+    except Exception as error:  # a shrunk config can break a family in any way
+        if isinstance(error, InputError) and error.__cause__ is None:
+            raise
+        return {"support": "not built", "reason": first_line(error.__cause__ or error), "channels": False}

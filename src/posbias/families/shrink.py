@@ -1,0 +1,73 @@
+"""A config with the structure of a real one and next to none of its size."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from posbias.families.config import NAMES, Config
+
+VOCABULARY = 384
+_HEADS, _FEWEST_LAYERS, _MOST_LAYERS = 4, 2, 12
+_CAPS = [
+    (re.compile(pattern), cap)
+    for pattern, cap in (
+        (r"vocab_size", VOCABULARY),
+        (r"intermediate|ffn_(dim|hidden)|n_inner|^dff$|^d_ff$|d_inner", 64),
+        (r"experts_per_tok|top_?k(_experts)?$|^moe_k$", 2),
+        (r"^n_group$|^topk_group$|num_expert_group", 1),
+        (r"(num|n)_\w*experts$", 4),
+        (r"lora_rank", 32),
+        (r"^(sliding_window|window_size|sliding_window_size|attention_chunk_size)$", 8),
+        (r"^(depth|encoder_layers)$", 2),
+        (r"^first_k_dense_replace$", 1),
+    )
+]
+
+
+def shrunk(config: Config) -> dict[str, Any]:
+    """Fewer layers, heads, experts and tokens. Heads keep their size, on which RoPE and much else depend."""
+    small = {key: shrunk(value) if _is_config(value) else _capped(key, value) for key, value in config.items()}
+    small.pop("quantization_config", None)
+    layers, heads, width = (_own(config, what) for what in ("layers", "heads", "width"))
+    if layers:
+        lists = {key: value for key, value in config.items() if isinstance(value, list) and len(value) == layers}
+        # Keep enough layers to meet every kind of layer.
+        firsts = [value.index(kind) + 1 for value in lists.values() for kind in value if isinstance(kind, str)]
+        kept = min(max([_FEWEST_LAYERS, *firsts]), _MOST_LAYERS, layers)
+        small.update({key: value[:kept] for key, value in lists.items() if key != "architectures"})
+        _replace(small, "layers", layers, kept)
+    if heads and width and heads > _HEADS:
+        _replace(small, "heads", heads, _HEADS)
+        _replace(small, "width", width, _HEADS * min(config.get("head_dim") or width // heads, 256))
+        for key in ("num_key_value_heads", "num_kv_heads"):
+            if type(config.get(key)) is int:
+                small[key] = _HEADS if config[key] == heads else min(config[key], 2)
+        if config.get("word_embed_proj_dim") == width:
+            small["word_embed_proj_dim"] = small["hidden_size"]
+    elif width and not heads:
+        _replace(small, "width", width, min(width, 128))
+    return small
+
+
+def _is_config(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
+def _own(config: Config, what: str) -> int | None:
+    return next((config[name] for name in NAMES[what] if type(config.get(name)) is int), None)
+
+
+def _replace(config: dict[str, Any], what: str, old: int, new: int) -> None:
+    config.update({name: new for name in NAMES[what] if config.get(name) == old})
+
+
+def _capped(key: str, value: Any) -> Any:
+    if key.endswith(("token_id", "token_index")):
+        # Out of the way of the ids that a trial uses, which are bytes.
+        ids = [
+            256 + item % 127 if type(item) is int else item for item in (value if isinstance(value, list) else [value])
+        ]
+        return ids if isinstance(value, list) else ids[0]
+    if type(value) is int:
+        return next((min(value, cap) for pattern, cap in _CAPS if pattern.search(key)), value)
+    return value

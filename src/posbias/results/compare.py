@@ -1,0 +1,66 @@
+"""The summary of `posbias compare`: one profile of each result, and its differences from the first's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from posbias.results import estimates
+from posbias.results.result import Result
+from posbias.stats.distances import Floats, rebin
+from posbias.stats.regions import prefix_mass, recency_mass, regions
+
+MAIN_PROFILES = ("gradient", "influence", "untrained", "predicted")
+_MOST_BINS = 8192
+
+
+def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str, Any]:
+    """`results` maps each label to a result and the name of its profile."""
+    (first, (base, base_name)), *others = results.items()
+    lengths = [len(result.profiles[name]) for result, name in results.values()]
+    bins = min(*lengths, _MOST_BINS)
+    paired = {label: _same_prompts(base, base_name, *entry) for label, entry in results.items()}
+    draws, warnings = {}, []
+    for place, (label, (result, name)) in enumerate(results.items()):
+        # The same seed on the same documents draws the same resamples, which is what pairs them.
+        draws[label], notes = _draws(result, name, bins, seed if paired[label] else seed + place)
+        warnings += [f"{label}: {note}" for note in notes]
+    if len(names := {name for _, name in results.values()}) > 1:
+        warnings.append(f"These are different measurements ({', '.join(sorted(names))}), so their shapes may differ.")
+    differences = {label: {"paired": paired[label], **_difference(draws[first], draws[label])} for label, _ in others}
+    return {
+        **estimates.profiles_summary(draws),
+        "distances": {first: {label: estimates.distance(draws[first], draws[label]) for label, _ in others}},
+        "differences": differences,
+        "shape": {label: estimates.shape(d) for label, d in draws.items()},
+        "relative": set(lengths) != {bins}
+        or any(r._summary["settings"].get("whole_prompts") for r, _ in results.values()),
+        "warnings": warnings,
+    }
+
+
+def _same_prompts(a: Result, a_name: str, b: Result, b_name: str) -> bool:
+    ours, theirs = [row for row in a.rows if a_name in row], [row for row in b.rows if b_name in row]
+    return 0 < len(ours) == len(theirs) and all(
+        x["document"] == y["document"] and np.array_equal(x["tokens"], y["tokens"])
+        for x, y in zip(ours, theirs, strict=True)
+    )
+
+
+def _draws(result: Result, name: str, bins: int, seed: int) -> tuple[Floats, list[str]]:
+    if rows := [row for row in result.rows if name in row]:
+        bootstrap = estimates.resampling(rows, seed)
+        return bootstrap.profile([rebin(row[name], bins) for row in rows]), estimates.sample_warnings(bootstrap)
+    notes = [] if result.kind == "predict" else ["It has no rows to resample, so the intervals leave out its noise."]
+    return rebin(result.profiles[name], bins)[None], notes
+
+
+def _difference(a: Floats, b: Floats) -> dict[str, Any]:
+    with np.errstate(invalid="ignore"):
+        changes = {
+            "prefix_mass": prefix_mass(b) - prefix_mass(a),
+            "recency_mass": recency_mass(b) - recency_mass(a),
+            "index": regions(b).lost_in_middle - regions(a).lost_in_middle,
+            "cumulative": np.cumsum(b - a, axis=-1),
+        }
+    return {key: item for name, change in changes.items() for key, item in estimates.estimate(name, change).items()}
