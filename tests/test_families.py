@@ -125,7 +125,9 @@ def test_a_changed_block_fails_the_checks(part, change, reason):
     model = tiny("llama")
     module = model.model.layers[1].get_submodule(part)
     original = type(module).forward
-    module.__class__ = type("Changed", (type(module),), {"forward": lambda self, *a, **k: change(original(self, *a, **k))})
+    module.__class__ = type(
+        "Changed", (type(module),), {"forward": lambda self, *a, **k: change(original(self, *a, **k))}
+    )
     assert_gradient_only(model, reason)
 
 

@@ -10,10 +10,12 @@ from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
+    from posbias.api.birth import birth
     from posbias.api.check import check
     from posbias.api.compare import compare
     from posbias.api.intervene import intervene
     from posbias.api.load import load
+    from posbias.api.predict import predict
     from posbias.api.profile import profile
     from posbias.api.report import report
     from posbias.api.study import study
@@ -24,10 +26,12 @@ __all__ = [
     "InputError",
     "PosbiasError",
     "Result",
+    "birth",
     "check",
     "compare",
     "intervene",
     "load",
+    "predict",
     "profile",
     "report",
     "study",

@@ -39,19 +39,20 @@ def data_settings(data: Data, column: str | None, length: int, pack: bool, seed:
     }
 
 
-def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra: int = 0) -> list[Row]:
+def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra: int = 0, spare: int = 0) -> list[Row]:
     """Up to `count` prompts under the run's `data_settings`, each with `extra` tokens after its length.
 
-    They are checked against the model, and against any rows that the run resumes.
+    They are checked against the model, and against any rows that the run resumes. If `spare` is more than
+    `count`, the list goes on to that many where the data allows.
     """
     count = check_count("--prompts", count)
     length, column, pack = (run.settings[name] for name in ("length", "column", "pack"))
     whole_prompts, target_column = run.settings.get("whole_prompts"), run.settings.get("target_column")
     if not whole_prompts:
         source.check_length(length)
+    tokenizer, limit = source.tokenizer, context_length(source.config) or RECORD_LIMIT
     if data is None:
         run.tell(f"No --data given: using {BUILT_IN}.")
-    tokenizer, limit = source.tokenizer, context_length(source.config) or RECORD_LIMIT
     chat = partial(tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=False)
 
     def render_chat(messages: list[dict[str, Any]]) -> str:
@@ -64,11 +65,11 @@ def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra
             column=column,
             target_column=target_column,
             render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
-            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
+            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * max(count, spare) + 1024),
         )
         cut = whole if whole_prompts else packed if pack else windows
         found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length + extra)
-        return list(islice(found, count)), documents.skipped
+        return list(islice(found, max(count, spare))), documents.skipped
 
     prompts, skipped = run.team.first(read)
     if not prompts:
@@ -83,7 +84,7 @@ def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra
         raise InputError(
             f"The tokenizer gives ids beyond the model's vocabulary of {vocabulary:,}. Use the model's own tokenizer."
         )
-    adopt(run, prompts)
+    adopt(run, prompts[:count])
     return prompts
 
 

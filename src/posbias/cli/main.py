@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
+from posbias.cli.birth import birth
 from posbias.cli.check import check
 from posbias.cli.compare import compare
 from posbias.cli.intervene import intervene
+from posbias.cli.predict import predict
 from posbias.cli.profile import profile
 from posbias.cli.report import report
 from posbias.cli.study import study
@@ -24,6 +26,8 @@ for command in (
     study,
     check,
     compare,
+    predict,
+    birth,
     report,
 ):
     app.command()(command)

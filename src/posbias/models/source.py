@@ -105,12 +105,16 @@ class ModelSource:
         if (limit := context_length(self.config)) and length > limit:
             raise InputError(f"{self.name} has a context of {limit:,} tokens, not {length:,}. Lower --length.")
 
+    def check_has_weights(self) -> None:
+        if self.given is None and Path(self.name).is_file():
+            raise InputError(f"{self.name} is only a config. Name the folder that holds the weights.")
+
     @cached_property
     def tokenizer(self) -> Any:
         if self._tokenizer is not None and not isinstance(self._tokenizer, str | os.PathLike):
             return self._tokenizer
         if self._tokenizer is None and self.given is not None:
-            raise InputError("A loaded model needs its tokenizer too. Pass tokenizer=.")
+            raise NoTokenizer("A loaded model needs its tokenizer too. Pass tokenizer=.")
         places: list[tuple[str, str | None]] = [(str(self._tokenizer), None)]
         if self._tokenizer is None:
             places = [(self.name, self._asked_revision), (self._base, self._base_revision)]
@@ -139,8 +143,7 @@ class ModelSource:
         """The pretrained model. The caller's own is returned as it is."""
         if self.given is not None:
             return self.given
-        if Path(self.name).is_file():
-            raise InputError(f"{self.name} is only a config. Name the folder that holds the weights.")
+        self.check_has_weights()
         with self._explained("Cannot load the weights of"), _no_progress_bars():
             model, report = self._auto_class.from_pretrained(
                 self._base,
@@ -171,7 +174,7 @@ class ModelSource:
 
     def config_summary(self) -> dict[str, Any]:
         """The text model's config, for `predict --mixing-from`, without labels, paths or private entries."""
-        left_out = ("id2label", "label2id", "auto_map", "task_specific_params")
+        left_out = ("id2label", "label2id", "transformers_version", "auto_map", "task_specific_params")
         return {k: v for k, v in text_config(self.config).items() if k not in left_out and not k.startswith("_")}
 
     def parameter_count(self) -> int:

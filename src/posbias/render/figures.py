@@ -3,7 +3,6 @@
 import io
 import textwrap
 import warnings
-from itertools import pairwise
 from typing import Any
 
 import matplotlib
@@ -16,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from posbias.render.page import Figure, Heat, Lines, Series
 from posbias.render.tables import printable
+from posbias.render.thinning import kept_points
 
 # Okabe and Ito's palette, which readers with colour blindness can tell apart.
 _COLOURS = ["#111111", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#999999"]
@@ -28,7 +28,6 @@ _STYLE: Any = {
     "svg.hashsalt": "posbias",
     "pdf.fonttype": 42,
 }
-_MOST_POINTS = 2048
 _MOST_DECADES = 7
 
 
@@ -70,16 +69,6 @@ def _literal(text: str) -> str:
 
 def _floats(values: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(values, dtype=np.float64)
-
-
-def kept_points(y: NDArray[np.float64]) -> NDArray[np.intp]:
-    """The indices worth drawing: all of a short curve; of a long one, its ends and each stretch's extremes."""
-    if len(y) <= _MOST_POINTS:
-        return np.arange(len(y))
-    y = np.nan_to_num(y)
-    borders = np.linspace(0, len(y), _MOST_POINTS // 4, dtype=np.intp)
-    extremes = [start + pick(y[start:stop]) for start, stop in pairwise(borders) for pick in (np.argmin, np.argmax)]
-    return np.unique([*range(32), *extremes, *range(len(y) - 32, len(y))])
 
 
 def _lines(axes: Axes, panel: Lines, legend: dict[str, Any]) -> None:

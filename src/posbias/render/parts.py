@@ -43,11 +43,11 @@ def profile_series(summary: Summary, name: str, title: str | None = None) -> Ser
     return Series(title or label(name), summary["profiles"][name], low=band.get("low"), high=band.get("high"))
 
 
-def profile_lines(series: Iterable[Series], *, relative: bool = False, **options: Any) -> Lines:
-    """Profiles on a log scale, with the level of a uniform one."""
+def profile_lines(series: Iterable[Series], *, relative: bool = False, length: int = 0, **options: Any) -> Lines:
+    """Profiles on a log scale, with the level of a uniform one. Thinned ones need their `length`."""
     series = list(series)
     x_label = "position (equal parts of each prompt)" if relative else "token position"
-    level = 1 / len(series[0].y)  # type: ignore[arg-type]
+    level = 1 / (length or len(series[0].y))  # type: ignore[arg-type]
     return Lines(series, x_label, "share of influence", log_y=True, level=level, **options)
 
 

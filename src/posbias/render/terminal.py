@@ -8,6 +8,7 @@ from rich.text import Text
 
 from posbias.render.page import Page, Series, Table
 from posbias.render.tables import printable
+from posbias.render.thinning import column_peaks
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _HEIGHT = 5
@@ -43,7 +44,7 @@ def _table(table: Table, width: int) -> RichTable:
 def sketch(series: Series, width: int) -> str:
     """Bars on a log scale. Each column shows the largest of its positions, so that end peaks survive."""
     values = np.nan_to_num(np.asarray(series.y, dtype=np.float64))
-    columns = np.array([part.max() for part in np.array_split(values, min(width, len(values)))])
+    columns = column_peaks(values, width)
     top = columns.max()
     if top <= 0:
         return ""

@@ -2,9 +2,16 @@
 
 import difflib
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from posbias.errors import InputError, brief
+
+
+class Given(NamedTuple):
+    """A value, with the flag or field that a message about it should name."""
+
+    value: Any
+    name: str
 
 
 def known_fields(value: object, name: str, allowed: Collection[str]) -> dict[str, Any]:

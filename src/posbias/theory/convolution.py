@@ -28,7 +28,8 @@ def correlate(values: Floats, weights: Floats) -> Floats:
     size = fft.next_fast_len(len(active) + len(weights), real=True)
     estimate = fft.irfft(fft.rfft(rest, size) * fft.rfft(weights, size).conj(), size)[: len(active)]
     estimate[-len(weights) :] += active[-1] * weights[: len(active)][::-1]
-    unsure = np.flatnonzero(estimate < _TRUSTED * np.linalg.norm(rest) * np.linalg.norm(weights))
+    estimate[-1] = active[-1] * weights[0]
+    unsure = np.flatnonzero(estimate[:-1] < _TRUSTED * np.linalg.norm(rest) * np.linalg.norm(weights))
     if np.minimum(len(active) - unsure, len(weights)).sum() > _MOST_PRODUCTS:
         raise InputError(
             "This distance kernel spans too many orders of magnitude to be accurate at this length. "

@@ -64,3 +64,17 @@ def decayed_sums(values: Floats, decay: float, reach: int) -> Floats:
                 beyond += powers[k - 1] * values[stop + k - 1]
             sums[start + k - 1] += powers[reach - k] * beyond
     return sums
+
+
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+def causal_average(values: Floats, slopes: Floats, own: Floats, weights: Floats) -> Floats:
+    """The kernel of `causal_product` times a column of values."""
+    decay = np.exp(-slopes)
+    averages, sums, earlier = np.empty(len(values)), np.zeros(len(slopes)), np.zeros(len(slopes))
+    for i, value in enumerate(values):
+        total = 0.0
+        for h in range(len(slopes)):
+            total += weights[h] * (own[h] * value + sums[h]) / (own[h] + earlier[h])
+            sums[h], earlier[h] = value + decay[h] * sums[h], 1 + decay[h] * earlier[h]
+        averages[i] = total
+    return averages

@@ -1,12 +1,16 @@
 """The last row of `R_T ⋯ R_1`, where `R_t = (1 − λ_t) I + λ_t A_t`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from posbias.stats.distances import Floats
-from posbias.theory.kernels import Kernel
+
+
+class Matrix(Protocol):
+    def product(self, vector: Floats) -> Floats:
+        """`vector @ A`."""
 
 
 class Dense(NamedTuple):
@@ -24,11 +28,11 @@ def last_position(length: int) -> Floats:
     return vector
 
 
-def through_layer(vector: Floats, kernel: Kernel, mixing: float) -> Floats:
+def through_layer(vector: Floats, kernel: Matrix, mixing: float) -> Floats:
     return (1 - mixing) * vector + mixing * kernel.product(vector)
 
 
-def rollout(kernels: Sequence[Kernel], mixing: Sequence[float] | Floats, length: int) -> Floats:
+def rollout(kernels: Sequence[Matrix], mixing: Sequence[float] | Floats, length: int) -> Floats:
     """The profile of layers given first to last. The vector passes them last to first."""
     vector = last_position(length)
     for kernel, share in zip(kernels[::-1], mixing[::-1], strict=True):

@@ -1,0 +1,130 @@
+"""`posbias.birth`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from posbias.api.finish import finish
+from posbias.api.prompts import adopt, data_settings, read_prompts
+from posbias.api.session import Machine, Session, identify, session, session_on
+from posbias.corpus.sources import Data
+from posbias.errors import InputError, check_count
+from posbias.families.config import size, text_config
+from posbias.families.positions import rope_frequencies
+from posbias.measure import first_steps
+from posbias.measure.jacobian import Jacobian, rotary_modules, without_rope
+from posbias.models.source import DTYPES, ModelSource, NoTokenizer
+from posbias.results.birth import summarise
+from posbias.results.result import Result
+from posbias.runs.progress import progress
+from posbias.runs.run import Run, started
+from posbias.storage.rows import Row, fingerprint
+
+
+def birth(
+    model: Any = "openai-community/gpt2",
+    *,
+    pretrained: bool = False,
+    steps: int = 0,
+    tokenizer: Any = None,
+    data: Data = None,
+    column: str | None = None,
+    length: int = 256,
+    prompts: int = 16,
+    pack: bool = False,
+    batch_size: int | str = "auto",
+    dtype: Any = "auto",
+    device: Any = "auto",
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Measure an architecture with fresh random weights, and fit the exact theory of its U-shape.
+
+    Args:
+        model: A Hub name, a folder, a `config.json` or a loaded model. Only its config is used, unless `pretrained`.
+        pretrained: Also measure the trained weights.
+        steps: Also train the fresh weights for this many steps, measuring on the way.
+        dtype: `auto` is float32 here.
+        seed: Also seeds the weights.
+
+    The other arguments are those of `profile`.
+    """
+    count = check_count("--prompts", prompts)
+    settings = {
+        **data_settings(data, column, length, pack, seed),
+        "pretrained": bool(pretrained),
+        "steps": check_count("--steps", steps, least=0),
+    }
+    machine = Machine("float32" if dtype == "auto" else dtype, device, None, batch_size)
+    with started("birth", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+        source = ModelSource(model, tokenizer, revision, trust_remote_code)
+        identify(run, source, machine)
+        run.require({"architecture": fingerprint([source.config_summary()])})
+        if pretrained:
+            source.check_has_weights()
+        try:
+            pool = read_prompts(run, source, data, count, spare=steps * first_steps.BATCH)
+        except NoTokenizer:
+            if tokenizer is not None or data is not None or pretrained or steps:
+                raise
+            pool = _random_prompts(run, source, count)
+        windows = pool[:count]
+        fresh = source.build(DTYPES[machine.dtype], machine.device, seed)
+        with session_on(run, fresh, source, machine, windows) as ready:
+            layers = len(ready.subject.layers) or size(source.config, "layers") or 1
+            if ready.subject.refusal:
+                run.warn(f"The theory may not apply, and there are no pathways, because {ready.subject.refusal}.")
+            _measure(ready, windows, "untrained")
+            if any(rope_frequencies(source.config, layers, lambda _: None)):
+                if rotary_modules(fresh):
+                    with without_rope(fresh):
+                        _measure(ready, windows, "without_rope")
+                else:
+                    run.warn("RoPE cannot be turned off in this family, so there is no profile without it.")
+        losses = _train(run, fresh, source, machine, windows, pool[: steps * first_steps.BATCH]) if steps else {}
+        del fresh, ready
+        if pretrained:
+            with session(run, source, machine, windows) as ready:
+                _measure(ready, windows, "pretrained")
+        return finish(run, summarise(run.measured.rows, run.settings, layers, losses))
+
+
+def _measure(ready: Session, windows: Sequence[Row], name: str, *, pathways: bool = False) -> None:
+    ready.measure(windows, Jacobian(ready.subject, name, pathways), gives=name, label=f"Measuring ({name})")
+
+
+def _random_prompts(run: Run, source: ModelSource, count: int) -> list[Row]:
+    run.warn("There is no tokenizer, so the prompts are random token ids. --tokenizer borrows another model's.")
+    vocabulary = text_config(source.config).get("vocab_size")
+    if not vocabulary:
+        raise InputError(f"The config of {source.name} has no vocab_size. Add it.")
+    tokens = np.random.default_rng(run.settings["seed"]).integers(vocabulary, size=(count, run.settings["length"]))
+    prompts = [{"document": number, "tokens": row} for number, row in enumerate(tokens)]
+    adopt(run, prompts)
+    run.settings["text"] = False
+    return prompts
+
+
+def _train(
+    run: Run, model: Any, source: ModelSource, machine: Machine, windows: Sequence[Row], pool: Sequence[Row]
+) -> dict[int, float | None]:
+    steps = run.settings["steps"]
+    run.require({"training_data": fingerprint(pool)})
+    training = first_steps.train(model, pool, steps, run.settings["seed"])
+    losses: dict[int, float | None] = {}
+    done, loss = 0, None
+    for stop in first_steps.snapshot_steps(steps):
+        with progress("Training", steps, done, quiet=run.quiet) as advance:
+            for _ in range(stop - done):
+                loss = next(training)
+                advance(1)
+        done, losses[stop] = stop, loss
+        with session_on(run, model, source, machine, windows) as ready:
+            _measure(ready, windows, f"step{stop}", pathways=not ready.subject.refusal)
+    return losses

@@ -1,0 +1,172 @@
+"""`posbias.predict`."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from posbias.api.finish import finish
+from posbias.api.load import load
+from posbias.errors import InputError, check_count, check_numbers
+from posbias.families.config import config_path, read_config
+from posbias.results.predict import exact_shape, summarise
+from posbias.results.result import Result, strict
+from posbias.runs.run import Run, started
+from posbias.settings.design import design_of, from_model, override, schedule_of
+from posbias.settings.fields import Given
+from posbias.settings.rollout_yaml import read_rollout_yaml
+from posbias.storage.rows import fingerprint
+from posbias.theory import flatten as search
+from posbias.theory.design import Design
+from posbias.theory.schedules import Schedule
+
+_DESIGN_FLAGS = (
+    "layers length heads mixing alibi slopes head_weights diagonal temperature mask window "
+    "rope_strength rope_theta head_dim distance_scores"
+)
+
+
+def predict(
+    model: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    mixing_from: Result | str | os.PathLike[str] | None = None,
+    layers: int | None = None,
+    length: int | None = None,
+    heads: int | None = None,
+    mixing: float | str | Sequence[float] | None = None,
+    alibi: bool | None = None,
+    slopes: ArrayLike | None = None,
+    head_weights: ArrayLike | None = None,
+    diagonal: ArrayLike | None = None,
+    temperature: float | None = None,
+    mask: str | None = None,
+    window: int | None = None,
+    rope_strength: float | None = None,
+    rope_theta: float | None = None,
+    head_dim: int | None = None,
+    distance_scores: ArrayLike | Callable[[Any], ArrayLike] | None = None,
+    flatten: bool = False,
+    mixing_bounds: str | Sequence[float] = (0.01, 0.9),
+    slope_bounds: str | Sequence[float] | None = None,
+    revision: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Predict a design's profile from its architecture alone, without weights and without torch.
+
+    Later sources override earlier ones: `mixing_from`, `model`, `config`, then the other arguments.
+
+    Args:
+        model: A Hub name, a folder, a `config.json`, or a loaded model or config.
+        config: A file in the YAML of the structural paper's authors.
+        mixing_from: A result of `profile`, for its measured mixing and its architecture.
+        mixing: A number, one a layer, or `"power:0.5,1.2"` for `0.5 / (t + 1)**1.2`. Assumed to be 0.1 if absent.
+        slopes: Like `head_weights` and `diagonal`: a number, one a head, or `[layer][head]`.
+        mask: `causal`, `sliding_window` or `full`.
+        rope_strength: How strongly queries and keys are aligned. At 0, as at initialisation, RoPE has no effect.
+        distance_scores: The score at distances 0, 1, …, or a function from an array of distances to them.
+        flatten: Search for the flattest profile within `mixing_bounds`, and within `slope_bounds` if given.
+    """
+    arguments = locals()
+    flags = {k: Given(v, "--" + k.replace("_", "-")) for k in _DESIGN_FLAGS.split() if (v := arguments[k]) is not None}
+    bounds = (
+        _bounds("--mixing-bounds", mixing_bounds, 0, 1),
+        slope_bounds and _bounds("--slope-bounds", slope_bounds, 1e-9, 1e3),
+    )
+    if slope_bounds and not flatten:
+        raise InputError("--slope-bounds only bounds a search. Pass --flatten too.")
+    with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
+        given, measured = {}, None
+        if mixing_from is not None:
+            measured = mixing_from if isinstance(mixing_from, Result) else load(mixing_from)
+            given = _from_result(measured, run, architecture=model is None, with_rope=bool(rope_strength))
+        if model is not None:
+            raw, name = _model_config(model, revision)
+            override(given, from_model(raw, name, run.warn, with_rope=bool(rope_strength)))
+            run.require({"model": name, "revision": revision})
+        if config is not None:
+            in_file = read_rollout_yaml(Path(config).expanduser(), run.warn)
+            override(given, {k: v for k, v in in_file.items() if k != "mixing" or measured is None})
+        override(given, flags)
+        design = design_of(given, run.warn)
+        if flatten:
+            check_count("With --flatten, --length", design.length, most=search.MOST_POSITIONS)
+        run.require(
+            strict(
+                {
+                    "config": config,
+                    "mixing_from": "a result given in Python" if isinstance(mixing_from, Result) else mixing_from,
+                    **{key: "a function" if callable(flag.value) else flag.value for key, flag in flags.items()},
+                    "length": design.length,
+                    "flatten": bounds if flatten else None,
+                    "fingerprint": fingerprint([{k: v for k, v in vars(design).items() if k != "kernels"}]),
+                }
+            )
+        )
+        findings = summarise(design, schedule_of(given.get("mixing")), assumed="mixing" not in given)
+        if flatten:
+            _add_flattened(findings, search.flattest(design, bounds[0], bounds[1] or None), measured, run)
+        return finish(run, findings)
+
+
+def _bounds(name: str, value: str | Sequence[float], least: float, most: float) -> tuple[float, float]:
+    numbers = check_numbers(name, value, least, most)
+    if len(numbers) != 2 or numbers[0] > numbers[1]:
+        raise InputError(f"{name} takes the lowest and the highest value, as in 0.01,0.9.")
+    return numbers[0], numbers[1]
+
+
+def _model_config(model: Any, revision: str | None) -> tuple[dict[str, Any], str]:
+    if isinstance(model, str | os.PathLike):
+        name = os.path.expanduser(model)  # noqa: PTH111 - a Hub name is no path
+        if name.lower().endswith((".yaml", ".yml")):
+            raise InputError(f"{name} is no model. Pass it as --config.")
+        return read_config(config_path(name, revision)), name
+    config = getattr(model, "config", model)
+    raw = config.to_dict() if hasattr(config, "to_dict") else config
+    if not isinstance(raw, dict):
+        raise InputError("model must be a name, a folder, a config.json, or a loaded model or config.")
+    return raw, raw.get("_name_or_path") or str(raw.get("model_type", "the model"))
+
+
+def _from_result(measured: Result, run: Run, *, architecture: bool, with_rope: bool) -> dict[str, Given]:
+    summary = measured._summary
+    if measured.kind != "profile" or not summary["mixing"]:
+        raise InputError("--mixing-from needs a result of `posbias profile` that has rollouts. Make one with --out.")
+    name = summary["settings"]["model"]
+    given = {}
+    if architecture:
+        given = from_model(summary["config"], name, run.warn, with_rope=with_rope)
+        run.require({"model": name})
+    schedule = Schedule("The measured mixing", values=tuple(summary["mixing"]))
+    return {
+        **given,
+        "mixing": Given(schedule, "--mixing-from"),
+        "length": Given(summary["settings"]["length"], "--length"),
+    }
+
+
+def _add_flattened(findings: dict[str, Any], flat: Design, measured: Result | None, run: Run) -> None:
+    profile = flat.profile()
+    findings["profiles"]["flattened"], findings["shape"]["flattened"] = profile, exact_shape(profile)
+    findings["flatten"] = found = {
+        "mixing": flat.mixing,
+        "slopes": flat.slopes[0] if run.settings["flatten"][1] else None,
+        "w1_before": findings["shape"]["predicted"]["w1_to_uniform"],
+        "w1_after": findings["shape"]["flattened"]["w1_to_uniform"],
+        "multipliers": None,
+    }
+    if found["w1_after"] > found["w1_before"] + 1e-4:
+        run.warn("Nothing within the bounds is as flat as the present design. Widen them.")
+    if measured is not None and len(measured._summary["mixing"]) == len(flat.mixing):
+        moments = np.array([row["moments"] for row in measured.rows])
+        found["multipliers"], reached = search.multipliers(
+            moments, measured._summary["settings"]["mixing_rule"], flat.mixing
+        )
+        if short := int((np.abs(reached - flat.mixing) > 1e-6).sum()):
+            run.warn(f"In {short} layer(s), no multiplier up to {search.LARGEST_MULTIPLIER:g} gives the mixing found.")

@@ -1,0 +1,82 @@
+"""The summary of `posbias birth`, from its rows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posbias.results import estimates
+from posbias.results.estimates import distance, estimate
+from posbias.results.verdict import verdict
+from posbias.stats.bootstrap import Bootstrap
+from posbias.stats.distances import Floats, normalise
+from posbias.stats.regions import ratio, region_weights
+from posbias.storage.rows import Row
+from posbias.theory.closed_forms import AlphaFit, continuous_profile
+
+GOOD_W1, GOOD_SPEARMAN = 0.05, 0.95
+
+
+def summarise(
+    rows: Sequence[Row], settings: Mapping[str, Any], layers: int, losses: Mapping[int, float | None]
+) -> dict[str, Any]:
+    """`losses` has the training loss at each step that was measured."""
+    bootstrap, length = estimates.resampling(rows, settings["seed"]), settings["length"]
+    names = [name for name in ("untrained", "without_rope", "pretrained") if name in rows[0]]
+    draws = {name: bootstrap.profile([row[name] for row in rows]) for name in names}
+    fit = AlphaFit(length, layers)
+    alphas = fit.alphas(draws["untrained"])
+    alpha = float(alphas[0])
+    draws.update(theory=fit.profiles(alphas), continuous=continuous_profile(length, layers, alpha)[None])
+    distances = {
+        "untrained": {name: distance(draws["untrained"], d) for name, d in draws.items() if name != "untrained"}
+    }
+    agreement = distances["untrained"]["theory"]
+    return {
+        "verdict": verdict(draws["untrained"], enough=bootstrap.enough),
+        **estimates.profiles_summary(draws),
+        **estimate("alpha", alphas),
+        "good_fit": bool(agreement["w1"] <= GOOD_W1 and agreement["spearman"] >= GOOD_SPEARMAN),
+        "distances": distances,
+        "parts": {name: _parts(d) for name, d in draws.items()},
+        "dead_zone": {
+            "layers": layers,
+            "log10_pure_attention": -math.lgamma(layers) / math.log(10),
+            "residual_floor": layers * alpha * (1 - alpha) ** (layers - 1),
+        },
+        "training": [
+            {"step": step, "loss": loss, **_snapshot(rows, bootstrap, f"step{step}")} for step, loss in losses.items()
+        ],
+        "boundaries": _boundaries(rows),
+        "sample": estimates.sample_summary(bootstrap, len(rows)),
+        "warnings": estimates.sample_warnings(bootstrap),
+    }
+
+
+def _parts(draws: Floats) -> dict[str, Any]:
+    length = draws.shape[1]
+    tail, delta = draws @ region_weights(length)[0] * length / 5, draws[:, -1]
+    return {
+        **estimate("primacy_tail", tail),
+        **estimate("dead_zone", 1 - tail - delta),
+        **estimate("recency_delta", delta),
+        **estimate("peak_to_trough", ratio(draws.max(axis=1), draws.min(axis=1))),
+    }
+
+
+def _snapshot(rows: Sequence[Row], bootstrap: Bootstrap, name: str) -> dict[str, Any]:
+    """The pathways are on the scale of the whole profile, so they do not sum to 1 themselves."""
+    full = bootstrap.mean([row[name] for row in rows])
+    split = [part for part in ("value", "score") if f"{name}/{part}" in rows[0]]
+    pathways = {part: np.mean([row[f"{name}/{part}"] for row in rows], axis=0) / full[0].sum() for part in split}
+    return {"profile": normalise(full[0]), "pathways": pathways, **_parts(normalise(full))}
+
+
+def _boundaries(rows: Sequence[Row]) -> dict[str, Any] | None:
+    """The packed prompt with the most documents. Over all prompts, boundaries would average away."""
+    row = max(rows, key=lambda row: len(row.get("boundaries", ())))
+    if "pretrained" not in row or not len(row.get("boundaries", ())):
+        return None
+    profiles = {name: normalise(row[name]) for name in ("untrained", "pretrained")}
+    return {"prompt": row["index"], "starts": row["boundaries"] + 1, "profiles": profiles}

@@ -1,0 +1,90 @@
+"""An architecture as far as rollout sees it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from posbias.stats.distances import Floats
+from posbias.theory.kernels import Alibi, Distance, Kernel, rope_scores
+from posbias.theory.rollout import last_position, rollout, through_layer
+
+_MOST_DEPTHS, _DEPTHS_IF_ORDER_MATTERS = 128, 12
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    length: int
+    mixing: Floats  # [layers]
+    windows: tuple[int | None, ...]
+    slopes: Floats  # [layers, heads], like the next two
+    diagonal: Floats
+    weights: Floats
+    causal: bool = True
+    temperature: float = 1.0
+    rope: tuple[tuple[float, ...], ...] = ()
+    """Each layer's frequencies; none for a layer without RoPE."""
+    rope_strength: float = 0.0
+    distance_scores: Floats | None = None
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """Equal layers share one object."""
+        made: dict[object, Kernel] = {}
+        kernels = []
+        for t, window in enumerate(self.windows):
+            heads = self.slopes[t] / self.temperature, self.diagonal[t] / self.temperature, self.weights[t]
+            rope = self.rope[t] if self.rope and self.rope_strength else ()
+            key = np.array(heads).tobytes(), window, rope
+            if key not in made:
+                scores = self._scores(rope, min(window or self.length, self.length))
+                made[key] = (
+                    Alibi(*heads, window=window, causal=self.causal)
+                    if scores is None
+                    else Distance(scores / self.temperature, *heads, window=window, causal=self.causal)
+                )
+            kernels.append(made[key])
+        return kernels
+
+    def _scores(self, rope: tuple[float, ...], count: int) -> Floats | None:
+        if not rope and self.distance_scores is None:
+            return None
+        scores = self.rope_strength * rope_scores(np.array(rope), count) if rope else np.zeros(count)
+        if self.distance_scores is not None:  # its last score holds for all greater distances
+            scores += self.distance_scores[np.minimum(np.arange(count), len(self.distance_scores) - 1)]
+        return scores
+
+    @property
+    def commutes(self) -> bool:
+        """Whether all layers have one kernel, so that their order does not matter."""
+        return len({id(kernel) for kernel in self.kernels}) == 1
+
+    @property
+    def has_position(self) -> bool:
+        return bool(self.slopes.any() or (self.rope_strength and any(self.rope)) or self.distance_scores is not None)
+
+    def profile(self, mixing: Floats | float | None = None) -> Floats:
+        """Under the design's own mixing, or another."""
+        schedule = np.broadcast_to(self.mixing if mixing is None else mixing, len(self.mixing))
+        return rollout(self.kernels, schedule, self.length)
+
+    def without_content(self) -> "Design":
+        return replace(self, diagonal=np.zeros_like(self.diagonal))
+
+    def without_position(self) -> "Design":
+        return replace(self, slopes=np.zeros_like(self.slopes), rope=(), distance_scores=None)
+
+    def by_depth(self) -> Iterator[tuple[int, Floats]]:
+        """Some depths up to the full one, each with the profile of a model that ends there."""
+        layers = len(self.mixing)
+        count = _MOST_DEPTHS if self.commutes else max(min(_DEPTHS_IF_ORDER_MATTERS * 65_536 // self.length, 32), 4)
+        depths = sorted({-(-layers * k // count) for k in range(1, count + 1)})
+        if not self.commutes:
+            yield from ((t, rollout(self.kernels[:t], self.mixing[:t], self.length)) for t in depths)
+            return
+        vector = last_position(self.length)
+        for t, share in enumerate(self.mixing, 1):
+            vector = through_layer(vector, self.kernels[0], share)
+            if t in depths:
+                yield t, vector
