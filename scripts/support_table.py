@@ -36,6 +36,16 @@ may differ from the default.
 """
 
 
+# Values for fields that some default configs leave empty, and every real one fills.
+UNSET = {
+    "head_dim": 32,
+    "num_key_value_heads": 2,
+    "num_experts_per_tok": 2,
+    "n_routed_experts": 4,
+    "n_shared_experts": 1,
+}
+
+
 def build(family: str) -> torch.nn.Module:
     def make(config: transformers.PreTrainedConfig, device: torch.device) -> torch.nn.Module:
         with device:
@@ -45,6 +55,9 @@ def build(family: str) -> torch.nn.Module:
     if getattr(config, "is_decoder", None) is False:
         config.is_decoder = True
     config.is_encoder_decoder = False
+    for name, value in UNSET.items():
+        if vars(config).get(name, 0) is None and (name != "head_dim" or family.startswith(("hunyuan", "ministral"))):
+            setattr(config, name, value)
     model = tiny_copy(config, make)
     if not oracle.gradient(model, list(range(4, 23))).sum() > 0:
         raise ValueError("its gradients are zero or not finite")
@@ -66,7 +79,7 @@ def support(family: str) -> tuple[str, str]:
     if "adaptive" not in row:
         reason = next(text for text in result.to_dict()["warnings"] if "no rollout" in text)
         return "gradient only", reason.partition("because ")[2].rstrip(".")
-    post_norm = not posbias.check(model).to_dict()["channels"]
+    post_norm = not posbias.check(model, length=19).to_dict()["channels"]
     for name, expected in oracle.row(model, row["tokens"], post_norm=post_norm).items():
         oracle.assert_close(row[name], expected, 5e-3, name)
     return "full", "no adjoint channels: the stream is not a plain sum" * post_norm

@@ -72,14 +72,14 @@ def attention_calls(model, tokens):
 
     def spy(original):
         def attend(module, query, key, value, *args, **kwargs):
-            output, probabilities = original(module, query, key, value, *args, **kwargs)
+            # With the identity for values, the output is the probabilities as the layer really applies them.
+            identity = torch.eye(key.shape[2], dtype=value.dtype).expand(*key.shape[:3], -1)
+            probabilities = original(module, query, key, identity, *args, **kwargs)[0][0].transpose(0, 1)
             values = value[0].repeat_interleave(query.shape[1] // value.shape[1], dim=0)
             calls.append(
-                SimpleNamespace(
-                    module=module, probabilities=probabilities[0], values=values, query=query[0], key=key[0]
-                )
+                SimpleNamespace(module=module, probabilities=probabilities, values=values, query=query[0], key=key[0])
             )
-            return output, probabilities
+            return original(module, query, key, value, *args, **kwargs)
 
         return attend
 
@@ -107,7 +107,11 @@ def attention_calls(model, tokens):
 def projection_of(block, attention):
     named = dict(block.named_modules())
     own = [getattr(attention, name) for name in PROJECTIONS if hasattr(attention, name)]
-    return own[0] if own else named.get("attention.output.dense") or named["multi_head_attention.dense"]
+    return (
+        getattr(own[0], "linear", own[0])
+        if own
+        else named.get("attention.output.dense") or named["multi_head_attention.dense"]
+    )
 
 
 @torch.no_grad()

@@ -10,6 +10,7 @@ from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
+    from posbias.api.adjoint import adjoint
     from posbias.api.birth import birth
     from posbias.api.check import check
     from posbias.api.compare import compare
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from posbias.api.profile import profile
     from posbias.api.report import report
     from posbias.api.study import study
+    from posbias.api.train import train
     from posbias.results.result import Result
 
 __version__ = VERSION
@@ -26,6 +28,7 @@ __all__ = [
     "InputError",
     "PosbiasError",
     "Result",
+    "adjoint",
     "birth",
     "check",
     "compare",
@@ -35,6 +38,7 @@ __all__ = [
     "profile",
     "report",
     "study",
+    "train",
 ]
 
 

@@ -40,12 +40,21 @@ def data_settings(data: Data, column: str | None, length: int, pack: bool, seed:
 
 
 def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra: int = 0, spare: int = 0) -> list[Row]:
-    """Up to `count` prompts under the run's `data_settings`, each with `extra` tokens after its length.
+    """The `count` prompts that a run measures, checked against any rows that it resumes.
 
-    They are checked against the model, and against any rows that the run resumes. If `spare` is more than
-    `count`, the list goes on to that many where the data allows.
+    If `spare` is more than `count`, the list goes on to that many where the data allows.
     """
-    count = check_count("--prompts", count)
+    prompts = cut_prompts(run, source, data, max(check_count("--prompts", count), spare), extra=extra)
+    if len(prompts) < count:
+        packing = not (run.settings["pack"] or run.settings.get("whole_prompts"))
+        remedy = f"For more, add data{' or pass --pack' * packing}."
+        run.warn(f"The data gives only {len(prompts):,} of the {count:,} prompts asked for. {remedy}")
+    adopt(run, prompts[:count])
+    return prompts
+
+
+def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra: int = 0) -> list[Row]:
+    """Up to `count` prompts under the run's `data_settings`, each with `extra` tokens after its length."""
     length, column, pack = (run.settings[name] for name in ("length", "column", "pack"))
     whole_prompts, target_column = run.settings.get("whole_prompts"), run.settings.get("target_column")
     if not whole_prompts:
@@ -65,26 +74,22 @@ def read_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra
             column=column,
             target_column=target_column,
             render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
-            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * max(count, spare) + 1024),
+            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
         )
         cut = whole if whole_prompts else packed if pack else windows
         found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length + extra)
-        return list(islice(found, max(count, spare))), documents.skipped
+        return list(islice(found, count)), documents.skipped
 
     prompts, skipped = run.team.first(read)
     if not prompts:
         raise InputError(f"There is no text in {describe(data)}. Check --data and --column.")
     if skipped:
         run.warn(f"Skipped {skipped:,} empty row{'s' * (skipped > 1)}.")
-    if len(prompts) < count:
-        remedy = "" if whole_prompts else " For more, add data" + ("." if pack else " or pass --pack.")
-        run.warn(f"The data gives only {len(prompts):,} of the {count:,} prompts asked for.{remedy}")
     vocabulary = text_config(source.config).get("vocab_size")
     if vocabulary and max(max(p["tokens"].max(), p.get("target", 0)) for p in prompts) >= vocabulary:
         raise InputError(
             f"The tokenizer gives ids beyond the model's vocabulary of {vocabulary:,}. Use the model's own tokenizer."
         )
-    adopt(run, prompts[:count])
     return prompts
 
 

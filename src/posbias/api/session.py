@@ -84,8 +84,10 @@ def identify(run: Run, source: ModelSource, machine: Machine) -> None:
 
 
 @contextmanager
-def session(run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row]) -> Iterator[Session]:
-    """Load the pretrained model, and settle its dtype."""
+def session(
+    run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row], *, trial: bool = True
+) -> Iterator[Session]:
+    """Load the pretrained model, and settle its dtype. Without a `trial`, `auto` is float32 where that fits."""
     device = machine.place(source)
     first = run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))
     model = source.load(DTYPES[first], device, machine.device_map)
@@ -97,7 +99,7 @@ def session(run: Run, source: ModelSource, machine: Machine, prompts: Sequence[R
                 raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
             stack.callback(cast_weights(model, DTYPES[first]))
         ready = stack.enter_context(session_on(run, model, source, machine, prompts))
-        if machine.dtype == "auto" and first == "float32" and not fixed:
+        if trial and machine.dtype == "auto" and first == "float32" and not fixed:
             gradient = ready.batched(ProfileMeasurement(ready.subject))
             trial = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
             choice = {"dtype": run.earlier["dtype"]} if "dtype" in run.earlier else None

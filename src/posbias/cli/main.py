@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from posbias.cli.adjoint import adjoint
 from posbias.cli.birth import birth
 from posbias.cli.check import check
 from posbias.cli.compare import compare
@@ -16,6 +17,7 @@ from posbias.cli.predict import predict
 from posbias.cli.profile import profile
 from posbias.cli.report import report
 from posbias.cli.study import study
+from posbias.cli.train import train
 from posbias.errors import InputError, PosbiasError
 from posbias.version import VERSION
 
@@ -28,6 +30,8 @@ for command in (
     compare,
     predict,
     birth,
+    adjoint,
+    train,
     report,
 ):
     app.command()(command)

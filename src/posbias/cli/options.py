@@ -52,3 +52,4 @@ Quiet = Annotated[bool, flag("Print nothing but warnings and errors.", "--quiet"
 
 Kernel = Annotated[str, flag("auto, contribution, attention or positional.")]
 MixingRule = Annotated[str, flag("norm-shapley or relative-norm.")]
+LastTokenWeight = Annotated[float, flag("The share of the last token in the loss whose density is measured.")]

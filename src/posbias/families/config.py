@@ -91,7 +91,7 @@ def context_length(config: Config) -> int | None:
 
 def refuse_encoder(config: Config, name: str) -> None:
     classes = " ".join(config.get("architectures") or ())
-    masked = "ForMaskedLM" in classes or ("bert" in str(config.get("model_type")) and "CausalLM" not in classes)
+    masked = "ForMaskedLM" in classes or ("bert" in classes.lower() and "LM" not in classes)
     if config.get("is_encoder_decoder") or "T5" in classes or (masked and not config.get("is_decoder")):
         raise not_causal(name)
 

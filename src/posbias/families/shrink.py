@@ -29,6 +29,7 @@ def shrunk(config: Config) -> dict[str, Any]:
     small = {key: shrunk(value) if _is_config(value) else _capped(key, value) for key, value in config.items()}
     small.pop("quantization_config", None)
     layers, heads, width = (_own(config, what) for what in ("layers", "heads", "width"))
+    heads = None if "state_size" in config else heads
     if layers:
         lists = {key: value for key, value in config.items() if isinstance(value, list) and len(value) == layers}
         # Keep enough layers to meet every kind of layer.
@@ -36,6 +37,8 @@ def shrunk(config: Config) -> dict[str, Any]:
         kept = min(max([_FEWEST_LAYERS, *firsts]), _MOST_LAYERS, layers)
         small.update({key: value[:kept] for key, value in lists.items() if key != "architectures"})
         _replace(small, "layers", layers, kept)
+        if overrides := config.get("per_layer_config"):
+            small["per_layer_config"] = {key: value for key, value in overrides.items() if int(key) < kept}
     if heads and width and heads > _HEADS:
         _replace(small, "heads", heads, _HEADS)
         _replace(small, "width", width, _HEADS * min(config.get("head_dim") or width // heads, 256))
@@ -46,6 +49,10 @@ def shrunk(config: Config) -> dict[str, Any]:
             small["word_embed_proj_dim"] = small["hidden_size"]
     elif width and not heads:
         _replace(small, "width", width, min(width, 128))
+    if width and (new := _own(small, "width")):  # state-space heads must still fill their layer
+        for count, size in (("mamba_n_heads", "mamba_d_head"), ("num_heads", "head_dim")):
+            if type(config.get(count)) is type(config.get(size)) is int and config[count] * config[size] == 2 * width:
+                small.update({count: 8, size: new // 4})
     return small
 
 

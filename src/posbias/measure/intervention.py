@@ -14,7 +14,7 @@ from posbias.models.layout import Layer
 from posbias.models.patching import on_output
 from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
-from posbias.storage.rows import Measured, Row
+from posbias.storage.rows import Measured, Row, rows_from
 from posbias.theory.mixing import mixing
 
 
@@ -62,4 +62,4 @@ class Intervention:
             "scaled_kl": np.stack(divergences, axis=1),
             "scaled_top1": np.stack(kept, axis=1),
         }
-        return Measured([{name: values[i] for name, values in columns.items()} for i in range(len(prompts))])
+        return rows_from(columns)

@@ -11,7 +11,7 @@ from posbias.measure.gradient import position_norms
 from posbias.models.attention import Attention
 from posbias.models.patching import patched
 from posbias.models.subject import Subject
-from posbias.storage.rows import Measured, Row
+from posbias.storage.rows import Measured, Row, rows_from
 
 
 @dataclass
@@ -29,8 +29,7 @@ class Jacobian:
             with patched(self.subject, "edit", _constant_probabilities):
                 value = self._gradient(tokens)
             gradients.update({f"{self.name}/value": value, f"{self.name}/score": gradients[self.name] - value})
-        norms = {name: position_norms(gradient) for name, gradient in gradients.items()}
-        return Measured([{name: values[i] for name, values in norms.items()} for i in range(len(prompts))])
+        return rows_from({name: position_norms(gradient) for name, gradient in gradients.items()})
 
     def _gradient(self, tokens: Tensor) -> Tensor:
         with self.subject.run(tokens) as done:

@@ -108,8 +108,8 @@ def _layer(number: int, block: _Call) -> Layer:
         raise Untappable(f"layer {number} has {kind}")
     core, heads = attending[0], attending[0].attention.query.shape[1]
     later = calls[calls.index(core) + 1 :]
-    projection = next((c for c in later if _size(c.module) and _is_sum(c.input, core.output)), None)
-    if projection is None or not _is_affine(projection):
+    projection = next((c for c in later if _size(c.module) and _is_sum(c.input, core.output) and _is_affine(c)), None)
+    if projection is None:
         raise Untappable(
             f"in layer {number}, probabilities times values are not the input of a linear output projection"
         )
@@ -168,8 +168,11 @@ def _is_affine(call: _Call) -> bool:
         return False
     place = next((w.device for w in call.module.parameters() if not w.is_meta), torch.device("cpu"))
     inputs = call.input.flatten(0, -2)
-    with torch.no_grad():
-        weight, bias = affine_map(call.module, inputs.to(place))
+    try:
+        with torch.no_grad():
+            weight, bias = affine_map(call.module, inputs.to(place))
+    except TypeError:  # it takes more than one input
+        return False
     expected = call.output.flatten(0, -2).double()
     error = inputs.double() @ weight.cpu().double() + bias.cpu().double() - expected
     return bool(error.norm() <= max(8 * torch.finfo(call.output.dtype).eps, 1e-4) * expected.norm())

@@ -53,7 +53,7 @@ class ModelSource:
     def __init__(
         self, model: Any, tokenizer: Any = None, revision: str | None = None, trust_remote_code: bool = False
     ) -> None:
-        self._tokenizer, self._trust = tokenizer, trust_remote_code
+        self._tokenizer, self.trusted = tokenizer, trust_remote_code
         self._adapter: str | None = None
         self.given: Any = None
         """The caller's own model, if it came loaded."""
@@ -82,7 +82,7 @@ class ModelSource:
             self.revision = path.parent.name
         refuse_encoder(read_config(path), self.name)
         with self._explained("Cannot read the config of"):
-            return AutoConfig.from_pretrained(self._base, revision=self._base_revision, trust_remote_code=self._trust)
+            return AutoConfig.from_pretrained(self._base, revision=self._base_revision, trust_remote_code=self.trusted)
 
     @contextmanager
     def _explained(self, failure: str) -> Iterator[None]:
@@ -120,7 +120,7 @@ class ModelSource:
             places = [(self.name, self._asked_revision), (self._base, self._base_revision)]
         for place, revision in dict.fromkeys(places):
             try:
-                found = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=self._trust)
+                found = AutoTokenizer.from_pretrained(place, revision=revision, trust_remote_code=self.trusted)
             except Exception as error:
                 cause = first_line(error)
                 continue
@@ -144,11 +144,11 @@ class ModelSource:
         if self.given is not None:
             return self.given
         self.check_has_weights()
-        with self._explained("Cannot load the weights of"), _no_progress_bars():
+        with self._explained("Cannot load the weights of"), no_progress_bars():
             model, report = self._auto_class.from_pretrained(
                 self._base,
                 revision=self._base_revision,
-                trust_remote_code=self._trust,
+                trust_remote_code=self.trusted,
                 dtype=dtype,
                 device_map=device_map or (None if device.type == "cpu" else device),
                 output_loading_info=True,
@@ -169,7 +169,10 @@ class ModelSource:
         with self._explained("Cannot build"), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             with torch.device("meta" if device.type == "meta" else "cpu"):
-                model = self._auto_class.from_config(config, dtype=dtype, trust_remote_code=self._trust)
+                if self.given is not None:
+                    model = type(self.given)._from_config(config, dtype=dtype)
+                else:
+                    model = self._auto_class.from_config(config, dtype=dtype, trust_remote_code=self.trusted)
             return model.to(device).eval()
 
     def config_summary(self) -> dict[str, Any]:
@@ -201,7 +204,7 @@ def _unwrapped(model: Any) -> Any:
 
 
 @contextmanager
-def _no_progress_bars() -> Iterator[None]:
+def no_progress_bars() -> Iterator[None]:
     """Hide transformers' own bar over the weights. The Hub's bars over downloads stay."""
     was = transformers_logging._tqdm_active
     transformers_logging._tqdm_active = False

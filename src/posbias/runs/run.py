@@ -31,8 +31,8 @@ _REMEDY = "Name another --out folder, or pass --overwrite to start afresh."
 class Run:
     """Use through `started`. Only the first process of a team has a `folder`."""
 
-    def __init__(self, kind: str, team: Team, *, quiet: bool) -> None:
-        self.kind, self.team = kind, team
+    def __init__(self, kind: str, team: Team, *, quiet: bool, persistent: bool) -> None:
+        self.kind, self.team, self.persistent = kind, team, persistent
         self.quiet = quiet or team.rank > 0
         self.folder: Path | None = None
         self.settings: dict[str, Any] = {}
@@ -187,9 +187,13 @@ def started(
     overwrite: bool,
     quiet: bool,
     alone: bool = False,
+    joined: bool = False,
 ) -> Iterator[Run]:
-    """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes."""
-    run = Run(kind, Team() if alone else current_team(), quiet=quiet)
+    """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes.
+
+    `joined` is that of `current_team`.
+    """
+    run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, persistent=out is not None)
     with ExitStack() as stack:
 
         def open_folder() -> tuple[dict[str, Any], Measured] | None:

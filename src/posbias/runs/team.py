@@ -1,5 +1,6 @@
 """The processes that `torchrun` or `accelerate launch` started for one run."""
 
+import atexit
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -32,7 +33,13 @@ class _Launched(Team):
         import torch.distributed as distributed
 
         # Only rows travel, so gloo serves on GPUs too. The others wait while the first one loads or tunes.
-        distributed.init_process_group("gloo", timeout=timedelta(hours=6))
+        patience = timedelta(hours=6)
+        self._group = None
+        if distributed.is_initialized():
+            self._group = distributed.new_group(backend="gloo", timeout=patience)
+        else:
+            distributed.init_process_group("gloo", timeout=patience)
+            atexit.register(distributed.destroy_process_group)
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
     def each(self, work: Callable[[], T]) -> list[T]:
@@ -44,7 +51,7 @@ class _Launched(Team):
         except PosbiasError as error:
             outcome = error
         outcomes: list[Any] = [None] * self.size
-        distributed.all_gather_object(outcomes, outcome)
+        distributed.all_gather_object(outcomes, outcome, group=self._group)
         for other in outcomes:
             if isinstance(other, PosbiasError):
                 raise other
@@ -60,10 +67,13 @@ def _launched() -> bool:
 
 
 @cache
-def current_team() -> Team:
-    """The launcher's processes, unless a training script already uses them: it may call from one alone."""
+def current_team(joined: bool = False) -> Team:
+    """The launcher's processes, unless a training script already uses them, since it may call from one alone.
+
+    `joined` says that all of them are known to be making this call.
+    """
     if not _launched():
         return Team()
     import torch.distributed as distributed
 
-    return Team() if distributed.is_initialized() else _Launched()
+    return Team() if distributed.is_initialized() and not joined else _Launched()

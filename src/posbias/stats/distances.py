@@ -39,3 +39,14 @@ def rebin(mass: Floats, bins: int) -> Floats:
     borders = np.union1d(np.arange(length + 1) * bins, np.arange(bins + 1) * length)
     pieces = mass[borders[:-1] // bins] * np.diff(borders) / bins
     return np.asarray(np.bincount(borders[:-1] // length, weights=pieces, minlength=bins), dtype=np.float64)
+
+
+def density(energy: Floats) -> Floats:
+    """Scale to a mean of 1."""
+    return np.asarray(normalise(energy) * energy.shape[-1])
+
+
+def imbalance(energy: Floats, other: Floats | None = None) -> Floats:
+    """`mean (m − 1)²`. With `other`, an independent estimate of the same energy, noise does not inflate it."""
+    excess = density(energy) - 1
+    return np.asarray((excess * (excess if other is None else density(other) - 1)).mean(axis=-1))

@@ -26,6 +26,11 @@ class Measured:
     sums: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
 
+def rows_from(columns: Mapping[str, NDArray[Any]]) -> Measured:
+    """Rows from arrays whose first axis is the prompt."""
+    return Measured([dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)])
+
+
 def add_sums(a: Mapping[str, NDArray[Any]], b: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
     return {**a, **{name: a[name] + value if name in a else value for name, value in b.items()}}
 

@@ -1,0 +1,110 @@
+"""`posbias.adjoint`."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from posbias.api.finish import finish
+from posbias.api.prompts import data_settings, read_prompts
+from posbias.api.session import Machine, Session, identify, session
+from posbias.corpus.sources import Data
+from posbias.errors import InputError, check_count, check_number
+from posbias.measure.adjoint import Adjoint, Rate, loss_mix
+from posbias.measure.channels import why_no_channels
+from posbias.measure.observability import Observability
+from posbias.models.layout import Untappable
+from posbias.models.source import ModelSource
+from posbias.results.adjoint import rate_name, summarise
+from posbias.results.precision import Precision
+from posbias.results.result import Result
+from posbias.runs.progress import progress
+from posbias.runs.run import started
+from posbias.storage.rows import Row
+
+
+def adjoint(
+    model: Any = "openai-community/gpt2",
+    *,
+    last_token_weight: float = 0.85,
+    rate: bool = False,
+    observability: bool = False,
+    probes: int = 4,
+    output: Callable[[Any], Any] | None = None,
+    skip_first: int = 0,
+    tokenizer: Any = None,
+    data: Data = None,
+    column: str | None = None,
+    length: int = 256,
+    prompts: int = 100,
+    pack: bool = False,
+    precision: float | None = None,
+    batch_size: int | str = "auto",
+    dtype: Any = "auto",
+    device: Any = "auto",
+    device_map: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Measure where the loss is sensitive to the input, and split that by the path it takes.
+
+    Args:
+        last_token_weight: The share of the loss that is the last token's. The rest is the mean over all tokens.
+        rate: Also measure how gradient flow on these prompts would move the density.
+        observability: Also estimate the Gramian traces, with `probes` random directions a prompt.
+        output: For observability, a function from the last logits, `[batch, vocabulary]`, to the task's output.
+            By default the output is the last position's final hidden state.
+        dtype: `auto` is float32 here, where that fits.
+
+    The other arguments are those of `profile`.
+    """
+    if output is not None and not observability:
+        raise InputError("output is only used for observability. Pass observability=True too.")
+    settings = {
+        **data_settings(data, column, length, pack, seed),
+        "last_token_weight": check_number("--last-token-weight", last_token_weight, 0, 1),
+        "skip_first": check_count("--skip-first", skip_first, least=0, most=length - 2),
+        "rate": bool(rate),
+        "observability": bool(observability),
+        "probes": check_count("--probes", probes, least=2) if observability else None,
+        "output": output and getattr(output, "__qualname__", type(output).__name__),
+    }
+    stopping = Precision(precision, "influence", seed)
+    machine = Machine(dtype, device, device_map, batch_size)
+    with started("adjoint", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+        source = ModelSource(model, tokenizer, revision, trust_remote_code)
+        identify(run, source, machine)
+        windows = read_prompts(run, source, data, prompts, extra=1)
+        fed = [{"tokens": windows[0]["tokens"][:-1]}]
+        with session(run, source, machine, fed, trial=False) as ready:
+            subject, shares = ready.subject, loss_mix(length, last_token_weight)
+            if rate and any(weight.is_meta or not weight.is_floating_point() for weight in subject.model.parameters()):
+                raise InputError("--rate needs gradients of all weights: they cannot be quantised or offloaded.")
+            refusal = why_no_channels(subject)
+            try:
+                rows = ready.measure(
+                    windows, Adjoint(subject, shares, not refusal), gives="influence", stopping=stopping
+                )
+            except Untappable as reason:
+                refusal = str(reason)
+                rows = ready.measure(windows, Adjoint(subject, shares), gives="influence", stopping=stopping)
+            if refusal:
+                run.warn(f"There is no split into channels for this model, because {refusal}.")
+            windows = windows[: len(rows)]
+            if rate and rate_name(len(rows)) not in rows[-1]:
+                _measure_rate(ready, windows, Rate(subject, shares, rate_name(len(rows))))
+            if observability:
+                ready.measure(windows, Observability(subject, probes, seed, output), gives="probes", label="Probing")
+        return finish(run, summarise(run.measured.rows, run.settings))
+
+
+def _measure_rate(ready: Session, windows: Sequence[Row], rate: Rate) -> None:
+    # The mean gradient is as large as the model, so it is recomputed on resuming and not saved.
+    gather = ready.batched(rate.gather)
+    with progress("Averaging gradients", len(windows), quiet=ready.run.quiet) as advance:
+        for start in range(0, len(windows), ready.batch_size):
+            advance(len(gather(windows[start : start + ready.batch_size]).rows))
+    ready.measure(windows, rate, gives=rate.name, batch_size=1, label="Measuring the rate")

@@ -1,0 +1,1 @@
+"""The remedies in training, and their ties to the Trainer of transformers."""

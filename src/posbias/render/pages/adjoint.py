@@ -1,0 +1,179 @@
+"""The report of `posbias adjoint`."""
+
+import numpy as np
+
+from posbias.render import parts
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.parts import number, profile_lines, profile_series, with_interval
+
+_METHOD = (
+    "The adjoint is the gradient of the loss at each input embedding, and its energy is its squared norm, averaged "
+    "over prompts. The loss is {last_token_weight:g} times the last token's plus the rest times the mean over all "
+    "tokens. The density scales the energy to a mean of 1. The ideas are those of An Adjoint-Sensitivity Framework "
+    "for Lost-in-the-Middle Phenomena (arXiv 2607.17696); the formulas are this project's own statement of them."
+)
+_WAYS = {
+    "residual": "the skip path from the output",
+    "cone": "later positions reading its keys and values",
+    "local": "its own queries and MLPs",
+}
+_EDGES = {"left": "start", "right": "end"}
+_REGIONS = ("left", "middle", "right")
+
+
+def page(summary: Summary) -> Page:
+    verdict, sections = list(summary["verdict"]["sentences"]), [_density(summary)]
+    if summary["channels"]:
+        verdict += [*(_maker(summary, side) for side in _EDGES), _certified(summary["certificate"])]
+        sections += [_channels(summary["channels"]), _certificate(summary["certificate"])]
+    if "rate" in summary:
+        verdict.append(_trend(summary))
+        sections.append(_rate(summary["rate"]))
+    if "observability" in summary:
+        sections.append(_observability(summary["observability"]))
+    return Page(
+        title=f"Adjoint sensitivity of {summary['settings']['model']}",
+        subtitle=parts.sample_line(summary),
+        verdict=verdict,
+        sections=[*sections, parts.method_section(summary, _METHOD.format(**summary["settings"]))],
+        warnings=summary["warnings"],
+        sketch=profile_series(summary, "influence"),
+    )
+
+
+def _density(summary: Summary) -> Section:
+    shape = summary["shape"]["influence"]
+    names = {"left": "Mean density, first fifth", "middle": "Mean density, middle", "right": "Mean density, last fifth"}
+    names.update(gap="Gap", contrast="Contrast", index="Lost-in-the-middle index")
+    rows = [[title, with_interval(shape, name, ".3g")] for name, title in names.items()]
+    rows += [
+        ["Imbalance", with_interval(summary, "imbalance", ".3g")],
+        ["Mean energy", with_interval(summary, "energy", ".3g")],
+    ]
+    figure = Figure(
+        "profile", "The influence, with its 95% band.", [profile_lines([profile_series(summary, "influence")])]
+    )
+    return Section(
+        "Influence density", [figure, Table(["Quantity", "Value"], rows, "The density", True), parts.NOT_ACCURACY]
+    )
+
+
+def _maker(summary: Summary, side: str) -> str:
+    edge = summary["channels"]["edges"][side]
+    excess = sum(edge["excess"].values())
+    if excess <= 0:
+        return f"The {_EDGES[side]} is not above the middle, so no channel makes an edge there."
+    channel = edge["channel"]
+    share = edge["excess"][channel] / excess
+    return f"The edge at the {_EDGES[side]} comes from the {channel} channel ({_WAYS[channel]}), with {share:.0%} of its excess."
+
+
+def _certified(certificate: Summary) -> str:
+    states = [
+        f"the {name} is {'' if certificate[side]['certified'] else 'not '}certified" for side, name in _EDGES.items()
+    ]
+    return f"A U-shape is {'' if certificate['u_shape'] else 'not '}certified: {', '.join(states)}."
+
+
+def _channels(channels: Summary) -> Section:
+    def terms(values: Summary, crossed: bool) -> list[Series]:
+        return [Series(name.replace("_", " × "), v) for name, v in values.items() if ("_" in name) == crossed]
+
+    by_position = channels["by_position"]
+    total = np.sum(list(by_position.values()), axis=0)
+    shares = {name: np.divide(v, total, out=np.zeros_like(total), where=total > 0) for name, v in by_position.items()}
+    rows = [
+        [name.replace("_", " × "), *(number(means[r], ".3g") for r in _REGIONS)]
+        for name, means in channels["by_region"].items()
+    ]
+    by_layer = [
+        Lines(
+            [Series(n.replace("_", " × "), means[region], style="points") for n, means in channels["by_layer"].items()],
+            "layer",
+            "energy",
+            region,
+        )
+        for region in _REGIONS
+    ]
+    blocks: list[Block] = [
+        Figure(
+            "channels",
+            "Each channel's own energy, in units of the mean energy.",
+            [Lines(terms(by_position, False), "token position", "density", log_y=True, level=1)],
+        ),
+        Figure(
+            "cross_terms",
+            "The cross terms, as a share of each position's energy.",
+            [Lines(terms(shares, True), "token position", "share", level=0)],
+        ),
+        Table(["Term", "First fifth", "Middle", "Last fifth"], rows, "The six terms that add up to the density", True),
+        Figure(
+            "layers",
+            "The terms in the stream entering each layer, by region. They build up from the last layer to the first.",
+            by_layer,
+            columns=2,
+        ),
+    ]
+    return Section("Channels", blocks)
+
+
+def _certificate(certificate: Summary) -> Section:
+    rows = [
+        [
+            name,
+            number(certificate["bounds"][side][0]),
+            number(certificate["bounds"]["middle"][1]),
+            with_interval(certificate[side], "margin", "+.3f"),
+            "certified" if certificate[side]["certified"] else "not certified",
+        ]
+        for side, name in _EDGES.items()
+    ]
+    table = Table(
+        ["Edge", "Edge at least", "Middle at most", "Margin", "Verdict"],
+        rows,
+        "Bounds on the root of the mean density",
+        True,
+    )
+    note = (
+        "The bounds hold however the local channel is aligned with the others. They are sufficient, not necessary: "
+        "an edge that is not certified may still be raised. The verdict is for these prompts; the bracket shows how "
+        "the margin would vary with others."
+    )
+    return Section("Certificate", [table, note])
+
+
+def _trend(summary: Summary) -> str:
+    rate = summary["rate"]
+    change = f"the index moves by {number(rate['index'], '+.3g')} times the learning rate"
+    if not (summary["sample"]["enough"] and parts.excludes_zero(rate, "index")):
+        return f"Whether a step of gradient descent deepens the valley is not clear: {change}, within sampling noise."
+    return f"A step of gradient descent would {'deepen' if rate['index'] > 0 else 'fill'} the valley: {change}."
+
+
+def _rate(rate: Summary) -> Section:
+    low, high = np.array(rate["density_interval"], dtype=np.float64).T
+    lines = Lines([Series("rate", rate["density"], low=low, high=high)], "token position", "change of density", level=0)
+    caption = (
+        "The density's change for each unit of learning rate, under plain gradient descent on all weights. "
+        "The band resamples prompts with the direction of descent held fixed."
+    )
+    return Section("Under training", [Figure("rate", caption, [lines])])
+
+
+def _observability(found: Summary) -> Section:
+    traces, error = np.array(found["traces"]), 1.96 * np.array(found["probe_error"])
+    lines = Lines(
+        [Series("trace", traces, low=traces - error, high=traces + error)],
+        "token position",
+        "Gramian trace",
+        log_y=True,
+    )
+    rows = [
+        ["Imbalance", with_interval(found, "imbalance", ".3g")],
+        ["Typical probe error", number(found["relative_probe_error"], ".1%")],
+    ]
+    caption = "How much of the output each position can move. The band is the 95% error of the probes alone."
+    return Section(
+        "Observability",
+        [Figure("observability", caption, [lines]), Table(["Quantity", "Value"], rows, "Observability", True)],
+    )

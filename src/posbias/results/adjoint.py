@@ -1,0 +1,98 @@
+"""The summary of `posbias adjoint`, from its rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posbias.errors import InputError
+from posbias.results import estimates
+from posbias.results.estimates import estimate
+from posbias.results.verdict import verdict
+from posbias.stats.bootstrap import Bootstrap
+from posbias.stats.certificate import CHANNELS, TERMS, channel_shares, margins, root_energy_bounds
+from posbias.stats.distances import Floats, density, imbalance, normalise
+from posbias.stats.regions import Regions, ratio, regions
+from posbias.storage.rows import Row
+
+
+def rate_name(prompts: int) -> str:
+    """The rate of each prompt depends on all the others, so a run that grows measures it anew."""
+    return f"rate/{prompts}"
+
+
+def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
+    bootstrap, skip = estimates.resampling(rows, settings["seed"]), settings["skip_first"]
+    energy = bootstrap.mean([row["influence"] for row in rows])
+    if not energy[0].any():
+        raise InputError("Every adjoint is zero, so there is no density. Check the weights.")
+    draws = {"influence": normalise(energy)}
+    summary: dict[str, Any] = {"channels": None, "certificate": None}
+    if all("terms" in row for row in rows):
+        # In units of the mean energy, so that the terms add up to the density.
+        terms = bootstrap.mean([row["terms"] for row in rows]) / energy.mean(axis=1)[:, None, None]
+        summary.update(channels=_channels(rows, terms[0], skip), certificate=_certificate(terms[..., skip:]))
+    if (name := rate_name(len(rows))) in rows[0]:
+        summary["rate"] = _rate(energy, bootstrap.mean([row[name] for row in rows]), skip)
+    if "probes" in rows[0]:
+        draws["observability"], summary["observability"] = _observability(rows, bootstrap)
+    return {
+        "verdict": verdict(energy[:, skip:], enough=bootstrap.enough, skipped=skip),
+        **estimates.profiles_summary(draws),
+        "shape": {name: estimates.shape(d, d[:, skip:]) for name, d in draws.items()},
+        **estimate("energy", energy.mean(axis=1)),
+        **estimate("imbalance", imbalance(energy)),
+        **estimate("loss", bootstrap.mean([row["loss"] for row in rows])),
+        **summary,
+        "sample": estimates.sample_summary(bootstrap, len(rows)),
+        "warnings": estimates.sample_warnings(bootstrap),
+    }
+
+
+def _channels(rows: Sequence[Row], terms: Floats, skip: int) -> dict[str, Any]:
+    left, middle, right = regions(channel_shares(terms[:, skip:]))
+    edges = {
+        side: {"channel": CHANNELS[int(excess.argmax())], "excess": dict(zip(CHANNELS, excess, strict=True))}
+        for side, excess in (("left", left - middle), ("right", right - middle))
+    }
+    by_layer = np.mean([row["layer_terms"] for row in rows], axis=0)
+    return {
+        "by_position": dict(zip(TERMS, terms, strict=True)),
+        "by_region": {name: regions(term[skip:])._asdict() for name, term in zip(TERMS, terms, strict=True)},
+        "by_layer": {name: dict(zip(Regions._fields, by_layer[:, k].T, strict=True)) for k, name in enumerate(TERMS)},
+        "edges": edges,
+    }
+
+
+def _certificate(terms: Floats) -> dict[str, Any]:
+    low, high = root_energy_bounds(terms[0])
+    edges = {
+        side: {"certified": bool(margin[0] > 1e-9), **estimate("margin", margin)}
+        for side, margin in zip(("left", "right"), margins(terms), strict=True)
+    }
+    bounds = {name: [low[k], high[k]] for k, name in enumerate(Regions._fields)}
+    return {**edges, "u_shape": all(edge["certified"] for edge in edges.values()), "bounds": bounds}
+
+
+def _rate(energy: Floats, rate: Floats, skip: int) -> dict[str, Any]:
+    total, growth = energy.mean(axis=1, keepdims=True), rate.mean(axis=1, keepdims=True)
+    now, moving = regions(energy[:, skip:]), regions(rate[:, skip:])
+    edge_rate = np.where(now.left < now.right, moving.left, moving.right)
+    return {
+        **estimate("density", (rate - density(energy) * growth) / total),
+        **estimate("energy", growth[:, 0]),
+        **estimate("index", ratio(now.middle * edge_rate - moving.middle * now.edge, now.edge**2)),
+    }
+
+
+def _observability(rows: Sequence[Row], bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]:
+    probes = np.array([row["probes"] for row in rows])  # [prompts, probes, length]
+    traces = bootstrap.mean(probes.mean(axis=1))
+    error = np.sqrt(probes.var(axis=1, ddof=1).sum(axis=0) / probes.shape[1]) / len(rows)
+    found = {"traces": traces[0], "probe_error": error, "relative_probe_error": np.nanmedian(ratio(error, traces[0]))}
+    return normalise(traces), {**found, **estimate("imbalance", probe_imbalance(probes, bootstrap))}
+
+
+def probe_imbalance(probes: Floats, bootstrap: Bootstrap) -> Floats:
+    """Draws of the observability's imbalance, from the two halves of `probes`, `[prompts, probes, length]`."""
+    return imbalance(*(bootstrap.mean(probes[:, half::2].mean(axis=1)) for half in (0, 1)))

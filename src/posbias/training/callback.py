@@ -1,0 +1,108 @@
+"""Watching the gradient profile during anyone's training."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+from posbias.api.finish import finish
+from posbias.api.prompts import data_settings, read_prompts
+from posbias.api.session import Machine, session_on
+from posbias.corpus.sources import Data
+from posbias.errors import InputError, check_count
+from posbias.measure.profile import ProfileMeasurement
+from posbias.models.source import ModelSource, dtype_name
+from posbias.remedies.setups import refuse_sharding
+from posbias.results.monitor import steps_of, summarise, until
+from posbias.results.result import Result
+from posbias.runs.run import started
+from posbias.stats.distances import rebin
+from posbias.storage.rows import Measured, Row
+
+
+class ProfileCallback(TrainerCallback):
+    """Measures the gradient profile at the start, every `every` steps and at the end, without changing training.
+
+        trainer.add_callback(ProfileCallback(trainer, every=200))
+
+    It logs `posbias/index`, `posbias/prefix_mass`, `posbias/recency_mass` and the mass of each tenth through the
+    Trainer's loggers. The result is `.result`, and is saved in `out`, by default `posbias` in the Trainer's folder.
+    `tokenizer` defaults to the Trainer's `processing_class`. The other arguments are those of `posbias.profile`.
+    """
+
+    def __init__(
+        self,
+        trainer: Any,
+        *,
+        every: int = 100,
+        tokenizer: Any = None,
+        data: Data = None,
+        column: str | None = None,
+        length: int = 256,
+        prompts: int = 16,
+        pack: bool = False,
+        seed: int = 0,
+        out: str | os.PathLike[str] | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        refuse_sharding(trainer)
+        self.result: Result | None = None
+        self._trainer, self._every = trainer, check_count("every", every)
+        self._tokenizer = tokenizer if tokenizer is not None else trainer.processing_class
+        self._data, self._count, self._overwrite = data, check_count("prompts", prompts), overwrite
+        self._settings = data_settings(data, column, length, pack, seed)
+        self._out = Path(trainer.args.output_dir, "posbias") if out is None else out
+        self._prompts: list[Row] = []
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._measure(state, control, first=True)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % self._every == 0 or state.global_step == state.max_steps:
+            self._measure(state, control)
+
+    def _measure(self, state: Any, control: Any, *, first: bool = False) -> None:
+        if not state.is_world_process_zero:
+            return
+        source, step = ModelSource(self._trainer.model, self._tokenizer), state.global_step
+        overwrite = first and self._overwrite and step == 0
+        with ExitStack() as stack:
+            run = stack.enter_context(
+                started("monitor", self._settings, out=self._out, overwrite=overwrite, quiet=True, alone=True)
+            )
+            if first and step == 0 and any(steps_of(run.measured.rows)):
+                raise InputError(f"{self._out} holds the profiles of another training. Pass out= or overwrite=True.")
+            if first:
+                self._prompts = read_prompts(run, source, self._data, self._count)
+            else:
+                run.settings.update({name: run.earlier[name] for name in ("prompts", "fingerprint")})
+                run.warnings += self.result._summary["warnings"] if self.result else []
+            # Steps after a checkpoint that training has gone back to are about to be taken again.
+            run.measured = Measured(until(run.measured.rows, step))
+            run.settings.update(model=source.name, dtype=dtype_name(source.given.dtype))
+            stack.enter_context(
+                torch.random.fork_rng(devices=[source.given.device] * (source.given.device.type == "cuda"))
+            )
+            machine = Machine("auto", "cpu", None, "auto")
+            with session_on(run, source.given, source, machine, self._prompts) as ready:
+                gradient = ProfileMeasurement(ready.subject)
+
+                def measurement(prompts: Any) -> Measured:
+                    return Measured([{f"step{step}": row["gradient"]} for row in gradient(prompts).rows])
+
+                rows = ready.measure(self._prompts, measurement, gives=f"step{step}")
+            self.result = finish(run, summarise(rows, run.settings))
+        self._log(self.result, control)
+
+    def _log(self, result: Result, control: Any) -> None:
+        shape = result._summary["shape"]["gradient"]
+        values = {name: shape[name] for name in ("index", "prefix_mass", "recency_mass") if shape[name] is not None}
+        values.update(
+            {f"tenth_{k:02}": float(mass) for k, mass in enumerate(rebin(result.profiles["gradient"], 10), 1)}
+        )
+        due = control.should_log  # logging clears it, which would drop the Trainer's own entry of this step
+        self._trainer.log({f"posbias/{name}": value for name, value in values.items()})
+        control.should_log = due
