@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from posbias.api.load import load
     from posbias.api.predict import predict
     from posbias.api.profile import profile
+    from posbias.api.reorder import reorder
     from posbias.api.report import report
+    from posbias.api.retrieve import retrieve
     from posbias.api.study import study
     from posbias.api.train import train
     from posbias.results.result import Result
@@ -36,7 +38,9 @@ __all__ = [
     "load",
     "predict",
     "profile",
+    "reorder",
     "report",
+    "retrieve",
     "study",
     "train",
 ]

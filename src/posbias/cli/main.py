@@ -16,6 +16,7 @@ from posbias.cli.intervene import intervene
 from posbias.cli.predict import predict
 from posbias.cli.profile import profile
 from posbias.cli.report import report
+from posbias.cli.retrieve import retrieve
 from posbias.cli.study import study
 from posbias.cli.train import train
 from posbias.errors import InputError, PosbiasError
@@ -32,6 +33,7 @@ for command in (
     birth,
     adjoint,
     train,
+    retrieve,
     report,
 ):
     app.command()(command)

@@ -120,11 +120,11 @@ def whole(documents: Iterable[Document], encoder: Encoder, limit: int) -> Iterat
         if document.target is None:
             yield _prompt(number, tokens)
         else:
-            answer = _answer(document, document.target, encoder)
+            answer = answer_tokens(document, document.target, encoder)
             yield _prompt(number, tokens, target=answer[0], target_tokens=len(answer))
 
 
-def _answer(document: Document, target: str, encoder: Encoder) -> list[int]:
+def answer_tokens(document: Document, target: str, encoder: Encoder) -> list[int]:
     """The answer's tokens as they would follow the prompt."""
     joined = document.chat or document.text[-1].isspace() or target[0].isspace() or ord(target[0]) >= 0x2E80
     target = target if joined else " " + target  # Chinese and Japanese, from U+2E80, put no spaces

@@ -25,11 +25,13 @@ class Batched:
     size: int
     adaptive: bool
     tell: Callable[[str], None]
+    ragged: bool = False
+    """Whether the measurement takes prompts of unequal lengths together."""
 
     def __call__(self, prompts: Sequence[Row]) -> Measured:
         total = Measured([])
         while rest := prompts[len(total.rows) :]:
-            _, alike = next(groupby(rest[: self.size], key=lambda prompt: len(prompt["tokens"])))
+            _, alike = next(groupby(rest[: self.size], key=lambda prompt: self.ragged or len(prompt["tokens"])))
             batch = list(alike)
             if new := self._attempt(batch):
                 total = Measured([*total.rows, *new.rows], add_sums(total.sums, new.sums))

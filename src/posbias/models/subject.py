@@ -46,6 +46,8 @@ class Subject:
         self.edit: Callable[[int, Attention], Attention] | None = None
         """Sees each layer's attention call, and returns the one to compute."""
         self._recording: Pass | None = None
+        self._route: str | None = None
+        self._tap = ExitStack()
 
     @property
     def dtype(self) -> torch.dtype:
@@ -86,6 +88,19 @@ class Subject:
                 done.logits = logits_of(self.model, tokens, last_only=last_only, positions=positions)
             done.embeddings = found[0]
             yield done
+
+    @contextmanager
+    def untapped(self) -> Iterator[None]:
+        """The model with its own attention, which can use a cache and padding."""
+        self._tap.close()
+        try:
+            yield
+        finally:
+            self._put_tap()
+
+    def _put_tap(self) -> None:
+        tap = routed(self.model, self._route, self._attend) if self._route else implementation(self.model, "eager")
+        self._tap.enter_context(tap)
 
     def _attend(self, module: nn.Module, attention: Attention) -> Tensor:
         if self.edit:
@@ -136,9 +151,9 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
         trial = subject.tokens([{"tokens": tokens}])
         check_gradients(model, trial, name)
         try:
-            route, subject.layers = checked_layers(model, trial)
-            stack.enter_context(routed(model, route, subject._attend))
+            subject._route, subject.layers = checked_layers(model, trial)
         except Untappable as reason:
             subject.refusal = str(reason)
-            stack.enter_context(implementation(model, "eager"))
+        stack.enter_context(subject._tap)
+        subject._put_tap()
         yield subject

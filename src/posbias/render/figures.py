@@ -96,6 +96,8 @@ def _lines(axes: Axes, panel: Lines, legend: dict[str, Any]) -> None:
         # One collapsed profile must not squeeze the others into a line.
         floor = max(values[values > 0].min(), np.nanmax(values) * 10.0**-_MOST_DECADES)
         axes.set_ylim(floor / 1.5, np.nanmax(values) * 1.5)
+    if panel.x_range:
+        axes.set_xlim(panel.x_range)
     if panel.y_range:
         axes.set_ylim(panel.y_range)
 

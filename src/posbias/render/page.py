@@ -33,6 +33,7 @@ class Lines:
     log_y: bool = False
     log_x: bool = False
     y_range: tuple[float, float] | None = None
+    x_range: tuple[float, float] | None = None
     level: float | None = None
     """A dotted horizontal line."""
     marks: Sequence[float] = ()

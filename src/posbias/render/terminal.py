@@ -1,7 +1,6 @@
 """A page in the terminal: the verdict, the main tables and a sketch of the profile."""
 
 import numpy as np
-from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
@@ -31,9 +30,9 @@ def show(page: Page, console: Console) -> None:
 
 def _table(table: Table, width: int) -> RichTable:
     cells = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    if sum(max(map(len, column)) + 3 for column in zip(*cells, strict=True)) <= width:
+    if sum(max(map(len, column)) + 2 for column in zip(*cells, strict=True)) <= width:
         cells = [[cell.replace("\n", " ") for cell in row] for row in cells]
-    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    drawn = RichTable(box=None, pad_edge=False)
     for place, name in enumerate(cells[0]):
         drawn.add_column(Text(name), justify="right" if place and not table.prose else "left", overflow="fold")
     for row in cells[1:]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import pairwise
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -104,20 +104,16 @@ class Run:
         repeats the arithmetic of an unbroken one.
         """
         rows = self.measured.rows
-        done = next((i for i, row in enumerate(rows) if gives not in row), len(rows))
-        if done >= len(prompts) or (done and enough and enough(rows[:done])):
-            return rows[: min(done, len(prompts))]
-        if done:
+        left = [index for index in range(len(prompts)) if index >= len(rows) or gives not in rows[index]]
+        done = left[0] if left else len(prompts)
+        if not left or (done and enough and enough(rows[:done])):
+            return rows[:done]
+        if done := len(prompts) - len(left):
             self.tell(f"Resuming after {done:,} of {len(prompts):,} prompts.")
-        borders = [
-            done,
-            *range((done // batch_size + 1) * batch_size, len(prompts), batch_size),
-            len(prompts),
-        ]
-        batches = [prompts[start:stop] for start, stop in pairwise(borders)]
+        batches = [list(batch) for _, batch in groupby(left, key=lambda index: index // batch_size)]
         with progress(label, len(prompts), done, quiet=self.quiet) as advance:
-            for batch, new in self._results(batches, measurement):
-                self._add(done, batch, new)
+            for batch, new in self._results(prompts, batches, measurement):
+                self._add(prompts, batch, new)
                 done += len(batch)
                 advance(len(batch))
                 if time.monotonic() >= self._next_save:
@@ -128,18 +124,18 @@ class Run:
         return self.measured.rows[:done]
 
     def _results(
-        self, batches: list[Sequence[Row]], measurement: Measurement
-    ) -> Iterator[tuple[Sequence[Row], Measured]]:
+        self, prompts: Sequence[Row], batches: list[list[int]], measurement: Measurement
+    ) -> Iterator[tuple[list[int], Measured]]:
         for start in range(0, len(batches), self.team.size):
             turn = batches[start : start + self.team.size]
-            work = partial(measurement, turn[self.team.rank]) if self.team.rank < len(turn) else _nothing
-            yield from zip(turn, self.team.each(work), strict=False)
+            own = [prompts[index] for batch in turn[self.team.rank : self.team.rank + 1] for index in batch]
+            yield from zip(turn, self.team.each(partial(measurement, own) if own else _nothing), strict=False)
 
-    def _add(self, start: int, batch: Sequence[Row], new: Measured) -> None:
+    def _add(self, prompts: Sequence[Row], batch: list[int], new: Measured) -> None:
         rows = list(self.measured.rows)
-        for index, (prompt, values) in enumerate(zip(batch, new.rows, strict=True), start):
+        for index, values in zip(batch, new.rows, strict=True):
             if index == len(rows):
-                rows.append({"index": index, **prompt})
+                rows.append({"index": index, **prompts[index]})
             rows[index] = {**rows[index], **values}
         # One assignment, so that Ctrl-C cannot part the sums from their rows.
         self.measured = Measured(rows, add_sums(self.measured.sums, new.sums))

@@ -89,6 +89,8 @@ def page(summary: Summary) -> Page:
 def _named(cells: Sequence[Summary]) -> list[Summary]:
     models = parts.short_names([cell["model"] for cell in cells])
     corpora = parts.short_names([str(PurePath(cell["data"] or "built-in")) for cell in cells])
+    stems = [PurePath(name).stem for name in corpora]
+    corpora = stems if len(set(stems)) == len(set(corpora)) else corpora
     return [{**cell, "model": m, "data": d} for cell, m, d in zip(cells, models, corpora, strict=True)]
 
 

@@ -1,0 +1,1 @@
+"""Retrieval by position: tasks, the models that answer them, and reordering."""
