@@ -1,0 +1,209 @@
+import csv
+import gzip
+import io
+import json
+import sys
+from itertools import count, islice
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+import tokenizers
+import zstandard
+
+import posbias
+from posbias.api.prompts import encoder_of
+from posbias.corpus import files, records
+from posbias.corpus.documents import Document, Documents
+from posbias.corpus.sources import describe
+from posbias.corpus.windows import Encoder, packed, whole, windows
+from posbias.models.tiny import byte_tokenizer
+from tests.models import run, tiny
+
+TEXTS = ["Café “au lait”, s'il vous plaît; 5 €", 'Two\nlines, with "quotes"\tand a tab', "long " * 40_000 + "end"]
+ROWS = [{"id": number, "title": f"T{number}", "text": text} for number, text in enumerate(TEXTS)]
+
+
+def table(delimiter=",", header=("id", "title", "text")):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter, lineterminator="\n").writerows([header, *(row.values() for row in ROWS)])
+    return out.getvalue()
+
+
+LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+CLEAN = {
+    "a.jsonl": LINES,
+    "a.json": json.dumps(ROWS, indent=1, ensure_ascii=False),
+    "a.csv": table(),
+    "a.tsv": table("\t"),
+}
+SAVED = {
+    "plain": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 without mark": lambda text: text.encode("utf-16-be"),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "blank rows": lambda text: f"\n\n{text}\n \n".encode(),
+    "upper case": lambda text: text.replace("text", "TEXT").encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd frames": lambda text: zstandard.compress(text.encode()[:50]) + zstandard.compress(text.encode()[50:]),
+}
+
+
+def read(path, content=None, **options):
+    if content is not None:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [document.text for document in Documents(path, lambda _: None, **options)]
+
+
+@pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.parametrize("saved", SAVED)
+def test_files_as_people_save_them(name, saved, tmp_path):
+    suffix = {"gzip": ".gz", "zstd frames": ".zst"}.get(saved, "")
+    assert read(tmp_path / (name + suffix), SAVED[saved](CLEAN[name])) == TEXTS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.csv", table(";"), {}),
+        ("a.csv", "sep=;\n" + table(";"), {}),
+        ("a.CSV", "Export, March\n,,\n" + table(), {}),
+        ("a.csv", "My export\n" + table(";", ("id", "title", "story")), {"column": "Story"}),
+        ("a.json", json.dumps({"version": 1, "data": ROWS}), {}),
+        ("a.json", LINES, {}),
+        ("a.json", json.dumps(TEXTS), {}),
+        ("no-suffix", LINES, {}),
+        ("a.jsonl", "".join(json.dumps({"n": 1, "story": text}) + "\n" for text in TEXTS), {}),
+    ],
+    ids=range(9),
+)
+def test_other_layouts(name, content, options, tmp_path):
+    assert read(tmp_path / name, content, **options) == TEXTS
+
+
+def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
+    (tmp_path / "set").mkdir()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "set" / "train.parquet")
+    (tmp_path / "b.md").write_text("second")
+    (tmp_path / "a.txt").write_text("first")
+    (tmp_path / ".hidden.txt").write_text("hidden")
+    (tmp_path / "picture.png").write_bytes(b"\0")
+    assert read(tmp_path) == ["first", "second", *TEXTS]
+    assert read(f"hf:{tmp_path / 'set'}") == TEXTS
+    assert describe("wikipedia") == "hf:wikimedia/wikipedia:20231101.en"
+    for content, expected in ((gzip.compress(LINES.encode()), TEXTS), (b"just text", ["just text"])):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+        assert read("-") == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n{"text": "c"}\n', r"a\.jsonl, line 3: not valid JSON"),
+        ("a.jsonl", '{"text": "a"}\n{"text": 5}\n', "line 2: expected text"),
+        ("a.jsonl", '{"left": "a", "right": "b"}\n', "--column with one of: left, right"),
+        ("a.csv", "id,text\n1,a\n2,b,c\n", r"a\.csv, line 3: the row has 3 cells"),
+        ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: broken quotes"),
+        ("a.csv", "text,Text\na,b\n", "two columns"),
+        ("a.txt", "Привет, мир, как дела".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
+        ("a.txt", "é\n".encode() + b"\xe9\n", "line 2"),
+        ("a.txt", b"\x89PNG\0\0\0\1", "binary"),
+        ("a.txt.gz", gzip.compress(LINES.encode())[:-30], "damaged"),
+        ("a.txt.zst", zstandard.compress(LINES.encode())[:-5], "damaged"),
+        ("a.parquet", "text", "Parquet"),
+        ("a.json", "[" * 100_000, "nested"),
+        ("a.jsonl", '{"text": "a", "b": ' + "[" * 200 + "]" * 200 + "}", "100 levels"),
+        ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no chat template"),
+    ],
+    ids=range(15),
+)
+def test_broken_files_are_named(name, content, words, tmp_path):
+    with pytest.raises(posbias.InputError, match=words):
+        read(tmp_path / name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.jsonl", '{"text": "' + "a" * 3_000_000), ("a.csv", "text\n" + "a" * 3_000_000)],
+    ids=range(2),
+)
+def test_records_have_a_limit(name, content, tmp_path, monkeypatch):
+    for module in (files, records):
+        monkeypatch.setattr(module, "RECORD_LIMIT", 1000)
+    with pytest.raises(posbias.InputError, match="over the limit"):
+        read(tmp_path / name, content)
+
+
+def test_a_missing_extra_names_its_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(posbias.InputError, match=r'pip install ".\[data\]"'):
+        read(tmp_path / "a.parquet", "")
+
+
+@pytest.mark.parametrize(
+    ("name", "head"),
+    [
+        ("a.txt", "words " * 500_000),
+        ("a.jsonl", LINES * 9),
+        ("a.json", "[" + LINES.replace("}\n", "},") * 40),
+        ("a.csv", table() + table().partition("\n")[2] * 9),
+    ],
+    ids=range(4),
+)
+def test_only_the_start_of_a_huge_file_is_read(name, head, tmp_path):
+    with (tmp_path / name).open("w") as file:
+        file.write(head)
+        file.truncate(5 * 10**9)  # sparse, and zeros are refused if they are ever reached
+    assert len(run("profile", tiny("llama"), data=tmp_path / name, rollout=False).rows) == 3
+
+
+def test_skipped_rows_are_reported():
+    data = [{"text": "a" * 30}, {"text": " "}, {"text": None}, {"other": 1}, {"text": "b" * 30}]
+    assert "Skipped 3 empty rows." in run("profile", tiny("llama"), prompts=2, data=data).to_dict()["warnings"]
+
+
+CHARACTERS = Encoder(lambda text: list(text.encode()), start=b"^", separator=b"|")
+
+
+def cut(how, texts, length, most=99):
+    prompts = islice(how((Document(text, "here") for text in texts), CHARACTERS, length), most)
+    return [(prompt["document"], bytes(prompt["tokens"].tolist()).decode()) for prompt in prompts]
+
+
+def test_windows_come_in_rounds_and_each_has_the_start_token():
+    assert cut(windows, ["abcdefg", "x", "ABCD"], 3) == [(0, "^ab"), (2, "^AB"), (0, "^cd"), (2, "^CD"), (0, "^ef")]
+    assert cut(packed, ["ab", "c", "defghij"], 5) == [(0, "^ab|c"), (2, "^|def"), (2, "^ghij")]
+    assert len(cut(windows, (f"text {n}" for n in count()), 4, most=3)) == 3
+    for how, words in (
+        (windows, "the longest has 4"),
+        (packed, "together have 5"),
+        (whole, "longer than the model's context"),
+    ):
+        with pytest.raises(posbias.InputError, match=words):
+            cut(how, ["ab", "cde"], 3 if how is whole else 20)
+
+
+def test_a_huge_document_is_not_tokenised_whole_yet_tokenised_alike():
+    from pydoc_data.topics import topics
+
+    text, sizes = topics["specialnames"] * 20, []
+    merging = tokenizers.ByteLevelBPETokenizer()
+    merging.train_from_iterator([text], vocab_size=600, show_progress=False)
+    encoder = Encoder(lambda part: sizes.append(len(part)) or merging.encode(part).ids)
+    found = [token for prompt in islice(windows([Document(text, "")], encoder, 100), 30) for token in prompt["tokens"]]
+    assert found == merging.encode(text).ids[:3000] and max(sizes) < len(text) / 20
+
+
+def test_chats_get_their_template_and_one_start_token():
+    tokenizer = byte_tokenizer()
+    tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<|end|> $A", special_tokens=[("<|end|>", 256)]
+    )
+    tokenizer.chat_template = "<|end|>{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    assert encoder_of(tokenizer).start == [256]
+    chat = {"messages": [{"role": "user", "content": "hello there, how are you"}]}
+    for options in ({"length": 12}, {"whole_prompts": True}):
+        row = run("profile", tiny("llama"), prompts=1, tokenizer=tokenizer, data=[chat], **options).rows[0]
+        assert tokenizer.decode(row["tokens"][:12]) == "<|end|>user: hello"

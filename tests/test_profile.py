@@ -1,0 +1,312 @@
+import copy
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import posbias
+from posbias.api import profile as profile_api
+from posbias.api import session
+from posbias.measure import contribution, dtype_trial, profile
+from posbias.measure.contribution_fused import fused_scores, in_strips
+from posbias.measure.rollout import _row_stochastic
+from posbias.models import fast
+from posbias.stats.distances import rebin, w1
+from posbias.theory.mixing import mixing
+from tests import oracle
+from tests.models import run, texts, tiny, tokenizer
+
+
+def test_gradient_equals_finite_differences():
+    model = tiny("gpt2").double()
+    row = run("profile", model, prompts=1, length=4, dtype="auto").rows[0]
+    steps = 1e-5 * torch.eye(4 * 48, dtype=torch.float64).view(-1, 4, 48)
+    embeddings = model.get_input_embeddings()(torch.tensor(row["tokens"]))
+    with torch.no_grad():
+        up, down = (model(inputs_embeds=embeddings + s).logits[:, -1].softmax(-1) for s in (steps, -steps))
+    slopes = ((up - down)[:, row["explained"]] / 2e-5).view(4, 48)
+    np.testing.assert_allclose(row["gradient"], slopes.norm(dim=1), rtol=1e-6)
+
+
+def test_profiles_average_raw_norms_and_per_prompt_rollouts():
+    model = tiny("llama")
+    result = run("profile", model, prompts=4)
+    rows = [oracle.row(model, row["tokens"]) for row in result.rows]
+    means = {name: np.mean([row[name] for row in rows], axis=0) for name in rows[0]}
+    for name, found in result.profiles.items():
+        oracle.assert_close(found, means[name] / means[name].sum())
+    oracle.assert_close(result.to_dict()["mixing"], means["mixing"])
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gpt_oss"])
+def test_batch_size_and_checkpointing_change_nothing(family, monkeypatch):
+    model = tiny(family)
+    results = [run("profile", model, prompts=5, batch_size=size) for size in (1, 3)]
+    monkeypatch.setattr(session, "activation_budget", lambda *_: 0)
+    results.append(run("profile", model, prompts=5))
+    assert [r.to_dict()["settings"]["checkpointing"] for r in results] == [False, False, True]
+    for other in results[1:]:
+        for name, expected in results[0].profiles.items():
+            oracle.assert_close(other.profiles[name], expected, 1e-4)
+
+
+@given(
+    st.integers(1, 3), st.integers(1, 3), st.integers(1, 40), st.integers(0, 20), st.integers(1, 140), st.integers(1, 9)
+)
+def test_fused_and_tiled_scores_equal_the_dense_ones(groups, repeats, rows, offset, width, size):
+    torch.manual_seed(rows)
+    heads, columns = groups * repeats, rows + offset
+    probabilities = (3 * torch.randn(heads, rows, columns)).softmax(-1).tril(offset)
+    values, weight = torch.randn(groups, columns, size), torch.randn(heads * size, width)
+    repeated = values.repeat_interleave(repeats, dim=0)
+    outputs = (probabilities @ repeated).transpose(0, 1).flatten(1) @ weight
+    expected = oracle.contribution_scores(probabilities.double(), repeated.double(), weight.double())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(contribution, "TILE", 3 * rows * width)
+        tiled = contribution.tiled_scores(probabilities, values, weight, outputs)
+    for found in (tiled, fused_scores(probabilities, values, in_strips(weight), outputs)):
+        np.testing.assert_allclose(found, expected, atol=1e-5 * outputs.abs().sum(dim=1).max().item())
+        assert not found.triu(offset + 1).any()
+
+
+def test_the_tiled_path_end_to_end(monkeypatch):
+    monkeypatch.setattr(contribution, "TILE", 3000)
+    model = tiny("qwen2")
+    row = run("profile", model, dtype="float64").rows[0]
+    oracle.assert_close(row["adaptive"], oracle.row(model, row["tokens"])["adaptive"])
+
+
+def test_degenerate_rows_and_streams():
+    np.testing.assert_array_equal(_row_stochastic(np.array([[0.0, 0, 0], [1, 0, 3]]), 1), [[0, 1, 0], [0.25, 0, 0.75]])
+    assert mixing(np.array([[4.0, 4, -4], [9, 16, 0], [4, 0, 0]]), "norm-shapley") == pytest.approx([0.5, 0.6, 0])
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_onednn_layers_equal_the_plain_ones(family, monkeypatch):
+    monkeypatch.setattr(session, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(fast, "_FEWEST_WEIGHTS", 0)
+    model = tiny(family)
+    with torch.profiler.profile() as trace:
+        row = run("profile", model, prompts=1).rows[0]
+    assert any("_linear_pointwise" in event.key for event in trace.key_averages())
+    oracle.assert_close(row["gradient"], oracle.gradient(model, row["tokens"]))
+
+
+def state_of(model):
+    return (
+        [
+            (n, w.dtype, w.requires_grad, w.data_ptr(), w.sum().item(), None if w.grad is None else w.grad.sum().item())
+            for n, w in model.named_parameters()
+        ],
+        [(m.training, sorted(vars(m)), len(m._forward_hooks), len(m._forward_pre_hooks)) for m in model.modules()],
+        model.config._attn_implementation,
+        torch.get_rng_state().sum().item(),
+        torch.get_num_threads(),
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "options"),
+    [
+        ("profile", {"blank_out": True, "dtype": "bfloat16"}),
+        ("profile", {"dtype": "auto"}),
+        ("adjoint", {"rate": True, "observability": True}),
+        ("intervene", {}),
+        ("birth", {"pretrained": True, "steps": 1}),
+    ],
+)
+def test_the_callers_model_is_left_as_it_was(command, options):
+    model = tiny("gpt2").train()
+    model(torch.tensor([[1, 2, 3]])).logits.sum().backward()  # installs transformers' own lazy hooks too
+    model.transformer.wpe.requires_grad_(False)
+    model.transformer.h[0].eval()
+    before = state_of(model)
+    with torch.no_grad():
+        run(command, model, **options)
+    assert state_of(model) == before
+
+
+def test_the_model_is_restored_after_a_failure():
+    model = tiny("bloom").train()
+    model.lm_head.weight.data[5] = torch.nan
+    before = repr(state_of(model))
+    with pytest.raises(posbias.InputError, match="not finite"):
+        run("profile", model, dtype="bfloat16")
+    assert repr(state_of(model)) == before
+
+
+@pytest.mark.parametrize(
+    ("speedup", "tolerance", "dtype"), [(9, 1, "bfloat16"), (9, 1e-9, "float32"), (-1, 1, "float32")]
+)
+def test_auto_dtype_needs_speed_and_accuracy(speedup, tolerance, dtype, monkeypatch):
+    monkeypatch.setattr(dtype_trial, "bfloat16_speedup", lambda *_: speedup)
+    monkeypatch.setattr(dtype_trial, "_WORTHWHILE", 0)
+    monkeypatch.setattr(dtype_trial, "TOLERANCE", tolerance)
+    model = tiny("llama")
+    result = run("profile", model, dtype="auto")
+    assert result.to_dict()["settings"]["dtype"] == dtype and result.to_dict()["settings"]["dtype_reason"]
+    np.testing.assert_array_equal(result.profiles["gradient"], run("profile", model, dtype=dtype).profiles["gradient"])
+
+
+def test_auto_dtype_keeps_stored_bfloat16_where_float32_would_not_fit(tmp_path, monkeypatch):
+    tiny("llama").bfloat16().save_pretrained(tmp_path)
+    monkeypatch.setattr(session, "free_memory", lambda _: 1000)
+    assert run("profile", tmp_path, dtype="auto").to_dict()["settings"]["loaded_dtype"] == "bfloat16"
+
+
+def test_auto_batch_size_backs_off(monkeypatch):
+    model, original = tiny("llama"), profile.ProfileMeasurement.__call__
+    expected = run("profile", model, prompts=7)
+
+    def cramped(self, prompts):
+        if len(prompts) > 1 or not self.subject.checkpointing:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return original(self, prompts)
+
+    monkeypatch.setattr(profile.ProfileMeasurement, "__call__", cramped)
+    oracle.assert_close(run("profile", model, prompts=7).profiles["adaptive"], expected.profiles["adaptive"])
+    with pytest.raises(posbias.PosbiasError, match="--batch-size auto"):
+        run("profile", model, batch_size=2)
+
+
+def test_says_when_rollouts_dominate(monkeypatch, caplog):
+    monkeypatch.setattr(profile_api, "_LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr(profile.ProfileMeasurement, "__init__", _with_seconds(profile.ProfileMeasurement.__init__))
+    with caplog.at_level("INFO", "posbias"):
+        run("profile", tiny("llama"), prompts=4, batch_size=1, quiet=False)
+    assert caplog.text.count("--no-rollout") == 1
+
+
+def _with_seconds(init):
+    return lambda self, *args: init(self, *args, rollout_seconds=1e3)
+
+
+def test_offloaded_weights_give_the_same_profiles(model_folder, tmp_path):
+    places = {"model.embed_tokens": "cpu", "model.rotary_emb": "cpu", "model.norm": "cpu", "lm_head": "cpu"}
+    places.update({"model.layers.0": "cpu", "model.layers.1": "disk", "model.layers.2": "disk"})
+    model = transformers.AutoModelForCausalLM.from_pretrained(model_folder, device_map=places, offload_folder=tmp_path)
+    assert model.model.layers[1].mlp.up_proj.weight.is_meta
+    expected = run("profile", model_folder, device_map="auto")
+    for result in (run("profile", model, dtype="auto"), run("profile", model_folder, device_map=places)):
+        assert result.to_dict()["settings"]["checkpointing"]
+        for name, values in expected.profiles.items():
+            oracle.assert_close(result.profiles[name], values)
+
+
+def test_layers_without_gradients_are_named_as_quantisation():
+    model = tiny("llama")
+    model.model.norm.forward = torch.no_grad()(model.model.norm.forward)
+    with pytest.raises(posbias.InputError, match=r"no gradients.*quantised"):
+        run("profile", model)
+
+
+def test_whole_prompts_with_targets(tmp_path):
+    model = tiny("gpt2")
+    rows = [
+        {"text": text[:length] + ":", "answer": "ab"} for text, length in zip(texts(), (9, 30, 30, 17), strict=False)
+    ]
+    result = run(
+        "profile", model, prompts=4, data=rows, length=256, whole_prompts=True, target_column="answer", out=tmp_path
+    )
+    assert [len(row["tokens"]) for row in result.rows] == [10, 31, 31, 18]
+    norms = [oracle.gradient(model, row["tokens"], tokenizer().encode(" ")[0]) for row in result.rows]
+    mean = np.mean([rebin(norm, 10) for norm in norms], axis=0)
+    oracle.assert_close(result.profiles["gradient"], mean / mean.sum())
+    assert "".join(result.to_dict()["examples"][0]["pieces"]) == rows[0]["text"]
+    np.testing.assert_array_equal(posbias.load(tmp_path).rows[3]["adaptive"], result.rows[3]["adaptive"])
+
+
+def test_skip_first_changes_the_regions_only():
+    model = tiny("llama")
+    whole, skipped = (run("profile", model, length=22, skip_first=k).to_dict() for k in (0, 2))
+    rest = np.array(whole["profiles"]["gradient"][2:])
+    assert skipped["profiles"] == whole["profiles"]
+    assert skipped["shape"]["gradient"]["left"] == pytest.approx(rest[:4].mean() / rest.mean())
+
+
+def test_few_windows_warn_and_are_never_repeated():
+    result = run("profile", tiny("llama"), prompts=50, data=texts(2))
+    assert len({row["tokens"].tobytes() for row in result.rows}) == len(result.rows) == 4
+    assert "only 4 of the 50" in result.to_dict()["warnings"][0]
+
+
+def test_precision_stops_early_and_keeps_its_word():
+    model, data = tiny("llama"), texts(400, 19)
+    early = run("profile", model, prompts=400, data=data, precision=0.01, batch_size=4, rollout=False)
+    full = run("profile", model, prompts=400, data=data, rollout=False)
+    assert 16 <= len(early.rows) == early.to_dict()["settings"]["prompts"] < 400
+    assert w1(early.profiles["gradient"], full.profiles["gradient"]) < 0.015
+
+
+def test_command_line(cli, model_folder, tmp_path):
+    code, out, messages = cli("profile", model_folder, "--length", 32, "--prompts", 10, "--out", tmp_path / "a")
+    assert code == 0 and "built-in English text" in messages
+    assert "Spearman" in out and "█" in out and str(tmp_path / "a" / "report.html") in out
+    code, out, _ = cli("profile", model_folder, "--length", 32, "--prompts", 1, "--no-rollout", "--json")
+    summary = json.loads(out, parse_constant=pytest.fail)
+    assert (code, list(summary["profiles"]), summary["verdict"]["shape"]) == (0, ["gradient"], "undecided")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--length", 129], "Lower --length"),
+        (["--length", 100], "--pack"),
+        (["--data", "absent.txt"], "does not exist"),
+        (["--device", "cuda:99"], "--device cpu"),
+        (["--kernel", "other"], "one of auto"),
+        (["--prompts", 0], "at least 1"),
+        (["--batch-size", "many"], "whole number"),
+        (["--target-column", "x"], "--whole-prompts"),
+        (["--ablations", "--length", 100_000], "mean kernels"),
+    ],
+)
+def test_mistakes_exit_with_2_and_leave_no_folder(arguments, words, cli, model_folder, corpus, tmp_path):
+    code, out, messages = cli(
+        "profile", model_folder, "--data", corpus, "--length", 16, "--out", tmp_path / "a", *arguments
+    )
+    assert (code, out) == (2, "") and words in messages and "Traceback" not in messages
+    assert not (tmp_path / "a").exists()
+
+
+def test_unknown_and_encoder_models(cli, tmp_path):
+    transformers.BertConfig(architectures=["BertForMaskedLM"]).save_pretrained(tmp_path / "bert")
+    transformers.T5Config().save_pretrained(tmp_path / "t5")
+    for name, words in (("bert", "not a causal"), ("t5", "not a causal"), ("absent", "Cannot find the model")):
+        code, _, messages = cli("profile", tmp_path / name)
+        assert code == 2 and words in messages
+
+
+def test_start_up_imports_nothing_heavy():
+    code = "import sys, posbias, posbias.cli.main; print({'torch', 'numpy', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_every_command_has_the_options_of_its_function():
+    from inspect import signature
+
+    from posbias.cli.main import app
+
+    python_only = {"output", "scorer"}
+    for command in app.registered_commands:
+        flags, function = (
+            signature(command.callback).parameters,
+            signature(getattr(posbias, command.callback.__name__)).parameters,
+        )
+        assert set(flags) - {"json", "quiet"} == set(function) - python_only - {"quiet"}
+        for name in set(flags) & set(function) - {"results"}:
+            assert flags[name].default in (function[name].default, None, "0.01,0.9"), name
+
+
+def test_inference_mode_and_a_copied_model_work():
+    model = tiny("llama")
+    expected = run("profile", copy.deepcopy(model)).profiles["gradient"]
+    with torch.inference_mode():
+        np.testing.assert_array_equal(run("profile", model).profiles["gradient"], expected)

@@ -1,0 +1,175 @@
+"""The remedies and the callback in the real Trainer, and `posbias train`."""
+
+import json
+
+import peft
+import pytest
+import torch
+import transformers
+
+import posbias
+from posbias.remedies import fitting
+from posbias.training import ProfileCallback, balance, observe, reweight
+from tests import oracle
+from tests.models import run, texts, tiny, tokenizer
+
+DATA = [{"input_ids": tokenizer().encode(text[: 8 + number % 5])} for number, text in enumerate(texts(32))]
+
+
+def trainer_of(model, folder, **changes):
+    options = {
+        "max_steps": 4,
+        "per_device_train_batch_size": 4,
+        "save_strategy": "no",
+        "optim": "sgd",
+        "learning_rate": 0.1,
+    }
+    quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "logging_steps": 2}
+    arguments = transformers.TrainingArguments(folder, **{**options, **quiet, **changes})
+    collator = transformers.DataCollatorForLanguageModeling(tokenizer(), mlm=False)
+    return transformers.Trainer(
+        model, arguments, data_collator=collator, train_dataset=DATA, processing_class=tokenizer()
+    )
+
+
+def weights_of(model):
+    return torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+
+
+def trained(make, folder, model=None, resume=None, **changes):
+    model = model or tiny("llama")
+    trainer = trainer_of(model, folder, **changes)
+    if make:
+        make(model).attach(trainer)
+    trainer.train(resume_from_checkpoint=resume)
+    return weights_of(model)
+
+
+@pytest.mark.parametrize("accepts_count", [True, False])
+def test_accumulation_scales_the_penalty_as_a_plain_loop_does(accepts_count, tmp_path):
+    model, own = tiny("llama"), tiny("llama")
+    trainer = trainer_of(model, tmp_path, max_steps=1, gradient_accumulation_steps=2, max_grad_norm=0)
+    trainer.model_accepts_loss_kwargs, batches = accepts_count, []
+    model.register_forward_pre_hook(lambda _, __, inputs: batches.append(inputs), with_kwargs=True)
+    balance(model, weight=0.3).attach(trainer)
+    trainer.train()
+    remedy, counts = balance(own, weight=0.3), [(batch["labels"][:, 1:] != -100).sum() for batch in batches]
+    for batch, count in zip(batches, counts, strict=True):
+        with remedy:
+            logits = own(batch["input_ids"], batch["attention_mask"]).logits
+            loss = remedy.loss(logits, batch["labels"][:, 1:], attention_mask=batch["attention_mask"])
+            (loss * (count / sum(counts) if accepts_count else 0.5)).backward()
+    oracle.assert_close(
+        (weights_of(own) - weights_of(model)) / 0.1, torch.cat([w.grad.flatten() for w in own.parameters()]), 1e-2
+    )
+
+
+def test_reweight_does_not_depend_on_accumulation(tmp_path):
+    def make(model):
+        return reweight(model, every=1)
+
+    split = trained(make, tmp_path, per_device_train_batch_size=2, gradient_accumulation_steps=2)
+    torch.testing.assert_close(split, trained(make, tmp_path), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("remedy", [balance, observe, reweight])
+def test_resuming_with_lora_bfloat16_and_checkpointing(remedy, tmp_path):
+    def adapted():
+        torch.manual_seed(0)
+        return peft.get_peft_model(
+            tiny("llama"), peft.LoraConfig(r=2, target_modules="all-linear", task_type="CAUSAL_LM")
+        )
+
+    def make(model):
+        return remedy(model, every=3, **({} if remedy is reweight else {"weight": 0.1}))
+
+    options = {
+        "bf16": True,
+        "gradient_checkpointing": True,
+        "gradient_accumulation_steps": 2,
+        "save_strategy": "steps",
+        "save_steps": 2,
+    }
+    unbroken = trained(make, tmp_path, adapted(), **options)
+    assert torch.equal(trained(make, tmp_path, adapted(), str(tmp_path / "checkpoint-2"), **options), unbroken)
+    assert not torch.equal(trained(None, tmp_path / "plain", adapted(), **options), unbroken)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"torch_compile": True}, "compil"),
+        ({"fp16": True}, "float16"),
+        ({"gradient_checkpointing": True, "gradient_checkpointing_kwargs": {"use_reentrant": True}}, "use_reentrant"),
+    ],
+)
+def test_trainers_that_cannot_work_are_refused(changes, words, tmp_path):
+    trainer = trainer_of(tiny("llama"), tmp_path)
+    vars(trainer.args).update(changes)
+    with pytest.raises(posbias.InputError, match=words):
+        balance(trainer.model).attach(trainer)
+
+
+def test_the_callback_logs_saves_resumes_and_changes_nothing(tmp_path):
+    def watched(resume=None):
+        trainer = trainer_of(tiny("gpt2"), tmp_path, save_strategy="steps", save_steps=2)  # GPT-2 has dropout
+        trainer.add_callback(ProfileCallback(trainer, every=2, data=texts(3), length=19, prompts=3))
+        trainer.train(resume_from_checkpoint=resume)
+        return trainer
+
+    trainer = watched()
+    assert torch.equal(weights_of(trainer.model), trained(None, tmp_path / "plain", tiny("gpt2")))
+    logs, result = trainer.state.log_history, posbias.load(tmp_path / "posbias")
+    assert [[log["step"] for log in logs if key in log] for key in ("posbias/index", "loss")] == [[0, 2, 4], [2, 4]]
+    oracle.assert_close(result.profiles["gradient"], run("profile", trainer.model).profiles["gradient"])
+    watched(str(tmp_path / "checkpoint-2"))
+    assert posbias.load(tmp_path / "posbias").to_dict()["history"] == result.to_dict()["history"]
+    with pytest.raises(posbias.InputError, match="another training"):
+        watched()
+
+
+def test_train_reports_every_remedy_and_saves_models(cli, tmp_path):
+    flags = ["--steps", 12, "--length", 16, "--prompts", 16, "--weight", 0.05, "--out", tmp_path, "--json"]
+    code, out, _ = cli("train", "--remedy", "balance,reweight", "--remedy", "observe", *flags)
+    runs = json.loads(out)["runs"]
+    assert code == 0 and list(runs) == ["baseline", "balance", "reweight", "observe"]
+    assert all(runs[name]["target"] < runs[name]["baseline_target"] / 1.5 for name in list(runs)[1:])
+    rows, model = (
+        posbias.load(tmp_path).rows,
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "models" / "balance"),
+    )
+    tokens = torch.stack([torch.tensor(row["tokens"]) for row in rows])
+    assert runs["balance"]["loss"] == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=1e-5)
+    assert (
+        "adaptive" in posbias.profile(tmp_path / "models" / "observe", length=16, prompts=2, dtype="float32").profiles
+    )
+
+
+def test_fine_tuning_resumes_and_shares_its_seed_with_the_baseline(model_folder, tmp_path, monkeypatch):
+    options = {
+        "steps": 4,
+        "batch_size": 2,
+        "length": 16,
+        "prompts": 4,
+        "lora": 2,
+        "weight": 0,
+        "data": texts(40),
+        "quiet": True,
+    }
+    unbroken = posbias.train(model_folder, **options).to_dict()["runs"]
+    assert unbroken["balance"]["loss"] == pytest.approx(unbroken["baseline"]["loss"], rel=1e-6)
+    on_save, stops = fitting._Clock.on_save, 0
+
+    def save_then_stop(*arguments, **others):
+        on_save(*arguments, **others)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(fitting, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(fitting._Clock, "on_save", save_then_stop)
+    while stops < 10:
+        try:
+            resumed = posbias.train(model_folder, out=tmp_path, **options).to_dict()["runs"]
+            break
+        except KeyboardInterrupt:
+            stops += 1
+    assert stops == 6 and [run["loss"] for run in resumed.values()] == [run["loss"] for run in unbroken.values()]
