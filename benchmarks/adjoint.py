@@ -30,7 +30,8 @@ def compare(name: str) -> None:
     cost = times["both"] / times["plain"]
     print(
         f"adjoint on {name}: density and channels cost {cost:.2f}× a plain backward pass "
-        f"(at most 2×: {'met' if cost <= 2 else 'MISSED'}), and {times['both'] / times['density']:.2f}× our density alone"
+        f"(at most 2×: {'met' if cost <= 2 else 'MISSED'}), and "
+        f"{times['both'] / times['density']:.2f}× our density alone"
     )
 
 

@@ -38,7 +38,8 @@ with tempfile.TemporaryDirectory() as out:
         "-m", "posbias", "predict", "--config", str(CONFIG), "--length", "1000000", "--out", out
     )
 print(
-    f"predict at 1,000,000 tokens, with its report: {seconds:.0f} s, {peak:.2f} GB (under 1 GB: {'met' if peak < 1 else 'MISSED'})"
+    f"predict at 1,000,000 tokens, with its report: {seconds:.0f} s, {peak:.2f} "
+    f"GB (under 1 GB: {'met' if peak < 1 else 'MISSED'})"
 )
 
 bloom = design_of(read_rollout_yaml(CONFIG, print), print)

@@ -31,5 +31,6 @@ slow = time.perf_counter() - began
 
 same = sum(reply == row["reply"] for reply, row in zip(replies, result.rows, strict=True))
 print(
-    f"retrieve, {len(replies)} prompts ({same} replies equal): {fast:.0f} s, plain loop {slow:.0f} s: {verdict(slow / fast, 2)}"
+    f"retrieve, {len(replies)} prompts ({same} replies equal): {fast:.0f} s, "
+    f"plain loop {slow:.0f} s: {verdict(slow / fast, 2)}"
 )

@@ -103,7 +103,8 @@ def main() -> int:
     print(counts)
     if not sys.argv[1:]:
         rows = (
-            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {why * (kind != 'not built' or why == 'not causal')} |\n"
+            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | "
+            f"{why * (kind != 'not built' or why == 'not causal')} |\n"
             for family, (kind, why) in found.items()
         )
         page = PAGE.format(version=transformers.__version__, **counts) + "".join(rows)

@@ -149,7 +149,7 @@ def test_the_adjoint_converges_in_depth_at_first_order():
             weight.data = step * shared[".".join("0" if part.isdigit() else part for part in name.split("."))]
         return run("adjoint", model, prompts=1, length=6, dtype="float64").rows[0]["influence"]
 
-    assert_first_order(np.abs(np.diff([at_depth(layers) for layers in (8, 16, 32, 64)], axis=0)).sum(axis=1))
+    assert_first_order(np.abs(np.diff([at_depth(layers) for layers in (32, 64, 128, 256)], axis=0)).sum(axis=1))
 
 
 def test_attention_converges_to_its_volterra_operator_at_first_order():

@@ -49,7 +49,7 @@ def test_ablations_equal_dense_matrices():
     separate = oracle.rollout(kernels.mean(axis=0), shares.mean(axis=0).ravel())
     first = result.profiles["adaptive"]
     rungs = [found["ladder"][name] for name in ("cross_layer", "within_layer", "combined")]
-    assert rungs == pytest.approx([w1(first, mixed), w1(mixed, separate), w1(first, separate)], rel=0.01)
+    assert rungs == pytest.approx(np.array([w1(first, mixed), w1(mixed, separate), w1(first, separate)]), rel=0.01)
 
     sums = kernels.mean(axis=0).cumsum(axis=2)
     excess = np.array([s[j, k] - s[i, k] for s in sums for i in range(12) for j in range(i + 1, 12) for k in range(i)])
@@ -129,7 +129,8 @@ def test_study_keeps_cells_and_survives_a_failing_one(cli, model_folder, corpus,
     bad, out = str(tmp_path / "=no_such&model"), tmp_path / "study"
     config = tmp_path / "study.toml"
     config.write_text(
-        f'models = {json.dumps([bad, model_folder])}\ndata = ["{corpus}"]\nlengths = [12, 20]\nprompts = 9\ndtype = "float32"'
+        f'models = {json.dumps([bad, model_folder])}\ndata = ["{corpus}"]\n'
+        'lengths = [12, 20]\nprompts = 9\ndtype = "float32"'
     )
     code, printed, messages = cli("study", config, "--prompts", 3, "--blank-out-prompts", 1, "--out", out, "--json")
     assert code == 1 and "failed" in messages

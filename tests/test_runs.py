@@ -42,8 +42,14 @@ def saved_rows(folder):
         return 0
 
 
+def heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
+
+
 def start_and_wait_for_rows(command, folder, more_than=0):
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c
+    )
     deadline = time.monotonic() + 200
     while saved_rows(folder) <= more_than:
         if process.poll() is not None or time.monotonic() > deadline:

@@ -27,12 +27,16 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
 
 def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     """`value` as a finite number within bounds."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e300:
+    if isinstance(value, bool) or not isinstance(value, Real) or not _is_moderate(value):
         raise InputError(f"{name} must be a finite number, not {brief(value)}.")
     if not least <= float(value) <= most:
         bounds = f"at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
         raise InputError(f"{name} must be {bounds}, not {float(value):g}.")
     return float(value)
+
+
+def _is_moderate(value: Any) -> bool:
+    return bool(abs(value) < 1e300)  # unlike math.isfinite, this takes integers of any size
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> str:
@@ -72,6 +76,11 @@ def brief(value: object, width: int = 60) -> str:
         return f"a {type(value).__name__} of {len(value):,}"
     text = repr(value)
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def function_name(function: object) -> str | None:
+    """How settings and messages name a caller's function."""
+    return None if function is None else str(getattr(function, "__qualname__", type(function).__name__))
 
 
 def first_line(error: BaseException) -> str:

@@ -8,7 +8,7 @@ from posbias.api.finish import finish
 from posbias.api.prompts import data_settings, read_prompts
 from posbias.api.session import Machine, Session, identify, session
 from posbias.corpus.sources import Data
-from posbias.errors import InputError, check_count, check_number
+from posbias.errors import InputError, check_count, check_number, function_name
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
 from posbias.measure.channels import why_no_channels
 from posbias.measure.observability import Observability
@@ -70,7 +70,7 @@ def adjoint(
         "rate": bool(rate),
         "observability": bool(observability),
         "probes": check_count("--probes", probes, least=2) if observability else None,
-        "output": output and getattr(output, "__qualname__", type(output).__name__),
+        "output": function_name(output),
     }
     stopping = Precision(precision, "influence", seed)
     machine = Machine(dtype, device, device_map, batch_size)

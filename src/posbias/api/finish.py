@@ -15,7 +15,7 @@ def finish(run: Run, findings: Mapping[str, Any]) -> Result:
     """Complete `findings` to a summary, and save it if the run has a folder."""
     for warning in findings.get("warnings", ()):
         run.warn(warning)
-    used = [name for name in ("numpy", "torch", "transformers") if name in sys.modules]
+    used = [name for name in ("numpy", "torch", "transformers") if sys.modules.get(name)]
     versions = {
         "posbias": VERSION,
         "python": platform.python_version(),

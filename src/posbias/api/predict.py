@@ -76,9 +76,9 @@ def predict(
     flags = {k: Given(v, "--" + k.replace("_", "-")) for k in _DESIGN_FLAGS.split() if (v := arguments[k]) is not None}
     bounds = (
         _bounds("--mixing-bounds", mixing_bounds, 0, 1),
-        slope_bounds and _bounds("--slope-bounds", slope_bounds, 1e-9, 1e3),
+        None if slope_bounds is None else _bounds("--slope-bounds", slope_bounds, 1e-9, 1e3),
     )
-    if slope_bounds and not flatten:
+    if slope_bounds is not None and not flatten:
         raise InputError("--slope-bounds only bounds a search. Pass --flatten too.")
     with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
         given, measured = {}, None
@@ -110,7 +110,7 @@ def predict(
         )
         findings = summarise(design, schedule_of(given.get("mixing")), assumed="mixing" not in given)
         if flatten:
-            _add_flattened(findings, search.flattest(design, bounds[0], bounds[1] or None), measured, run)
+            _add_flattened(findings, search.flattest(design, *bounds), measured, run)
         return finish(run, findings)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from posbias.api.finish import finish
 from posbias.corpus.sources import Data, describe
-from posbias.errors import InputError, check_choice, check_count, check_counts, check_number
+from posbias.errors import InputError, check_choice, check_count, check_counts, check_number, function_name
 from posbias.render.pages.retrieve import plan_sentence
 from posbias.results.result import Result
 from posbias.results.retrieve import summarise
@@ -85,7 +85,7 @@ def retrieve(
         "positions": check_count("--positions", positions, least=2),
         "items": None if items is None else check_count("--items", items, 2, _MOST_ITEMS),
         "lengths": lengths,
-        "scorer": scorer and _name(scorer),
+        "scorer": function_name(scorer),
         "seed": check_count("--seed", seed, least=0),
     }
     influence = check_count("--influence-trials", influence_trials, least=0) * positions * max(len(lengths), 1)
@@ -94,7 +94,7 @@ def retrieve(
         run.require({"template": spec.template if template is None else read_template(template, run.warn)})
         if remote:
             local, count = None, token_counter(tokenizer)
-            run.require({"model": model if base_url else _name(model), "tokens_estimated": tokenizer is None})
+            run.require({"model": model if base_url else function_name(model), "tokens_estimated": tokenizer is None})
         else:
             from posbias.api.retrieve_local import LocalModel
 
@@ -136,10 +136,6 @@ def retrieve(
             run.settings["influence_trials"] = influence_trials
             local.answer(prompts, scorer or spec.scorer, max_new_tokens, influence, positions)
         return finish(run, summarise(run.measured.rows, run.settings))
-
-
-def _name(function: Any) -> str:
-    return str(getattr(function, "__qualname__", type(function).__name__))
 
 
 def _prompts(run: Run, layout: Layout, data: Data, column: str | None, trials: int) -> list[Row]:

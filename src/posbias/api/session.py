@@ -101,10 +101,10 @@ def session(
         ready = stack.enter_context(session_on(run, model, source, machine, prompts))
         if trial and machine.dtype == "auto" and first == "float32" and not fixed:
             gradient = ready.batched(ProfileMeasurement(ready.subject))
-            trial = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
+            some = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
             choice = {"dtype": run.earlier["dtype"]} if "dtype" in run.earlier else None
             choice = choice or run.team.first(
-                lambda: try_bfloat16(ready.subject, gradient, trial, onednn=run.settings["onednn"])
+                lambda: try_bfloat16(ready.subject, gradient, some, onednn=run.settings["onednn"])
             )
             run.settings["dtype_reason"] = choice.get("reason", run.earlier.get("dtype_reason"))
             if choice["dtype"] != first:

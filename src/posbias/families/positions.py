@@ -58,7 +58,7 @@ def rope_frequencies(config: Config, layers: int, warn: Callable[[str], None]) -
     frequencies = []
     for kind, rotates in zip(_layer_types(text, layers, warn), rotated, strict=False):
         own = text.get("rope_parameters") or text.get("rope_scaling") or {}
-        own = own.get(kind, own)
+        own = own.get(kind) or own
         if kind == _SLIDING and "rope_local_base_freq" in text:
             own = {"rope_theta": text["rope_local_base_freq"]}
         rotates = rotates and not (text.get("model_type") == "cohere2" and kind == _FULL)

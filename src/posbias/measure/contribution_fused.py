@@ -19,7 +19,7 @@ _ROWS = 32
 
 def in_strips(matrix: Tensor) -> Tensor:
     """`[rows, width]` as `[strips, rows, LANES]`, padded with zeros, so that a loop over rows reads in order."""
-    return pad(matrix, (0, -matrix.shape[1] % LANES)).unflatten(1, (-1, LANES)).transpose(0, 1).contiguous()
+    return pad(matrix, (0, -matrix.shape[1] % LANES)).reshape(len(matrix), -1, LANES).transpose(0, 1).contiguous()
 
 
 def fused_scores(probabilities: Tensor, values: Tensor, strips: Tensor, outputs: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """Greedy replies of a local model, and the log-probability of the right answer."""
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,7 +12,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from posbias.errors import InputError
-from posbias.models.calling import logits_of
+from posbias.models.calling import accepted, logits_of
 from posbias.storage.rows import Measured, Row
 
 _States: TypeAlias = list[tuple[Tensor, Tensor]]
@@ -59,15 +58,15 @@ class Generation:
         return torch.tensor([tokens], device=self.model.device)
 
     def _forward(self, tokens: Tensor, cache: DynamicCache, keep: int, **options: Tensor) -> Tensor:
-        accepted = inspect.signature(type(self.model).forward).parameters
-        extra = {name: value for name, value in {"logits_to_keep": keep, **options}.items() if name in accepted}
-        extra["cache" if "cache" in accepted else "past_key_values"] = cache  # the name changed within transformers 5
+        extra = accepted(self.model, {"logits_to_keep": keep, "cache": cache, **options})
+        if "cache" not in extra:  # its name in earlier versions of transformers 5
+            extra["past_key_values"] = cache
         return self.model(input_ids=tokens, use_cache=True, **extra).logits[:, -keep:]  # type: ignore[no-any-return]
 
     def _read(self, prompts: Sequence[Row]) -> tuple[list[_States], list[Tensor]]:
         """Each prompt's keys and values, and the logits that predict its answer's tokens."""
         states: list[_States] = []
-        logits, previous = [], []
+        logits, previous = list[Tensor](), list[int]()
         for prompt in prompts:
             own = prompt["tokens"].tolist()
             common = sum(takewhile(bool, map(eq, previous, own[:-1])))

@@ -1,6 +1,7 @@
 """Rollouts over the kernels of a recorded pass."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -103,7 +104,7 @@ def roll(
     for t in reversed(range(len(layers))):
         attention = recorded.attention[t]
         if kind == "positional":
-            attended = _positional(vectors, attention, slopes, visit and (lambda *tile, t=t: visit(t, *tile)))  # type: ignore[misc]
+            attended = _positional(vectors, attention, slopes, partial(visit, t) if visit else None)
         else:
             attended = np.zeros_like(vectors)
             first = length - 1 if t == len(layers) - 1 and not visit else 0  # the only row in use so far

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,16 +10,16 @@ from torch import Tensor, nn
 from posbias.models.patching import on_output
 
 
-@cache
-def _parameters(model_class: type[nn.Module]) -> frozenset[str]:
-    return frozenset(inspect.signature(model_class.forward).parameters)
+def accepted(model: nn.Module, options: dict[str, Any]) -> dict[str, Any]:
+    """Those of `options` that the model's `forward` names."""
+    names = inspect.signature(type(model).forward).parameters
+    return {name: value for name, value in options.items() if name in names}
 
 
 def logits_of(model: nn.Module, tokens: Tensor, *, last_only: bool = False, positions: Tensor | None = None) -> Tensor:
     """`[batch, positions, vocabulary]`, with only the last position if asked."""
     wanted = {"use_cache": False, "logits_to_keep": int(last_only), "position_ids": positions}
-    accepted = {name: value for name, value in wanted.items() if name in _parameters(type(model))}
-    logits: Tensor = model(input_ids=tokens, **accepted, return_dict=True).logits
+    logits: Tensor = model(input_ids=tokens, **accepted(model, wanted), return_dict=True).logits
     return logits[:, -1:] if last_only else logits
 
 

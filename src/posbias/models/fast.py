@@ -71,14 +71,17 @@ class _FrozenLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _FrozenLinear.apply(gradient, context.weight.T, None), None, None
+        return _frozen_linear(gradient, context.weight.T, None), None, None
+
+
+_frozen_linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _FrozenLinear.apply
 
 
 def _linear(module: Any, inputs: Tensor) -> Tensor:
     weight = module.weight.T if isinstance(module, Conv1D) else module.weight
     suits = weight.dtype == inputs.dtype == torch.float32 and inputs.is_cpu and not weight.requires_grad
     if suits and weight.numel() >= _FEWEST_WEIGHTS and inputs.numel() >= _FEWEST_ROWS * inputs.shape[-1]:
-        return _FrozenLinear.apply(inputs, weight, module.bias)  # type: ignore[no-any-return]
+        return _frozen_linear(inputs, weight, module.bias)
     return functional.linear(inputs, weight, module.bias)
 
 

@@ -1,5 +1,6 @@
 """Finding the parts of each layer by watching one short forward pass, whatever they are called."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -107,6 +108,9 @@ def _layer(number: int, block: _Call) -> Layer:
         kind = "several attention calls" if attending else "no attention (a hybrid or state-space layer)"
         raise Untappable(f"layer {number} has {kind}")
     core, heads = attending[0], attending[0].attention.query.shape[1]
+    # A module that runs twice, as one dropout for both branches does, cannot be told apart by a hook.
+    runs = Counter(call.module for call in calls if call is not core)
+    calls = [call for call in calls if runs[call.module] == 1 or call is core]
     later = calls[calls.index(core) + 1 :]
     projection = next((c for c in later if _size(c.module) and _is_sum(c.input, core.output) and _is_affine(c)), None)
     if projection is None:
@@ -133,12 +137,11 @@ def _layer(number: int, block: _Call) -> Layer:
         )
         closing, scale = next(closings, (None, 1.0))
         if after or closing or _is_sum(block.output, block.input, added):
-            # Only what runs after attention, and never before it, cannot feed other positions.
-            earlier = {call.module for call in calls if call not in later} | {call.module for call in branches}
-            mlps = [call.module for call in block.inner if call.module not in earlier and _keeps_shape(call, block)]
+            # Only what runs after attention cannot feed other positions.
+            mlps = [c.module for c in block.inner if c in later and c not in branches and _keeps_shape(c, block)]
             mlp = max(mlps, key=_size, default=None)
             parts = block.module, core.module, projection.module, branch.module
-            return Layer(*parts, factor, after and after.module, closing, scale, mlp, heads)
+            return Layer(*parts, factor, after.module if after else None, closing, scale, mlp, heads)
     raise Untappable(f"in layer {number}, the stream after attention is not its input plus the attention branch")
 
 

@@ -132,7 +132,7 @@ def fit(
     clock = _Clock(advance, saving)
     trainer = _Trainer(
         model, recipe.arguments(folder), data_collator=_collate, train_dataset=prompts, callbacks=[clock]
-    )  # type: ignore[arg-type]
+    )
     trainer.model_accepts_loss_kwargs = False
     trainer.remove_callback(PrinterCallback)
     if remedy:

@@ -133,9 +133,10 @@ class Remedy(ABC):
 
     def _energy(self, objective: Tensor) -> Tensor:
         """`[batch, length]`: the squared norm of the gradient at each embedding."""
+        assert self._embeddings is not None  # `_terms` has checked
         (adjoint,) = torch.autograd.grad(
             objective, self._embeddings, create_graph=self._second_order, retain_graph=True
-        )  # type: ignore[arg-type]
+        )
         return at_least_float32(adjoint).square().sum(dim=-1).to(objective.device)
 
     @abstractmethod
@@ -151,7 +152,9 @@ def named_layer(model: nn.Module, given: str | nn.Module | None, option: str, ge
         return given
     if given is None:
         return next((getattr(module, getter)() for module in model.modules() if hasattr(module, getter)), None)
-    found = [module for name, module in model.named_modules() if given in (name, name.removeprefix("module."))]
+    found: list[nn.Module] = [
+        module for name, module in model.named_modules() if given in (name, name.removeprefix("module."))
+    ]
     if not found:
         likely = [name for name, module in model.named_modules() if isinstance(module, nn.Embedding | nn.Linear)]
         raise InputError(f"The model has no layer {given!r}. Pass as {option} a name such as: {', '.join(likely[:8])}.")

@@ -23,7 +23,7 @@ def summarise(
 ) -> dict[str, Any]:
     """`losses` has the training loss at each step that was measured."""
     bootstrap, length = estimates.resampling(rows, settings["seed"]), settings["length"]
-    names = [name for name in ("untrained", "without_rope", "pretrained") if name in rows[0]]
+    names: list[str] = [name for name in ("untrained", "without_rope", "pretrained") if name in rows[0]]
     draws = {name: bootstrap.profile([row[name] for row in rows]) for name in names}
     fit = AlphaFit(length, layers)
     alphas = fit.alphas(draws["untrained"])
@@ -61,7 +61,7 @@ def _parts(draws: Floats) -> dict[str, Any]:
         **estimate("primacy_tail", tail),
         **estimate("dead_zone", 1 - tail - delta),
         **estimate("recency_delta", delta),
-        **estimate("peak_to_trough", ratio(draws.max(axis=1), draws.min(axis=1))),
+        **estimate("peak_to_trough", ratio(draws.max(axis=1), draws.min(axis=1)), recentre=True),
     }
 
 

@@ -37,9 +37,9 @@ def sample_warnings(bootstrap: Bootstrap) -> list[str]:
     return []
 
 
-def estimate(name: str, draws: Floats) -> dict[str, Any]:
+def estimate(name: str, draws: Floats, *, recentre: bool = False) -> dict[str, Any]:
     """`name` and `name_interval`. For an array, the interval is a list of pairs."""
-    return {name: draws[0], f"{name}_interval": np.moveaxis(interval(draws), 0, -1)}
+    return {name: draws[0], f"{name}_interval": np.moveaxis(interval(draws, recentre=recentre), 0, -1)}
 
 
 def profiles_summary(draws: Mapping[str, Floats]) -> dict[str, Any]:

@@ -23,7 +23,9 @@ def summarise(cells: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _condensed(summary: dict[str, Any]) -> dict[str, Any]:
-    kept = {k: summary[k] for k in ("sample", "profiles", "distances", "mixing", "mixing_interval") if k in summary}
+    kept: dict[str, Any] = {
+        k: summary[k] for k in ("sample", "profiles", "distances", "mixing", "mixing_interval") if k in summary
+    }
     if "scales" in summary:
         kept["scales"] = [{k: v for k, v in e.items() if k not in ("profiles", "bands")} for e in summary["scales"]]
     if ablations := summary.get("ablations"):

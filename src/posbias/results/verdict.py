@@ -12,6 +12,8 @@ from posbias.stats.regions import Regions, ratio, regions, weakest_tenth
 FLAT = 1.15
 """Regions whose ratios are known to lie within this factor count as level."""
 
+_TOWERING = 5
+
 _HEADLINES = {
     "u-shaped": "U-shaped: both ends of the context weigh more than the middle.",
     "primacy": "Primacy: the start of the context weighs more than the end.",
@@ -51,6 +53,12 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
             sentences.append(f"More prompts are needed to tell whether the {other[0]} is raised too.")
     spikes = _spikes(draws, parts) if enough and shape != "flat" else {}
     sentences += [_spike_sentence(side, rest, skipped, relative) for side, rest in spikes.items()]
+    for side, edge, token in (("first", parts.left, draws[:, 0]), ("last", parts.right, draws[:, -1])):
+        if enough and not _above(edge, parts.middle) and _above(token, _TOWERING * parts.middle):
+            sentences.append(
+                f"The {side} {'bin' if relative else 'token'} alone has {_times(ratio(token, parts.middle))} the "
+                "middle's influence, without lifting its fifth."
+            )
     return {"shape": shape, "sentences": sentences, "weakest": weakest, "single_token_peaks": list(spikes)}
 
 
@@ -102,4 +110,8 @@ def _times(draws: Floats) -> str:
     if not np.isfinite(draws[0]):
         return "infinitely many times" if draws[0] > 0 else "no defined share of"
     low, high = _bounds(draws)
-    return f"{draws[0]:.3g}×" + (f" ({low:.3g} to {high:.3g})" if len(draws) > 1 else "")
+    return f"{_short(draws[0])}×" + (f" ({_short(low)} to {_short(high)})" if len(draws) > 1 else "")
+
+
+def _short(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e6 else f"{value:.2f}" if 0.1 <= value < 10 else f"{value:.3g}"

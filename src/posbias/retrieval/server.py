@@ -111,9 +111,15 @@ class Server:
         """A message, if no later request can do better."""
         status, said = getattr(error, "status_code", None), self._gist(error)
         if status in (401, 403):
-            return f"{self._address} refused the key ({said}). Set {self._key_name}, or name another variable with --api-key-env."
+            return (
+                f"{self._address} refused the key ({said}). Set {self._key_name}, "
+                "or name another variable with --api-key-env."
+            )
         if status == 404:
-            return f"{self._address} has no model {self._model!r}, or no chat endpoint ({said}). Check the name and --base-url."
+            return (
+                f"{self._address} has no model {self._model!r}, or no chat endpoint "
+                f"({said}). Check the name and --base-url."
+            )
         if status in (400, 405, 413, 422) and not self._answered:
             return f"{self._address} refused the request ({said}). Check the model's name, --length and --extra-body."
         if type(error) is self._openai.APIConnectionError and not self._answered:

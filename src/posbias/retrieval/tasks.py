@@ -30,7 +30,8 @@ class Task:
 
 TASKS = {
     "kv": Task(
-        'Look up a key in this JSON object, and reply with its value only.\n\n{context}\n\nKey: "{question}"\nValue:',
+        "Here is a table of keys and values.\n\n{context}\n\n"
+        'What is the value for key "{question}"? Answer in one sentence.',
         lambda items: "{" + ",\n ".join(items) + "}",
         contains_value,
         items=24,
@@ -92,7 +93,8 @@ class Layout:
             held.extend(islice(trial.distractors, max(count - len(held), 0)))
             return held[:count]
 
-        for length in lengths or [None]:
+        sizes: Sequence[int | None] = lengths or (None,)
+        for length in sizes:
             wanted = (items or trial.own_items or self.task.items or 0) - 1
             others = first(wanted) if length is None else self._filling(trial, first, length)
             if length is None and len(others) < wanted:

@@ -43,7 +43,7 @@ def _pair(key: object, value: object) -> str:
 
 def made_up_pairs(seed: int) -> Iterator[Trial]:
     def pairs(number: int) -> Iterator[tuple[str, str]]:
-        generator, used = np.random.default_rng([seed, number]), set()
+        generator, used = np.random.default_rng([seed, number]), set[str]()
         while len(used) < 1 << 23:
             drawn = {f"{value:06x}": None for value in generator.integers(1 << 24, size=2)}
             if len(drawn) == 2 and not drawn.keys() & used:

@@ -76,7 +76,7 @@ def schedule_of(mixing: Given | None) -> Schedule:
         numbers = check_numbers(name, power[1].replace(":", ","))
         if len(numbers) != 2:
             raise InputError(f"{name} as a power decay takes the first value and the exponent, as in power:0.5,1.2.")
-        return Schedule(name, *numbers)
+        return Schedule(name, numbers[0], numbers[1])
     try:
         numbers = check_numbers(name, value, 0, 1)
     except InputError as error:
@@ -158,7 +158,7 @@ def _masks(given: Mapping[str, Given], layers: int, warn: Warn) -> tuple[bool, t
 
 
 def _rope(given: Mapping[str, Given], layers: int) -> tuple[tuple[float, ...], ...]:
-    own: list[tuple[float, ...]] = given.get("rope", ([()],))[0]
+    own: list[tuple[float, ...]] = given["rope"].value if "rope" in given else [()]
     if "rope_theta" in given or "head_dim" in given or ("rope_strength" in given and not any(own)):
         theta = check_number("--rope-theta", given.get("rope_theta", (10_000,))[0], least=1)
         head = given.get("head_dim", (2 * max(map(len, own)) or 64,))[0]

@@ -55,7 +55,8 @@ def _schedule(fields: dict[str, Any], path: Path) -> Schedule:
     first = _NEEDED[kind][0]
     if kind == "custom":
         return Schedule(name(first), values=tuple(check_numbers(name(first), fields[first])))
-    return Schedule(name(first), *(check_number(name(key), fields[key]) for key in _NEEDED[kind]))
+    decay = check_number(name("beta"), fields["beta"]) if kind == "power_decay" else 0.0
+    return Schedule(name(first), check_number(name(first), fields[first]), decay)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

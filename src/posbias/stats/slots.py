@@ -18,7 +18,7 @@ def wilson(scores: Floats) -> Floats:
     count, share = np.isfinite(scores).sum(axis=0), slot_means(scores)
     centre = (share * count + _Z**2 / 2) / (count + _Z**2)
     half = _Z * np.sqrt(share * (1 - share) * count + _Z**2 / 4) / (count + _Z**2)
-    return np.clip(np.stack([centre - half, centre + half], axis=1), 0, 1)
+    return np.asarray(np.clip(np.stack([centre - half, centre + half], axis=1), 0, 1))
 
 
 def gap_interval(scores: Floats) -> Floats:

@@ -12,22 +12,30 @@ PARTIAL = ".partial"
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise PosbiasError(
+            f"Cannot write {path}: {error.strerror or error}. What was saved before is intact: "
+            "fix that and run the same command again."
+        ) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is complete and on disk."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise PosbiasError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is intact: "
-            "fix that and run the same command again."
-        ) from error
-    finally:
-        partial.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str) -> None:

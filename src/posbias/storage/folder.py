@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from filelock import FileLock, Timeout
 
 from posbias.errors import InputError, first_line
-from posbias.storage.atomic import PARTIAL, write_text
+from posbias.storage.atomic import PARTIAL, write_text, writing
 from posbias.storage.rows import Measured, damaged, read_rows, write_rows
 
 Summary: TypeAlias = dict[str, Any]
@@ -63,11 +63,11 @@ def _refuse_foreign(folder: Path) -> None:
 def write_result(folder: Path, summary: Summary, measured: Measured, extras: Mapping[str, str]) -> None:
     """Write a finished result, with `extras` as further text files. The caller holds the folder."""
     # The summary's rename is the commit: until then the old summary and the old rows still belong together.
-    _settle(folder)
-    text = json.dumps(summary, allow_nan=False, ensure_ascii=True)
-    write_rows(folder / _NEXT_ROWS, measured, {"summary": _digest(summary)})
-    write_text(folder / SUMMARY, text + "\n")
-    (folder / _NEXT_ROWS).replace(folder / ROWS)
+    with writing(folder):
+        _settle(folder)
+        write_rows(folder / _NEXT_ROWS, measured, {"summary": _digest(summary)})
+        write_text(folder / SUMMARY, json.dumps(summary, allow_nan=False) + "\n")
+        (folder / _NEXT_ROWS).replace(folder / ROWS)
     for name, content in extras.items():
         write_text(folder / name, content)
     (folder / PROGRESS).unlink(missing_ok=True)

@@ -65,7 +65,10 @@ def _maker(summary: Summary, side: str) -> str:
         return f"The {_EDGES[side]} is not above the middle, so no channel makes an edge there."
     channel = edge["channel"]
     share = edge["excess"][channel] / excess
-    return f"The edge at the {_EDGES[side]} comes from the {channel} channel ({_WAYS[channel]}), with {share:.0%} of its excess."
+    return (
+        f"The edge at the {_EDGES[side]} comes from the {channel} channel "
+        f"({_WAYS[channel]}), with {share:.0%} of its excess."
+    )
 
 
 def _certified(certificate: Summary) -> str:

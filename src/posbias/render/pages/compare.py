@@ -3,7 +3,7 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
 
 _METHOD = (
@@ -29,7 +29,7 @@ def page(summary: Summary) -> Page:
     shifts = Lines(
         [_shift(n, change) for n, change in differences.items()], lines.x_label, "percentage points", level=0
     )
-    blocks = [
+    blocks: list[Block] = [
         Figure("profile", "The profiles, with 95% bands.", [lines]),
         parts.distance_table(distances, f"Distance to {first}", in_terminal=True),
         Table(["Result", "Prefix mass", "Recency mass", "Index"], rows, f"Difference from {first}", in_terminal=True),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
 
 _METHOD = (
@@ -34,7 +34,7 @@ def page(summary: Summary) -> Page:
     costs = [[_name(entry), with_interval(entry, "kl"), with_interval(entry, "top1", ".0%")] for entry in entries]
     measured = [profile_series(entry, "gradient", f"scale {_name(entry)}") for entry in entries]
     unmodified = profile_series(summary, "gradient", "unmodified")
-    blocks = [
+    blocks: list[Block] = [
         Table(["Scale", "Mass", "Predicted", "Measured"], changes, "Change in percentage points", in_terminal=True),
         Table(["Scale", "KL", "Top-1 kept"], costs, "How far the next-token distribution moves", in_terminal=True),
         Figure("profile", "The gradient profile under each scale.", [profile_lines([unmodified, *measured])]),

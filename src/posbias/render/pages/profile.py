@@ -52,7 +52,10 @@ def _agreement(summary: Summary) -> str:
     sentence = f"The adaptive rollout is W1 {number(found['w1'])} from the measurement"
     if found["noise"] is None:
         return sentence + "."
-    return f"{sentence}, {'beyond' if found['w1'] > found['noise'] else 'within'} the sampling noise of {number(found['noise'])}."
+    return (
+        f"{sentence}, {'beyond' if found['w1'] > found['noise'] else 'within'} "
+        f"the sampling noise of {number(found['noise'])}."
+    )
 
 
 def _measured(summary: Summary) -> Section:

@@ -8,7 +8,8 @@ from posbias.render.parts import number, with_interval
 
 _METHOD = (
     "The relevant item moves through the slots while all else stays, with the same trials at each slot, and decoding "
-    "is greedy (Lost in the Middle, arXiv 2307.03172). Accuracy and its gap have Wilson 95% intervals; the rest resample trials. "
+    "is greedy (Lost in the Middle, arXiv 2307.03172). Accuracy and its gap have "
+    "Wilson 95% intervals; the rest resample trials. "
     "The p-value comes from shuffling each trial's scores among the slots. Depth runs from the first item to the last."
 )
 _HEADLINES = {
@@ -42,7 +43,10 @@ def page(summary: Summary) -> Page:
     if summary["failures"]:
         sections.append(Section("Examples of failures", [_failure(row) for row in summary["failures"]]))
     tokens = f"{summary['prompt_tokens']:,.0f} tokens{' (estimated)' * settings.get('tokens_estimated', False)}"
-    subtitle = f"Task {settings['task']}, {summary['trials']:,} trials at {settings['positions']} positions, on average {tokens}"
+    subtitle = (
+        f"Task {settings['task']}, {summary['trials']:,} trials at "
+        f"{settings['positions']} positions, on average {tokens}"
+    )
     return Page(title, subtitle, _verdict(summary), [*sections, method], summary["warnings"])
 
 
@@ -74,7 +78,8 @@ def _verdict(summary: Summary) -> list[str]:
             with_interval(summary["agreement"], k, ".2f").replace("\n", " ") for k in ("accuracy", "log_probability")
         ]
         sentences.append(
-            f"Across the slots, influence agrees with accuracy at Spearman {found[0]}, and with the log-probability at {found[1]}."
+            f"Across the slots, influence agrees with accuracy at Spearman {found[0]}, "
+            f"and with the log-probability at {found[1]}."
         )
     return sentences
 
@@ -173,5 +178,8 @@ def _influence(summary: Summary) -> Section:
 
 def _failure(row: Summary) -> Verbatim:
     reply = row["error"] or row["reply"]
-    caption = f"Item {row['place'] + 1} of {row['items']}, {row['outcome'].replace('_', ' ')}: expected {row['answers'][0][:60]!r}, got {reply[:80]!r}"
+    caption = (
+        f"Item {row['place'] + 1} of {row['items']}, {row['outcome'].replace('_', ' ')}: "
+        f"expected {row['answers'][0][:60]!r}, got {reply[:80]!r}"
+    )
     return Verbatim(caption, f"{row['prompt']}\n\n--- reply ---\n{reply[:6000]}")

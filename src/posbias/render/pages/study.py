@@ -113,7 +113,8 @@ def _verdict(summary: Summary, failed: int) -> list[str]:
             f"Over {summary['compared']} settings, the adaptive rollout is on average W1 {number(means['adaptive'])} "
             "from the gradient profile.",
             f"That cuts the distance of attention only ({number(means['attention_only'])}) by "
-            f"{number(cuts['attention_only'], '.0%')}, and that of a fixed residual ({number(means['fixed_residual'])}) "
+            f"{number(cuts['attention_only'], '.0%')}, and that of a fixed "
+            f"residual ({number(means['fixed_residual'])}) "
             f"by {number(cuts['fixed_residual'], '.0%')}.",
         ]
     return sentences + [f"{failed} of the cells failed. The same command tries them again."] * bool(failed)

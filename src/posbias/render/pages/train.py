@@ -39,7 +39,8 @@ def page(summary: Summary) -> Page:
     baseline = runs["baseline"]
     verdict = [_sentence(name, run, baseline) for name, run in runs.items() if name != "baseline"]
     verdict.append(
-        f"The baseline has an imbalance of {number(baseline['imbalance'], '.3g')} and a held-out loss of {number(baseline['loss'])}."
+        f"The baseline has an imbalance of {number(baseline['imbalance'], '.3g')} "
+        f"and a held-out loss of {number(baseline['loss'])}."
     )
     if baseline["model"]:
         verdict.append(f"The models are in the result folder, as {', '.join(run['model'] for run in runs.values())}.")

@@ -1,0 +1,67 @@
+"""Four orders of imperfectly ranked documents, on trials that the curve has not seen: the table of docs/retrieval.md.
+
+.venv/bin/posbias retrieve --positions 7 --trials 40 --out results/kv
+.venv/bin/python -m scripts.reorder_evidence results/kv
+"""
+
+import sys
+from itertools import islice
+
+import numpy as np
+
+import posbias
+from posbias.api.retrieve_local import LocalModel
+from posbias.retrieval.tasks import TASKS, Layout
+from posbias.retrieval.trials import made_up_pairs
+from posbias.runs.run import started
+from posbias.stats.bootstrap import Bootstrap, interval
+
+TRIALS, ITEMS = 150, 24
+FIRST_RANK = 0.4
+"""The chance that the ranking has the right item first; failing that, second; and so on."""
+
+
+def main(folder: str) -> None:
+    curve = posbias.load(folder)
+    settings, ranks = curve.to_dict()["settings"], list(range(ITEMS))
+    generator = np.random.default_rng(settings["seed"] + 1)
+    fixed = {
+        "given": ranks,
+        "both ends": ranks[::2] + ranks[1::2][::-1],
+        "posbias.reorder": posbias.reorder(ranks, curve),
+    }
+    print("posbias.reorder:", fixed["posbias.reorder"])
+    with started("evidence", {}, out=None, overwrite=False, quiet=False) as run:
+        model = LocalModel(
+            run,
+            settings["model"],
+            None,
+            None,
+            False,
+            dtype="float32",
+            device="auto",
+            device_map=None,
+            batch_size="auto",
+        )
+        layout = Layout(TASKS["kv"], settings["template"], 2, model.count_tokens)
+        prompts, which = {}, []
+        for number, trial in enumerate(islice(made_up_pairs(settings["seed"] + 1), TRIALS)):
+            rank, others = min(generator.geometric(FIRST_RANK), ITEMS) - 1, list(islice(trial.distractors, ITEMS - 1))
+            # The distractors are interchangeable, so an order is the place that it gives the right item.
+            places = [order.index(rank) for order in (*fixed.values(), generator.permutation(ITEMS).tolist())]
+            for place in sorted(set(places)):
+                prompts[number, place] = model.tokenised(
+                    layout.prompt(number, trial, others, place), settings["max_new_tokens"]
+                )
+            which.append([(number, place) for place in places])
+        model.answer(list(prompts.values()), TASKS["kv"].scorer, settings["max_new_tokens"], influence=0, slots=4)
+    scores = {key: row["score"] for key, row in zip(prompts, run.measured.rows, strict=True)}
+    draws = Bootstrap(range(TRIALS), 0).mean([[scores[key] for key in keys] for keys in which])
+    print("| Order | Accuracy | Ours less this |")
+    for name, column in zip([*fixed, "random"], draws.T, strict=True):
+        cells = ("{:.2f} [{:.2f}, {:.2f}]".format(d[0], *interval(d)) for d in (column, draws[:, 2] - column))
+        print("|", name, "|", " | ".join(cells), "|")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
