@@ -15,7 +15,7 @@ import posbias
 from posbias.render.figures import as_bytes
 from posbias.render.page import Figure, Lines, Series
 
-WEIGHTS, SEEDS = (1e-4, 3e-4, 1e-3, 3e-3), (0, 1, 2)
+WEIGHTS, SEEDS = (3e-4, 1e-3, 3e-3), (0, 1, 2)
 
 
 def runs(folder: Path, weight: float, seed: int) -> dict:

@@ -83,6 +83,12 @@ def test_other_layouts(name, content, options, tmp_path):
     assert read(tmp_path / name, content, **options) == TEXTS
 
 
+def test_a_cell_that_looks_like_a_column_name_is_no_header(tmp_path):
+    assert read(tmp_path / "a.csv", "id,kind,story\n1,article,One\n2,note,Two\n", column="story") == ["One", "Two"]
+    with pytest.raises(posbias.InputError, match="one of: id, kind, story"):
+        read(tmp_path / "a.csv")
+
+
 def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
     (tmp_path / "set").mkdir()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "set" / "train.parquet")

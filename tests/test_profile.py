@@ -155,6 +155,12 @@ def test_auto_dtype_needs_speed_and_accuracy(speedup, tolerance, dtype, monkeypa
     np.testing.assert_array_equal(result.profiles["gradient"], run("profile", model, dtype=dtype).profiles["gradient"])
 
 
+def test_blank_out_stays_in_float32_or_warns(monkeypatch):
+    monkeypatch.setattr(session, "try_bfloat16", pytest.fail)
+    auto, half = (run("profile", tiny("llama"), blank_out=True, dtype=d).to_dict() for d in ("auto", "bfloat16"))
+    assert auto["settings"]["dtype"] == "float32" and "16 bits" in half["warnings"][0]
+
+
 def test_auto_dtype_keeps_stored_bfloat16_where_float32_would_not_fit(tmp_path, monkeypatch):
     tiny("llama").bfloat16().save_pretrained(tmp_path)
     monkeypatch.setattr(session, "free_memory", lambda _: 1000)

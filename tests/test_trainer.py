@@ -129,7 +129,21 @@ def test_the_callback_logs_saves_resumes_and_changes_nothing(tmp_path):
 
 
 def test_train_reports_every_remedy_and_saves_models(cli, tmp_path):
-    flags = ["--steps", 12, "--length", 16, "--prompts", 16, "--weight", 0.05, "--out", tmp_path, "--json"]
+    flags = [
+        "--steps",
+        12,
+        "--length",
+        16,
+        "--prompts",
+        16,
+        "--weight",
+        0.05,
+        "--learning-rate",
+        0.003,
+        "--out",
+        tmp_path,
+        "--json",
+    ]
     code, out, _ = cli("train", "--remedy", "balance,reweight", "--remedy", "observe", *flags)
     runs = json.loads(out)["runs"]
     assert code == 0 and list(runs) == ["baseline", "balance", "reweight", "observe"]

@@ -53,6 +53,7 @@ def intervene(
     Args:
         scales: Multipliers, each tried on all layers at once. By default 0.8 and 1.2, unless `layer_scales`.
         layer_scales: One multiplier a layer, tried together as one more condition.
+        dtype: `auto` is float32 here, where that fits.
 
     The other arguments are those of `profile`.
     """
@@ -76,7 +77,7 @@ def intervene(
         slopes = alibi_slopes(source.config)
         run.require({"kernel": kernel_for(kernel, slopes)})
         windows = read_prompts(run, source, data, prompts)
-        with session(run, source, machine, windows) as ready:
+        with session(run, source, machine, windows, trial=False) as ready:
             if ready.subject.refusal:
                 raise InputError(
                     f"The attention branches of {source.name} cannot be scaled, because {ready.subject.refusal}. "

@@ -106,7 +106,7 @@ def profile(
             run.require({"blank_out_prompts": blank_count})
         run.settings.update(blank_out_prompts=blank_count)
         slopes = alibi_slopes(source.config)
-        with session(run, source, machine, windows) as ready:
+        with session(run, source, machine, windows, trial=not blank_out) as ready:
             used = _kernel(ready, kernel, slopes) if rollout else None
             run.require({"kernel": used})
             measurement = ProfileMeasurement(ready.subject, used, mixing_rule, slopes, bool(ablations and used))
@@ -114,6 +114,8 @@ def profile(
                 windows, _advising(measurement, run, len(windows)), gives="gradient", stopping=stopping
             )
             if blank_out:
+                if ready.subject.dtype.itemsize < 4:
+                    run.warn("Logits in 16 bits round away small blank-out effects. Prefer --dtype float32.")
                 blanking = BlankOut(ready.subject, 2 * ready.batch_size * len(windows[0]["tokens"]))
                 chosen = windows[: min(blank_count, len(rows))]
                 ready.measure(chosen, blanking, gives="blank_out", batch_size=1, label="Blanking out")

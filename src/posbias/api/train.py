@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import LlamaForCausalLM
 
 from posbias.api.finish import finish
@@ -40,6 +41,7 @@ from posbias.runs.run import Run, started
 from posbias.storage.rows import Row, fingerprint
 
 _REMEDIES = ("none", "balance", "reweight", "observe")
+_FEWEST_SPARE = 1024  # windows read beyond those that training needs
 _SMALL = "a small byte-level Llama"
 
 
@@ -82,7 +84,7 @@ def train(
     """
     names = [check_choice("--remedy", name, _REMEDIES) for name in dict.fromkeys(listed(remedy))]
     machine = Machine(dtype, device, None, "auto")
-    default_rate = 3e-3 if model is None else 5e-4 if lora else 5e-5
+    default_rate = 1e-3 if model is None else 5e-4 if lora else 5e-5
     settings = {
         **data_settings(data, column, length, True, seed),
         "weight": None if weight is None else check_number("--weight", weight, least=0),
@@ -134,7 +136,7 @@ def _source(run: Run, model: Any, tokenizer: Any, revision: str | None, trust: b
 
 def _split(run: Run, source: ModelSource, data: Data, needed: int, most_held_out: int) -> tuple[list[Row], list[Row]]:
     """Every tenth document is held out; of a few long ones, the last tenth of the text."""
-    windows = cut_prompts(run, source, data, needed + max(needed // 9, most_held_out), extra=1)
+    windows = cut_prompts(run, source, data, needed + max(needed // 9, _FEWEST_SPARE), extra=1)
     held = [window["document"] % 10 == 9 for window in windows]
     if not len(windows) / 50 <= sum(held) <= len(windows) / 3:
         held = [place >= len(windows) - max(len(windows) // 10, 1) for place in range(len(windows))]
@@ -144,7 +146,7 @@ def _split(run: Run, source: ModelSource, data: Data, needed: int, most_held_out
         raise InputError("The data gives a single window, and one must be held out. Add data, or lower --length.")
     if needed > 4 * len(training):
         run.warn(f"Training passes {needed / len(training):.0f} times over {len(training):,} windows, and may overfit.")
-    held_out = held_out[:: -(-len(held_out) // most_held_out)]
+    held_out = held_out[:most_held_out]
     adopt(run, held_out)
     return training, held_out
 
@@ -176,13 +178,13 @@ def _train_and_measure(
             model, facts = _fit(run, name, model, recipe, training, checkpoints)
             with no_progress_bars():
                 run.team.first(lambda: [bool(part.save_pretrained(saved)) for part in (model, source.tokenizer)])
-    except OSError as error:
+    except (OSError, SafetensorError) as error:
         raise PosbiasError(
             f"Cannot write under {root} ({first_line(error)}). Fix that and run the command again."
         ) from error
     run.settings[key] = facts
     run.save(even_unchanged=True)
-    run.team.first(lambda: shutil.rmtree(checkpoints, ignore_errors=True))
+    run.team.first(lambda: shutil.rmtree(checkpoints.parent, ignore_errors=True))
     with session_on(run, model, source, machine, [{"tokens": held_out[0]["tokens"][:-1]}]) as ready:
         measurement = HeldOut(ready.subject, name, run.settings["last_token_weight"], facts.get("weights"), recipe.seed)
         ready.measure(held_out, measurement, gives=f"{name}/loss", label=f"Measuring ({name})")

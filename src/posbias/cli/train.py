@@ -22,7 +22,7 @@ def train(
     steps: Annotated[int, o.flag("Optimiser steps of each run.")] = 400,
     batch_size: Annotated[int, o.flag("Windows in each step, on each process.")] = 16,
     learning_rate: Annotated[
-        float | None, o.flag("Default: 3e-3 from scratch, 5e-5 to fine-tune, 5e-4 with LoRA.")
+        float | None, o.flag("Default: 1e-3 from scratch, 5e-5 to fine-tune, 5e-4 with LoRA.")
     ] = None,
     lora: Annotated[int, o.flag("Train LoRA adapters of this rank, and merge them.", metavar="RANK")] = 0,
     last_token_weight: o.LastTokenWeight = 0.85,

@@ -68,11 +68,13 @@ def _has_bare_quotes(head: list[str]) -> bool:
 def _layout(head: list[str], delimiters: str, columns: Collection[str]) -> tuple[str, int]:
     """The delimiter, and the number of lines above the header."""
     wanted = {name.strip().casefold() for name in columns}
-    for place, line in enumerate(head):
+    for place in range(len(head)):
         for delimiter in delimiters:
             with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=delimiter != "\t"))
-                if wanted & {cell.strip().casefold() for cell in cells} and max(map(len, cells)) < 100:
+                *above, cells = (next(csv.reader([line], delimiter=delimiter), []) for line in head[: place + 1])
+                # Under a full row as wide as itself, a row that holds such a name is data.
+                below_header = any(len(row) == len(cells) > 1 and all(row) for row in above)
+                if wanted & {cell.strip(' "\n').casefold() for cell in cells} and not below_header:
                     return delimiter, place
     # No known name: the header is the first row as wide as most, under the delimiter that splits most evenly.
     best = (0, delimiters[0], next(i for i, line in enumerate(head) if not re.match(r"\s*$|sep=.$", line)))

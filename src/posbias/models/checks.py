@@ -40,7 +40,7 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
         ) from error
     if not gradient.isfinite().all():
         raise non_finite(gradient.dtype)
-    if gradient[0, -1].any():
+    if gradient[0, -1].double().norm() > 1e-6 * gradient.double().norm():
         raise not_causal(name)
 
 

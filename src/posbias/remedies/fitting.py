@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from transformers import LlamaConfig, PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from posbias.errors import PosbiasError
+from posbias.errors import InputError, PosbiasError
 from posbias.remedies.remedy import Remedy
 from posbias.storage.rows import Row
 
@@ -41,7 +41,7 @@ class Recipe:
     bfloat16: bool
 
     def arguments(self, folder: Path) -> TrainingArguments:
-        return TrainingArguments(
+        arguments = TrainingArguments(
             output_dir=str(folder),
             max_steps=self.steps,
             per_device_train_batch_size=self.batch_size,
@@ -60,6 +60,10 @@ class Recipe:
             remove_unused_columns=False,
             ddp_find_unused_parameters=False,
         )
+        if self.device.type == "cuda" and arguments.device != self.device:
+            raise InputError("Training takes the first visible GPU. Choose it with CUDA_VISIBLE_DEVICES.")
+        arguments._n_gpu = min(arguments.n_gpu, 1)  # several GPUs are for a launcher, not for DataParallel
+        return arguments
 
 
 class _Clock(TrainerCallback):

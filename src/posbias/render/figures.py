@@ -28,7 +28,7 @@ _STYLE: Any = {
     "svg.hashsalt": "posbias",
     "pdf.fonttype": 42,
 }
-_MOST_DECADES = 7
+_MOST_DECADES = 6
 
 
 def draw(figure: Figure) -> Canvas:

@@ -12,7 +12,7 @@ from posbias.stats.regions import Regions, ratio, regions, weakest_tenth
 FLAT = 1.15
 """Regions whose ratios are known to lie within this factor count as level."""
 
-_TOWERING = 5
+_TOWERING = 3
 
 _HEADLINES = {
     "u-shaped": "U-shaped: both ends of the context weigh more than the middle.",

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ Summary: TypeAlias = dict[str, Any]
 FORMAT = 1
 SUMMARY, ROWS, PROGRESS, REPORT = "summary.json", "rows.npz", "progress.npz", "report.html"
 _NEXT_ROWS, _LOCK = ".rows.next.npz", ".posbias.lock"
+_OPTIONAL = re.compile(r"rows\.jsonl|rollout(-content)?\.yaml|table[3-9]\.(csv|md|tex)")
 
 
 @contextmanager
@@ -68,6 +70,9 @@ def write_result(folder: Path, summary: Summary, measured: Measured, extras: Map
         write_rows(folder / _NEXT_ROWS, measured, {"summary": _digest(summary)})
         write_text(folder / SUMMARY, json.dumps(summary, allow_nan=False) + "\n")
         (folder / _NEXT_ROWS).replace(folder / ROWS)
+    for path in folder.iterdir():
+        if _OPTIONAL.fullmatch(path.name) and path.name not in extras:  # of the result that this one replaces
+            path.unlink()
     for name, content in extras.items():
         write_text(folder / name, content)
     (folder / PROGRESS).unlink(missing_ok=True)
