@@ -19,7 +19,7 @@ from posbias.stats.distances import imbalance
 from posbias.training import balance, observe, reweight
 
 LENGTH, KEYS, VALUES, WIDTH = 64, 64, 16, 48
-STEPS, BATCH, RATE, TRIALS, PARTS = 400, 16, 3e-3, 8192, 4
+STEPS, BATCH, RATE, TRIALS, PARTS = 250, 16, 3e-3, 8192, 4
 RUNS, SEEDS = ("baseline", "balance", "observe", "reweight"), (0, 1, 2)
 
 

@@ -25,7 +25,8 @@ PAGE = """# Supported models
 `python -m scripts.support_table` writes this page. It builds each causal-LM class of transformers {version} from its
 default config, shrunk and with randomised weights, and runs `profile --blank-out` on it. Every profile is held against
 a dense implementation on the library's own eager attention. `posbias check MODEL` answers for one real config, which
-may differ from the default.
+may differ from the default. Older versions of transformers route fewer families through their attention interface: in
+5.17, GPT-J and Falcon are gradient only.
 
 - **Full** ({full}): every measurement.
 - **Gradient only** ({gradient}): gradient and blank-out profiles, with a warning that says why there is no rollout.

@@ -13,7 +13,7 @@ from posbias.models.calling import embeddings_of, logits_of
 from posbias.models.layout import Layer, Untappable, find_layers
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import on_input, on_output
-from posbias.models.routing import DENSE, LEAN, implementation, routed
+from posbias.models.routing import DENSE, LEAN, implementation, own_attention, routed
 
 SHORT, LONG = 24, 1024
 """Tokens for the checks of structure, and for the comparison with the model's own n × n attention."""
@@ -23,7 +23,7 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
     """Refuse a model that gives no gradients at its embeddings, or that is not causal."""
     tokens = tokens[:1, :SHORT]
     try:
-        with implementation(model, "eager"), embeddings_of(model, tokens) as found:
+        with own_attention(model), embeddings_of(model, tokens) as found:
             logits = logits_of(model, tokens)
         (gradient,) = torch.autograd.grad(logits[0, -2].float().logsumexp(dim=-1), found[0])
     except Exception as error:  # each quantiser and family fails in its own way

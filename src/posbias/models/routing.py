@@ -1,7 +1,7 @@
 """Sending a model's attention calls through a function of ours. Family exceptions are all in `_ADAPTERS`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -73,6 +73,12 @@ def implementation(model: nn.Module, name: str) -> Iterator[None]:
         for config in configs.values():
             stack.enter_context(patched(config, "_attn_implementation_internal", name))
         yield
+
+
+def own_attention(model: nn.Module) -> AbstractContextManager[None]:
+    """The attention that the model was loaded with, unless that is a fused one which would drop its soft cap."""
+    capped = any(getattr(vars(m).get("config"), "attn_logit_softcapping", None) for m in model.modules())
+    return implementation(model, "eager") if capped else nullcontext()
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from posbias.models.checks import check_gradients, checked_layers
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer, Untappable
 from posbias.models.patching import evaluating, on_input, on_output, patched
-from posbias.models.routing import implementation, routed
+from posbias.models.routing import own_attention, routed
 
 
 @dataclass
@@ -94,12 +94,13 @@ class Subject:
         """The model with its own attention, which can use a cache and padding."""
         self._tap.close()
         try:
-            yield
+            with own_attention(self.model):
+                yield
         finally:
             self._put_tap()
 
     def _put_tap(self) -> None:
-        tap = routed(self.model, self._route, self._attend) if self._route else implementation(self.model, "eager")
+        tap = routed(self.model, self._route, self._attend) if self._route else own_attention(self.model)
         self._tap.enter_context(tap)
 
     def _attend(self, module: nn.Module, attention: Attention) -> Tensor:

@@ -55,7 +55,7 @@ class Server:
         self._key, self._key_name = os.environ.get(api_key_env, "").strip(), api_key_env
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError(f"The key in {api_key_env} has characters that no key has. Set it again.")
-        # The client waits between retries as long as Retry-After asks.
+        # The client waits between retries as long as Retry-After asks, up to its limit of a minute or two.
         self._client = self._openai.OpenAI(
             base_url=base_url, api_key=self._key or "none", timeout=timeout, max_retries=retries
         )
