@@ -7,7 +7,7 @@ from torch.autograd.functional import jacobian
 from torch.nn.functional import cross_entropy
 
 import posbias
-from posbias.api import session
+from posbias.api import measuring
 from posbias.models.attention import Attention
 from posbias.stats.certificate import PAIRS
 from posbias.stats.regions import regions
@@ -76,7 +76,7 @@ def small_gpt2():
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_channels_equal_explicit_jacobians(checkpointing, monkeypatch):
-    monkeypatch.setattr(session, "activation_budget", lambda *_: 0 if checkpointing else 10**9)
+    monkeypatch.setattr(measuring, "activation_budget", lambda *_: 0 if checkpointing else 10**9)
     model = small_gpt2()
     row = run("adjoint", model, length=6, dtype="auto").rows[1]
     expected = explicit_channels(model, row["tokens"])

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import posbias
+from posbias.api import measuring
 from posbias.api import profile as profile_api
-from posbias.api import session
 from posbias.measure import contribution, dtype_trial, profile
 from posbias.measure.contribution_fused import fused_scores, in_strips
 from posbias.measure.rollout import _row_stochastic
@@ -48,7 +48,7 @@ def test_profiles_average_raw_norms_and_per_prompt_rollouts():
 def test_batch_size_and_checkpointing_change_nothing(family, monkeypatch):
     model = tiny(family)
     results = [run("profile", model, prompts=5, batch_size=size) for size in (1, 3)]
-    monkeypatch.setattr(session, "activation_budget", lambda *_: 0)
+    monkeypatch.setattr(measuring, "activation_budget", lambda *_: 0)
     results.append(run("profile", model, prompts=5))
     assert [r.to_dict()["settings"]["checkpointing"] for r in results] == [False, False, True]
     for other in results[1:]:
@@ -90,7 +90,7 @@ def test_degenerate_rows_and_streams():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_onednn_layers_equal_the_plain_ones(family, monkeypatch):
-    monkeypatch.setattr(session, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(measuring, "onednn_is_faster", lambda: True)
     monkeypatch.setattr(fast, "_FEWEST_WEIGHTS", 0)
     model = tiny(family)
     with torch.profiler.profile() as trace:
@@ -156,14 +156,14 @@ def test_auto_dtype_needs_speed_and_accuracy(speedup, tolerance, dtype, monkeypa
 
 
 def test_blank_out_stays_in_float32_or_warns(monkeypatch):
-    monkeypatch.setattr(session, "try_bfloat16", pytest.fail)
+    monkeypatch.setattr(measuring, "try_bfloat16", pytest.fail)
     auto, half = (run("profile", tiny("llama"), blank_out=True, dtype=d).to_dict() for d in ("auto", "bfloat16"))
     assert auto["settings"]["dtype"] == "float32" and "16 bits" in half["warnings"][0]
 
 
 def test_auto_dtype_keeps_stored_bfloat16_where_float32_would_not_fit(tmp_path, monkeypatch):
     tiny("llama").bfloat16().save_pretrained(tmp_path)
-    monkeypatch.setattr(session, "free_memory", lambda _: 1000)
+    monkeypatch.setattr(measuring, "free_memory", lambda _: 1000)
     assert run("profile", tmp_path, dtype="auto").to_dict()["settings"]["loaded_dtype"] == "bfloat16"
 
 
@@ -313,6 +313,6 @@ def test_every_command_has_the_options_of_its_function():
 
 def test_inference_mode_and_a_copied_model_work():
     model = tiny("llama")
-    expected = run("profile", copy.deepcopy(model)).profiles["gradient"]
+    expected = run("profile", copy.deepcopy(model), dtype="bfloat16").profiles["gradient"]
     with torch.inference_mode():
-        np.testing.assert_array_equal(run("profile", model).profiles["gradient"], expected)
+        np.testing.assert_array_equal(run("profile", model, dtype="bfloat16").profiles["gradient"], expected)

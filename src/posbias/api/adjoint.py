@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, Measuring, identify, measuring
 from posbias.api.prompts import data_settings, read_prompts
-from posbias.api.session import Machine, Session, identify, session
 from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_count, check_number, function_name
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
@@ -79,7 +79,7 @@ def adjoint(
         identify(run, source, machine)
         windows = read_prompts(run, source, data, prompts, extra=1)
         fed = [{"tokens": windows[0]["tokens"][:-1]}]
-        with session(run, source, machine, fed, trial=False) as ready:
+        with measuring(run, source, machine, fed, trial=False) as ready:
             subject, shares = ready.subject, loss_mix(length, last_token_weight)
             if rate and any(weight.is_meta or not weight.is_floating_point() for weight in subject.model.parameters()):
                 raise InputError("--rate needs gradients of all weights: they cannot be quantised or offloaded.")
@@ -101,7 +101,7 @@ def adjoint(
         return finish(run, summarise(run.measured.rows, run.settings))
 
 
-def _measure_rate(ready: Session, windows: Sequence[Row], rate: Rate) -> None:
+def _measure_rate(ready: Measuring, windows: Sequence[Row], rate: Rate) -> None:
     # The mean gradient is as large as the model, so it is recomputed on resuming and not saved.
     gather = ready.batched(rate.gather)
     with progress("Averaging gradients", len(windows), quiet=ready.run.quiet) as advance:

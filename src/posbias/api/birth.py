@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, Measuring, identify, measuring, measuring_on
 from posbias.api.prompts import adopt, data_settings, read_prompts
-from posbias.api.session import Machine, Session, identify, session, session_on
 from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_count
 from posbias.families.config import size, text_config
@@ -76,7 +76,7 @@ def birth(
             pool = _random_prompts(run, source, count)
         windows = pool[:count]
         fresh = source.build(DTYPES[machine.dtype], machine.device, seed)
-        with session_on(run, fresh, source, machine, windows) as ready:
+        with measuring_on(run, fresh, source, machine, windows) as ready:
             layers = len(ready.subject.layers) or size(source.config, "layers") or 1
             if ready.subject.refusal:
                 run.warn(f"The theory may not apply, and there are no pathways, because {ready.subject.refusal}.")
@@ -90,12 +90,12 @@ def birth(
         losses = _train(run, fresh, source, machine, windows, pool[: steps * first_steps.BATCH]) if steps else {}
         del fresh, ready
         if pretrained:
-            with session(run, source, machine, windows) as ready:
+            with measuring(run, source, machine, windows) as ready:
                 _measure(ready, windows, "pretrained")
         return finish(run, summarise(run.measured.rows, run.settings, layers, losses))
 
 
-def _measure(ready: Session, windows: Sequence[Row], name: str, *, pathways: bool = False) -> None:
+def _measure(ready: Measuring, windows: Sequence[Row], name: str, *, pathways: bool = False) -> None:
     ready.measure(windows, Jacobian(ready.subject, name, pathways), gives=name, label=f"Measuring ({name})")
 
 
@@ -125,6 +125,6 @@ def _train(
                 loss = next(training)
                 advance(1)
         done, losses[stop] = stop, loss
-        with session_on(run, model, source, machine, windows) as ready:
+        with measuring_on(run, model, source, machine, windows) as ready:
             _measure(ready, windows, f"step{stop}", pathways=not ready.subject.refusal)
     return losses

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, identify, measuring
 from posbias.api.prompts import data_settings, read_prompts
-from posbias.api.session import Machine, identify, session
 from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_choice, check_numbers
 from posbias.families.alibi import alibi_slopes
@@ -77,7 +77,7 @@ def intervene(
         slopes = alibi_slopes(source.config)
         run.require({"kernel": kernel_for(kernel, slopes)})
         windows = read_prompts(run, source, data, prompts)
-        with session(run, source, machine, windows, trial=False) as ready:
+        with measuring(run, source, machine, windows, trial=False) as ready:
             if ready.subject.refusal:
                 raise InputError(
                     f"The attention branches of {source.name} cannot be scaled, because {ready.subject.refusal}. "

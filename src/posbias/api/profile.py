@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, Measuring, identify, measuring
 from posbias.api.prompts import data_settings, read_prompts
-from posbias.api.session import Machine, Session, identify, session
 from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_choice, check_count
 from posbias.families.alibi import alibi_slopes
@@ -17,6 +17,7 @@ from posbias.measure.blank_out import BlankOut
 from posbias.measure.profile import ProfileMeasurement
 from posbias.measure.rollout import KERNELS, kernel_for
 from posbias.models.source import ModelSource
+from posbias.results.examples import examples
 from posbias.results.precision import Precision
 from posbias.results.profile import summarise
 from posbias.results.result import Result
@@ -26,7 +27,6 @@ from posbias.storage.rows import Measured, Row
 from posbias.theory.mixing import MIXING_RULES
 
 _LONG_RUN_SECONDS = 600
-_EXAMPLES, _EXAMPLE_TOKENS = 3, 2048
 
 
 def profile(
@@ -106,7 +106,7 @@ def profile(
             run.require({"blank_out_prompts": blank_count})
         run.settings.update(blank_out_prompts=blank_count)
         slopes = alibi_slopes(source.config)
-        with session(run, source, machine, windows, trial=not blank_out) as ready:
+        with measuring(run, source, machine, windows, trial=not blank_out) as ready:
             used = _kernel(ready, kernel, slopes) if rollout else None
             run.require({"kernel": used})
             measurement = ProfileMeasurement(ready.subject, used, mixing_rule, slopes, bool(ablations and used))
@@ -121,7 +121,7 @@ def profile(
                 ready.measure(chosen, blanking, gives="blank_out", batch_size=1, label="Blanking out")
             heads = [layer.heads for layer in ready.subject.layers]
         findings = summarise(run.measured, run.settings, heads, slopes)
-        findings["examples"] = [_example(row, source.tokenizer) for row in rows[:_EXAMPLES]]
+        findings["examples"] = examples(rows, source.tokenizer)
         findings["config"] = source.config_summary()
         return finish(run, findings)
 
@@ -143,7 +143,7 @@ def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> N
         run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")
 
 
-def _kernel(ready: Session, asked: str, slopes: Sequence[float] | None) -> str | None:
+def _kernel(ready: Measuring, asked: str, slopes: Sequence[float] | None) -> str | None:
     if ready.subject.refusal:
         ready.run.warn(f"There is no rollout for this model, because {ready.subject.refusal}.")
         return None
@@ -171,19 +171,3 @@ def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurem
         return new
 
     return measure
-
-
-def _example(row: Row, tokenizer: Any) -> dict[str, Any]:
-    """The last tokens of a prompt as text, with their gradient norms."""
-    pieces, weights, held = [], [], []
-    for token, norm in zip(row["tokens"][-_EXAMPLE_TOKENS:], row["gradient"][-_EXAMPLE_TOKENS:], strict=True):
-        held.append((int(token), float(norm)))
-        # Decoding after another token keeps a leading space; tokens that split a character are joined.
-        anchor = tokenizer.decode([int(row["tokens"][0])])
-        text = tokenizer.decode([int(row["tokens"][0]), *(token for token, _ in held)]).removeprefix(anchor)
-        if not text.endswith("\ufffd") or len(held) == 4:
-            pieces.append(text)
-            weights.append(max(norm for _, norm in held))
-            held = []
-    explained = tokenizer.decode([row["explained"]])
-    return {"pieces": pieces, "weights": weights, "explained": explained, "probability": row["probability"]}

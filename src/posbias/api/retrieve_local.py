@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from posbias.api.measuring import Machine, identify, measuring
 from posbias.api.prompts import encoder_of
-from posbias.api.session import Machine, identify, session
 from posbias.corpus.documents import Document
 from posbias.corpus.windows import answer_tokens
 from posbias.errors import InputError
@@ -74,7 +74,7 @@ class LocalModel:
 
     def answer(self, prompts: Sequence[Row], scorer: Scorer, max_new_tokens: int, influence: int, slots: int) -> None:
         """Add replies to all rows, and the gradient to the first `influence`."""
-        with session(self._run, self._source, self._machine, prompts, trial=False) as ready:
+        with measuring(self._run, self._source, self._machine, prompts, trial=False) as ready:
             subject = ready.subject
             fitting = _DECODING_TOKENS.get(subject.device.type, 8192) // max(len(p["tokens"]) for p in prompts)
             size = self._machine.batch_size or max(min(fitting, 64) // slots, 1) * slots

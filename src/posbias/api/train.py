@@ -14,8 +14,8 @@ from safetensors import SafetensorError
 from transformers import LlamaForCausalLM
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, measuring_on
 from posbias.api.prompts import adopt, cut_prompts, data_settings
-from posbias.api.session import Machine, session_on
 from posbias.corpus.sources import Data
 from posbias.errors import (
     InputError,
@@ -185,7 +185,7 @@ def _train_and_measure(
     run.settings[key] = facts
     run.save(even_unchanged=True)
     run.team.first(lambda: shutil.rmtree(checkpoints.parent, ignore_errors=True))
-    with session_on(run, model, source, machine, [{"tokens": held_out[0]["tokens"][:-1]}]) as ready:
+    with measuring_on(run, model, source, machine, [{"tokens": held_out[0]["tokens"][:-1]}]) as ready:
         measurement = HeldOut(ready.subject, name, run.settings["last_token_weight"], facts.get("weights"), recipe.seed)
         ready.measure(held_out, measurement, gives=f"{name}/loss", label=f"Measuring ({name})")
 

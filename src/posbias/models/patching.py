@@ -52,8 +52,9 @@ def cast_weights(model: nn.Module, dtype: torch.dtype) -> Callable[[], None]:
             weight.data = data
 
     try:
-        for weight, data in originals:
-            weight.data = data.to(dtype)
+        with torch.inference_mode(False):
+            for weight, data in originals:
+                weight.data = data.to(dtype)
     except BaseException:
         undo()
         raise

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,8 +45,12 @@ class Run:
         self._next_save = 0.0
 
     def tell(self, message: str) -> None:
-        if not self.quiet:
+        if self.quiet:
+            return
+        if _log.isEnabledFor(logging.INFO):
             _log.info(message)
+        else:  # like the progress bar, this is shown without any set-up of logging
+            print(message, file=sys.stderr)
 
     def warn(self, message: str) -> None:
         """Say something now, and keep it for the summary."""

@@ -9,8 +9,8 @@ import torch
 from transformers import TrainerCallback
 
 from posbias.api.finish import finish
+from posbias.api.measuring import Machine, measuring_on
 from posbias.api.prompts import data_settings, read_prompts
-from posbias.api.session import Machine, session_on
 from posbias.corpus.sources import Data
 from posbias.errors import InputError, check_count
 from posbias.measure.profile import ProfileMeasurement
@@ -87,7 +87,7 @@ class ProfileCallback(TrainerCallback):
                 torch.random.fork_rng(devices=[source.given.device] * (source.given.device.type == "cuda"))
             )
             machine = Machine("auto", "cpu", None, "auto")
-            with session_on(run, source.given, source, machine, self._prompts) as ready:
+            with measuring_on(run, source.given, source, machine, self._prompts) as ready:
                 gradient = ProfileMeasurement(ready.subject)
 
                 def measurement(prompts: Any) -> Measured:

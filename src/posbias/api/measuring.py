@@ -52,7 +52,7 @@ class Machine:
 
 
 @dataclass
-class Session:
+class Measuring:
     run: Run
     subject: Subject
     batch_size: int
@@ -84,9 +84,9 @@ def identify(run: Run, source: ModelSource, machine: Machine) -> None:
 
 
 @contextmanager
-def session(
+def measuring(
     run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row], *, trial: bool = True
-) -> Iterator[Session]:
+) -> Iterator[Measuring]:
     """Load the pretrained model, and settle its dtype. Without a `trial`, `auto` is float32 where that fits."""
     device = machine.place(source)
     first = run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))
@@ -98,7 +98,7 @@ def session(
             if fixed:
                 raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
             stack.callback(cast_weights(model, DTYPES[first]))
-        ready = stack.enter_context(session_on(run, model, source, machine, prompts))
+        ready = stack.enter_context(measuring_on(run, model, source, machine, prompts))
         if trial and machine.dtype == "auto" and first == "float32" and not fixed:
             gradient = ready.batched(ProfileMeasurement(ready.subject))
             some = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
@@ -117,9 +117,9 @@ def session(
 
 
 @contextmanager
-def session_on(
+def measuring_on(
     run: Run, model: Any, source: ModelSource, machine: Machine, prompts: Sequence[Row]
-) -> Iterator[Session]:
+) -> Iterator[Measuring]:
     """Check and tap a model in the dtype that it has, and size its batches."""
     longest = max((prompt["tokens"] for prompt in prompts), key=len)
     device = Subject(model).device
@@ -134,7 +134,7 @@ def session_on(
         automatic = max(min(fitting, _BATCH_TOKENS.get(device.type, 4096) // len(longest)), 1)
         size = machine.batch_size or run.choose("batch_size", lambda: automatic)
         run.settings["batch_size"] = size
-        yield Session(run, subject, size, adaptive=machine.batch_size is None)
+        yield Measuring(run, subject, size, adaptive=machine.batch_size is None)
         run.settings["checkpointing"] = subject.checkpointing
 
 
