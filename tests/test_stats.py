@@ -103,6 +103,11 @@ def test_verdict_names_a_sink_and_the_weakest_range():
     assert [(v["weakest"]["first"], v["weakest"]["last"]) for v in (found, skipped)] == [(21, 25)] * 2
 
 
+def test_verdict_on_a_profile_that_never_reaches_the_middle():
+    found = verdict(np.eye(50)[-1:])
+    assert found["shape"] == "recency" and "first fifth holds 0%, and the last 100%" in found["sentences"][1]
+
+
 def terms_of(channels):
     return np.array([(1 + (a != b)) * (channels[a] * channels[b]).sum(axis=-1) for a, b in PAIRS])
 

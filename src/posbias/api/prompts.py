@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 from posbias.corpus.documents import Documents
@@ -22,8 +22,15 @@ def encoder_of(tokenizer: Any) -> Encoder:
     def encode(text: str) -> list[int]:
         return list(tokenizer(text, add_special_tokens=False, truncation=False, verbose=False)["input_ids"])
 
-    bare, framed = encode("a"), list(tokenizer("a")["input_ids"])
-    start = next((framed[:at] for at in range(len(framed)) if framed[at : at + len(bare)] == bare), [])
+    # Of the special tokens that an empty text gets, those that also lead a real one are the start.
+    start = list(tokenizer("")["input_ids"])
+    if start:
+        start = [
+            token
+            for token, _ in takewhile(
+                lambda pair: pair[0] == pair[1], zip(start, tokenizer("a")["input_ids"], strict=False)
+            )
+        ]
     end = tokenizer.eos_token_id
     return Encoder(encode, start, encode("\n\n") if end is None else [end])
 

@@ -13,7 +13,8 @@ from posbias.cli.output import show_result
 def report(
     folder: Annotated[Path, typer.Argument(help="A result folder.")],
     figures: Annotated[
-        list[str] | None, o.flag("Also write each figure under figures/.", metavar="png,svg,pdf")
+        list[str] | None,
+        o.flag("Also write each figure under figures/.", "--figures", "--format", metavar="png,svg,pdf"),
     ] = None,
     out: Annotated[Path | None, o.flag("Write here, and not into the result folder.", metavar="DIR")] = None,
     json: o.Json = False,

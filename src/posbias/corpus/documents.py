@@ -1,5 +1,6 @@
 """From records to documents: finding the text column, rendering chats and counting what is skipped."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -43,7 +44,7 @@ class Documents:
     def __iter__(self) -> Iterator[Document]:
         for record in self._records:
             value = self._text_of(record) if isinstance(record.value, dict) else record.value
-            if value is None or value == [] or (isinstance(value, str) and not value.strip()):
+            if _is_blank(value):
                 self.skipped += 1
             elif isinstance(value, str):
                 text = _SURROGATE.sub("\ufffd", value.replace("\r\n", "\n"))
@@ -95,6 +96,12 @@ class Documents:
             return self._render_chat(value)
         except Exception as error:  # a template can raise anything
             raise InputError(f"{where}: the chat template rejects this row ({error}). Mend it.") from error
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, float):
+        return math.isnan(value)  # an empty cell of pandas
+    return not value.strip() if isinstance(value, str) else value is None or (isinstance(value, list) and not value)
 
 
 def _is_prose(value: object) -> bool:

@@ -14,7 +14,8 @@ from posbias.stats.slots import SIGNIFICANCE, gap_interval, p_value, paired_erro
 from posbias.storage.rows import Row
 
 OUTCOMES = ("correct", "wrong", "cut_off", "empty", "failed")
-_MOST_UNSCORED, _EVERYWHERE, _EXAMPLES, _BINS = 0.2, 0.05, 5, 128
+_MOST_UNSCORED, _EVERYWHERE, _FEWEST_REPLIES = 0.2, 0.05, 10
+_EXAMPLES, _BINS = 5, 128
 
 
 def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,6 +75,8 @@ def _shape(summary: Mapping[str, Any]) -> str:
     if scored.min() < 1 - _MOST_UNSCORED:
         return "unscored"
     if summary["p_value"] > SIGNIFICANCE:
+        if sum(counts["correct"]) + sum(counts["wrong"]) < _FEWEST_REPLIES:
+            return "no difference"
         if accuracy.mean() <= _EVERYWHERE:
             return "fails everywhere"
         return "succeeds everywhere" if accuracy.mean() >= 1 - _EVERYWHERE else "no difference"

@@ -37,6 +37,12 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
         f"Token for token, the first fifth has {_times(start)} the influence of the middle, "
         f"and the last fifth {_times(end)}.",
     ]
+    hollow = not parts.middle[0] > 1e-12 * draws[0].max()  # as beyond the reach of sliding windows
+    if hollow:
+        first, last = (edge[0] / draws[0].mean() / 5 for edge in (parts.left, parts.right))
+        sentences[-1] = (
+            f"The middle has next to no influence: the first fifth holds {first:.0%}, and the last {last:.0%}."
+        )
     if skipped:
         sentences[-1] += f" The first {skipped} token{'s are' if skipped > 1 else ' is'} left out."
     span = weakest_tenth(draws[0])
@@ -51,10 +57,10 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
         other = {"primacy": ("end", end), "recency": ("start", start)}.get(shape)
         if other and _bounds(other[1])[1] > FLAT:
             sentences.append(f"More prompts are needed to tell whether the {other[0]} is raised too.")
-    spikes = _spikes(draws, parts) if enough and shape != "flat" else {}
+    spikes = _spikes(draws, parts) if enough and not hollow and shape != "flat" else {}
     sentences += [_spike_sentence(side, rest, skipped, relative) for side, rest in spikes.items()]
     for side, edge, token in (("first", parts.left, draws[:, 0]), ("last", parts.right, draws[:, -1])):
-        if enough and not _above(edge, parts.middle) and _above(token, _TOWERING * parts.middle):
+        if enough and not hollow and not _above(edge, parts.middle) and _above(token, _TOWERING * parts.middle):
             sentences.append(
                 f"The {side} {'bin' if relative else 'token'} alone has {_times(ratio(token, parts.middle))} the "
                 "middle's influence, without lifting its fifth."
@@ -107,8 +113,6 @@ def _spike_sentence(side: str, rest: Floats, skipped: int, relative: bool) -> st
 
 
 def _times(draws: Floats) -> str:
-    if not np.isfinite(draws[0]):
-        return "infinitely many times" if draws[0] > 0 else "no defined share of"
     low, high = _bounds(draws)
     return f"{_short(draws[0])}×" + (f" ({_short(low)} to {_short(high)})" if len(draws) > 1 else "")
 

@@ -64,10 +64,10 @@ def _maker(summary: Summary, side: str) -> str:
     if excess <= 0:
         return f"The {_EDGES[side]} is not above the middle, so no channel makes an edge there."
     channel = edge["channel"]
-    share = edge["excess"][channel] / excess
+    share = f"{edge['excess'][channel] / excess:.0%}" if edge["excess"][channel] < excess else "all"
     return (
         f"The edge at the {_EDGES[side]} comes from the {channel} channel "
-        f"({_WAYS[channel]}), with {share:.0%} of its excess."
+        f"({_WAYS[channel]}), with {share} of its excess."
     )
 
 
