@@ -24,7 +24,7 @@ FIRST_RANK = 0.4
 def main(folder: str) -> None:
     curve = posbias.load(folder)
     settings, ranks = curve.to_dict()["settings"], list(range(ITEMS))
-    generator = np.random.default_rng(settings["seed"] + 1)
+    generator = np.random.default_rng(settings["seed"] + 2)
     fixed = {
         "given": ranks,
         "both ends": ranks[::2] + ranks[1::2][::-1],
@@ -45,7 +45,7 @@ def main(folder: str) -> None:
         )
         layout = Layout(TASKS["kv"], settings["template"], 2, model.count_tokens)
         prompts, which = {}, []
-        for number, trial in enumerate(islice(made_up_pairs(settings["seed"] + 1), TRIALS)):
+        for number, trial in enumerate(islice(made_up_pairs(settings["seed"] + 2), TRIALS)):
             rank, others = min(generator.geometric(FIRST_RANK), ITEMS) - 1, list(islice(trial.distractors, ITEMS - 1))
             # The distractors are interchangeable, so an order is the place that it gives the right item.
             places = [order.index(rank) for order in (*fixed.values(), generator.permutation(ITEMS).tolist())]

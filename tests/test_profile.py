@@ -16,7 +16,8 @@ from posbias.api import profile as profile_api
 from posbias.measure import contribution, dtype_trial, profile
 from posbias.measure.contribution_fused import fused_scores, in_strips
 from posbias.measure.rollout import _row_stochastic
-from posbias.models import fast
+from posbias.models import attention_fused, fast
+from posbias.models.attention import Attention
 from posbias.stats.distances import rebin, w1
 from posbias.theory.mixing import mixing
 from tests import oracle
@@ -75,6 +76,32 @@ def test_fused_and_tiled_scores_equal_the_dense_ones(groups, repeats, rows, offs
         assert not found.triu(offset + 1).any()
 
 
+@given(
+    st.integers(1, 2),
+    st.integers(1, 3),
+    st.sampled_from([1, 7, 64, 150]),
+    st.sampled_from([0, 3, 70]),
+    st.sampled_from([5, 64, 80]),
+    st.sampled_from([0.1, 3.0]),
+)
+def test_fused_attention_and_its_gradient_equal_the_dense_ones(groups, repeats, rows, offset, size, scaling):
+    torch.manual_seed(size)
+    query = torch.randn(2, rows, groups * repeats, size, requires_grad=True).transpose(1, 2)
+    key, value = torch.randn(2, 2, groups, rows + offset, size, requires_grad=True)
+    scores = scaling * query.double() @ key.double().repeat_interleave(repeats, dim=1).mT
+    probabilities = (scores + torch.full_like(scores, -torch.inf).triu(offset + 1)).softmax(-1)
+    expected = probabilities @ value.double().repeat_interleave(repeats, dim=1)
+    call, probe = Attention(query, key, value, scaling), torch.randn(expected.shape)
+    found = attention_fused.output(call)
+    gradients = (torch.autograd.grad((y * probe).sum(), [query, key, value]) for y in (found, expected))
+    for ours, dense in (
+        (found, expected),
+        (attention_fused.probabilities(call), probabilities),
+        *zip(*gradients, strict=True),
+    ):
+        torch.testing.assert_close(ours, dense.float(), rtol=0, atol=2e-4 * max(dense.abs().max().item(), 1))
+
+
 def test_the_tiled_path_end_to_end(monkeypatch):
     monkeypatch.setattr(contribution, "TILE", 3000)
     model = tiny("qwen2")
@@ -89,14 +116,20 @@ def test_degenerate_rows_and_streams():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_onednn_layers_equal_the_plain_ones(family, monkeypatch):
+def test_the_tuned_cpu_path_equals_the_plain_one(family, monkeypatch):
     monkeypatch.setattr(measuring, "onednn_is_faster", lambda: True)
     monkeypatch.setattr(fast, "_FEWEST_WEIGHTS", 0)
-    model = tiny(family)
+    model, options = tiny(family, hidden_size=240), {"prompts": 1, "length": 70, "data": texts(1, 80)}
     with torch.profiler.profile() as trace:
-        row = run("profile", model, prompts=1).rows[0]
-    assert any("_linear_pointwise" in event.key for event in trace.key_averages())
-    oracle.assert_close(row["gradient"], oracle.gradient(model, row["tokens"]))
+        row = run("profile", model, blank_out=True, **options).rows[0]
+    assert {"mkldnn::_linear_pointwise", "_AttendBackward"} <= {event.key for event in trace.key_averages()}
+    for name, expected in oracle.row(model, row["tokens"]).items():
+        oracle.assert_close(row[name], expected, name=name)
+    oracle.assert_close(row["blank_out"], oracle.blank_out(model, row["tokens"]), 1e-2)
+    tuned = run("adjoint", model, rate=True, **options).rows[0]
+    monkeypatch.setattr(measuring, "onednn_is_faster", lambda: False)
+    for name, expected in run("adjoint", model, rate=True, **options).rows[0].items():
+        oracle.assert_close(tuned[name], expected, 1e-2, name)
 
 
 def state_of(model):

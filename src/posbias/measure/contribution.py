@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from posbias.measure.contribution_fused import fused_scores, in_strips
+from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
 
 TILE = 1 << 26
@@ -16,18 +18,17 @@ class Contribution:
         self._weight = at_least_float32(weight)
         self._fused = self._weight.is_cpu and self._weight.dtype == torch.float32
         if self._fused:
-            from posbias.measure.contribution_fused import in_strips
-
             self._weight = in_strips(self._weight)
 
     def scores(self, attention: Attention, outputs: Tensor) -> Tensor:
         """`[rows, columns]` for one prompt's attention, and its projected `outputs` less their bias."""
-        probabilities, values = attention.probabilities()[0], at_least_float32(attention.value[0])
+        values = at_least_float32(attention.value[0])
         if not self._fused:
-            return tiled_scores(probabilities, values, self._weight, outputs)
-        from posbias.measure.contribution_fused import fused_scores
-
-        return fused_scores(probabilities, values, self._weight, outputs)
+            return tiled_scores(attention.probabilities()[0], values, self._weight, outputs)
+        probabilities = (
+            attention_fused.probabilities(attention) if attention_fused.suits(attention) else attention.probabilities()
+        )
+        return fused_scores(probabilities[0], values, self._weight, outputs)
 
 
 def tiled_scores(probabilities: Tensor, values: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:

@@ -5,13 +5,21 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from posbias.measure.simd import LANES, add_magnitude, difference_sum, load, multiply_add, splat, store
-
-Array = NDArray[np.float32]
+from posbias.models.simd import (
+    LANES,
+    Array,
+    accumulate,
+    add_magnitude,
+    load,
+    splat,
+    store,
+    subtract,
+    total,
+    use_torch_threads,
+)
 
 _COLUMNS = 16  # one cache line of probabilities
 _ROWS = 32
@@ -24,26 +32,9 @@ def in_strips(matrix: Tensor) -> Tensor:
 
 def fused_scores(probabilities: Tensor, values: Tensor, strips: Tensor, outputs: Tensor) -> Tensor:
     """Like `contribution.tiled_scores`, for float32 on the CPU, with the weight `in_strips`."""
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # numba's start resets the OpenMP pool that both share
-        torch.set_num_threads(threads)
     outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))
     arrays = (tensor.contiguous().numpy() for tensor in (probabilities, values, strips, outputs))
-    return torch.from_numpy(_scores(*arrays, numba.get_num_threads()))
-
-
-@numba.njit(inline="always")  # type: ignore[untyped-decorator]
-def _accumulate(sums: Any, factors: Array, at: int, vectors: Array, start: int, count: int) -> Any:
-    """Add to four sums `count` consecutive vectors, each times four consecutive factors."""
-    s0, s1, s2, s3 = sums
-    for k in range(count):
-        vector, f = load(vectors, start + k * LANES), np.uint64(at + 4 * k)
-        s0 = multiply_add(splat(factors[f]), vector, s0)
-        s1 = multiply_add(splat(factors[f + np.uint64(1)]), vector, s1)
-        s2 = multiply_add(splat(factors[f + np.uint64(2)]), vector, s2)
-        s3 = multiply_add(splat(factors[f + np.uint64(3)]), vector, s3)
-    return s0, s1, s2, s3
+    return torch.from_numpy(_scores(*arrays, use_torch_threads()))
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
@@ -60,7 +51,9 @@ def _project(values: Array, weight: Array, heads: int, first: int, count: int, m
         for strip in range(strips):
             for j in range(0, count, 4):
                 start = (strip * heads + h) * size * LANES
-                s0, s1, s2, s3 = _accumulate((zero, zero, zero, zero), factors, j * size, weight, start, size)
+                s0, s1, s2, s3 = accumulate(
+                    (zero, zero, zero, zero), factors, j * size, 4, 1, weight, start, LANES, size
+                )
                 at = j * step + (strip * heads + h) * LANES
                 store(moved, at, s0)
                 store(moved, at + step, s1)
@@ -81,7 +74,7 @@ def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j:
             load(outputs, y + 2 * width),
             load(outputs, y + 3 * width),
         )
-        s0, s1, s2, s3 = _accumulate(sums, factors, at, moved, (j * width + d) * heads, heads)
+        s0, s1, s2, s3 = accumulate(sums, factors, at, 4, 1, moved, (j * width + d) * heads, LANES, heads)
         t0, t1, t2, t3 = (
             add_magnitude(t0, s0),
             add_magnitude(t1, s1),
@@ -89,10 +82,10 @@ def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j:
             add_magnitude(t3, s3),
         )
     return (
-        difference_sum(load(norms, i * LANES), t0),
-        difference_sum(load(norms, (i + 1) * LANES), t1),
-        difference_sum(load(norms, (i + 2) * LANES), t2),
-        difference_sum(load(norms, (i + 3) * LANES), t3),
+        total(subtract(load(norms, i * LANES), t0)),
+        total(subtract(load(norms, (i + 1) * LANES), t1)),
+        total(subtract(load(norms, (i + 2) * LANES), t2)),
+        total(subtract(load(norms, (i + 3) * LANES), t3)),
     )
 
 
@@ -125,10 +118,10 @@ def _scores(probabilities: Array, values: Array, weight: Array, outputs: Array, 
     scores = np.zeros((rows, columns), dtype=np.float32)
     norms = np.empty((len(outputs), LANES), dtype=np.float32)
     for i in range(len(outputs)):
-        total = splat(0)
+        norm = splat(0)
         for d in range(0, width, LANES):
-            total = add_magnitude(total, load(outputs, i * width + d))
-        store(norms, i * LANES, total)
+            norm = add_magnitude(norm, load(outputs, i * width + d))
+        store(norms, i * LANES, norm)
     for thread in numba.prange(threads):
         room = np.empty(_COLUMNS * heads * width + 16, dtype=np.float32)
         moved = room[(64 - np.int64(room.ctypes.data) % 64) % 64 // 4 :]  # aligned to a cache line

@@ -32,6 +32,7 @@ def try_bfloat16(
         bins = min(len(row["gradient"]) for row in rows)
         return normalise(np.mean([rebin(row["gradient"], bins) for row in rows], axis=0)), time.perf_counter() - began
 
+    gradient([{**prompts[0], "tokens": prompts[0]["tokens"][:64]}])  # compiles what the timing should not count
     exact, exact_seconds = timed()
     undo = cast_weights(subject.model, torch.bfloat16)
     try:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
+from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
 from posbias.models.calling import embeddings_of, logits_of
 from posbias.models.checks import check_gradients, checked_layers
@@ -46,6 +47,7 @@ class Subject:
         self.edit: Callable[[int, Attention], Attention] | None = None
         """Sees each layer's attention call, and returns the one to compute."""
         self._recording: Pass | None = None
+        self._slow_blas = False
         self._route: str | None = None
         self._tap = ExitStack()
 
@@ -109,7 +111,9 @@ class Subject:
             attention = self.edit(number, attention)
         if self._recording is not None:
             self._recording.attention.append(attention.detached())
-        return attention.output()
+        # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
+        fused = self._slow_blas and torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
+        return attention_fused.output(attention) if fused else attention.output()
 
 
 def _record(stack: ExitStack, layer: Layer, done: Pass) -> None:
@@ -146,6 +150,7 @@ def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any,
 def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool = False) -> Iterator[Subject]:
     """Check `model` on the prompt `tokens`, and tap it if it passes."""
     subject = Subject(model)
+    subject._slow_blas = onednn  # which oneDNN only beats where the library behind PyTorch's attention is slow
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         stack.enter_context(fast_layers(model, onednn=onednn))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 from posbias.stats.distances import Floats, rebin
 from posbias.stats.slots import SIGNIFICANCE
@@ -15,6 +16,14 @@ class Curve(NamedTuple):
     depths: Floats
     """From 0, the first document, to 1, the last."""
     values: Floats
+
+    def at(self, depths: Floats, documents: int) -> Floats:
+        """Interpolated in the logarithm of the distance to either end, since that is how the peaks there fall off."""
+
+        def stretched(depth: Floats) -> Floats:
+            return np.asarray(logit((depth * (documents - 1) + 0.5) / documents))
+
+        return np.asarray(np.interp(stretched(depths), stretched(self.depths), self.values))
 
 
 def retrieval_curve(summary: Mapping[str, Any]) -> Curve | None:
@@ -50,7 +59,7 @@ def smoothed(values: Floats, error: float) -> Floats:
 def best_order(curve: Curve, lengths: Floats) -> list[int]:
     """The ranks in reading order. Of equally good places, a better rank takes the earlier."""
     count = len(lengths)
-    values = np.interp(np.linspace(0, 1, count), *curve)
+    values = curve.at(np.linspace(0, 1, count), count)
     places = np.argsort(-np.round(values / max(np.abs(values).max(), 1e-300), 9), kind="stable")
     order: list[int] = np.argsort(places).tolist()
     if np.ptp(lengths) == 0:
@@ -60,7 +69,7 @@ def best_order(curve: Curve, lengths: Floats) -> list[int]:
         """The curve at each document's depth, weighted by the chance that its rank is the one needed."""
         own = lengths[ranks]
         depths = (np.cumsum(own) - own) / np.maximum(own.sum() - own, 1e-300)
-        return float(np.interp(depths, *curve) @ (1 / (1 + np.array(ranks)) ** 2))
+        return float(curve.at(depths, count) @ (1 / (1 + np.array(ranks)) ** 2))
 
     # A document's depth depends on the lengths before it, so the best ones are moved while that helps.
     for rank in 2 * list(range(min(count, _MOST_MOVED))):
