@@ -1,6 +1,6 @@
 """Measure, predict, explain and reduce position bias in Transformers.
 
-The public interface is `__all__` of this module, of `posbias.theory` and of `posbias.training`.
+The public interface is `__all__` of this module, `posbias.theory`, `posbias.training` and `posbias.langchain`.
 """
 
 from importlib import import_module

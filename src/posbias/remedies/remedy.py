@@ -27,7 +27,7 @@ class Remedy(ABC):
     _second_order = True
 
     def __init__(self, model: nn.Module, embedding: str | nn.Module | None, every: int) -> None:
-        setups.refuse_model(model, second_order=self._second_order)
+        setups.refuse_model(model)
         self._model, self._every = model, check_count("every", every)
         self._embedding = named_layer(model, embedding, "embedding", "get_input_embeddings")
         if self._embedding is None:
@@ -44,7 +44,7 @@ class Remedy(ABC):
         return self._step % self._every == 0
 
     def __enter__(self) -> Self:
-        setups.refuse_model(self._model, second_order=self._second_order)
+        setups.refuse_model(self._model)
         with ExitStack() as stack:
             if self._due:
                 self._watch(stack)

@@ -7,14 +7,14 @@ from torch import nn
 from posbias.errors import InputError
 
 
-def refuse_model(model: nn.Module, *, second_order: bool) -> None:
+def refuse_model(model: nn.Module) -> None:
     for module in model.modules():
         kinds = {kind.__name__ for kind in type(module).__mro__}
         if kinds & {"FullyShardedDataParallel", "FSDPModule", "DeepSpeedEngine"}:
             raise _sharded()
         if "DataParallel" in kinds:
             raise _data_parallel()
-        if second_order and ("OptimizedModule" in kinds or module._compiled_call_impl is not None):
+        if "OptimizedModule" in kinds or module._compiled_call_impl is not None:
             raise _compiled()
         options = getattr(getattr(module, "_gradient_checkpointing_func", None), "keywords", None)
         if getattr(module, "gradient_checkpointing", False) and options and options.get("use_reentrant"):
@@ -26,12 +26,12 @@ def refuse_sharding(trainer: Any) -> None:
         raise _sharded()
 
 
-def refuse_trainer(trainer: Any, *, second_order: bool) -> None:
+def refuse_trainer(trainer: Any) -> None:
     arguments = trainer.args
     refuse_sharding(trainer)
     if arguments.n_gpu > 1:
         raise _data_parallel()
-    if second_order and arguments.torch_compile:
+    if arguments.torch_compile:
         raise _compiled()
     if arguments.gradient_checkpointing and (arguments.gradient_checkpointing_kwargs or {}).get("use_reentrant"):
         raise _reentrant()
@@ -68,7 +68,7 @@ def _data_parallel() -> InputError:
 
 
 def _compiled() -> InputError:
-    return InputError("torch.compile has no double backward, which this remedy needs. Train without compiling.")
+    return InputError("A compiled graph allows one backward pass, and a remedy needs more. Train without compiling.")
 
 
 def _reentrant() -> InputError:

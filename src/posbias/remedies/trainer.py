@@ -26,7 +26,7 @@ class _RemedyState(TrainerCallback):
 
 
 def attach(remedy: Remedy, trainer: Any) -> None:
-    setups.refuse_trainer(trainer, second_order=remedy._second_order)
+    setups.refuse_trainer(trainer)
     if not remedy._counts_steps:
         raise InputError("This remedy is already attached to a Trainer. Make a new one.")
     if not any(module is remedy._embedding for module in trainer.model.modules()):
