@@ -12,7 +12,7 @@ from posbias.models.patching import on_input
 from posbias.remedies.positions import Positions
 from posbias.remedies.remedy import Remedy, named_layer
 
-BALANCE_WEIGHT, OBSERVE_WEIGHT = 0.003, 0.003
+BALANCE_WEIGHT, OBSERVE_WEIGHT = 0.003, 0.001
 
 
 def balance(
