@@ -135,7 +135,7 @@ def test_attention_that_is_not_ours_fails_the_checks(monkeypatch):
     source = transformers.models.llama.modeling_llama
     original = source.eager_attention_forward
     monkeypatch.setattr(source, "eager_attention_forward", lambda m, q, *a, **k: original(m, 1.05 * q, *a, **k))
-    assert_gradient_only(tiny("llama"), "differ from the model's own attention")
+    assert_gradient_only(oracle.eager(tiny("llama")), "differ from the model's own attention")
 
 
 def test_an_encoder_is_refused_whatever_its_config_says():
