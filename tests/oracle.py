@@ -13,7 +13,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "o", "out")
+PROJECTIONS = ("o_proj", "c_proj", "out_proj", "dense", "wo", "Wo", "o", "out")
 MLPS = re.compile(r"^(mlp|ffn|feed_forward|block_sparse_moe|moe|shared_mlp|mlp_block|fc2|post_feedforward_layernorm)$")
 
 
@@ -135,8 +135,8 @@ def layers(model, tokens, post_norm=False):
             seen.update(r=(args[0] if args else kwargs["hidden_states"])[0], out=first(output)[0].clone())
 
         with ExitStack() as stack:
-            for name, module in block.named_children():
-                if MLPS.match(name) or name == "post_mlp_layernorm":
+            for name, module in block.named_modules():
+                if MLPS.match(name) or name in ("post_mlp_layernorm", "output.dense"):
                     stack.enter_context(module.register_forward_hook(silence))
             stack.enter_context(block.register_forward_hook(watch, with_kwargs=True))
             stack.enter_context(
