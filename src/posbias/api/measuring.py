@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -100,7 +100,8 @@ def measuring(
             stack.callback(cast_weights(model, DTYPES[first]))
         ready = stack.enter_context(measuring_on(run, model, source, machine, prompts))
         if trial and machine.dtype == "auto" and first == "float32" and not fixed:
-            gradient = ready.batched(ProfileMeasurement(ready.subject))
+            # Half batches, since the trial holds the weights twice.
+            gradient = replace(ready.batched(ProfileMeasurement(ready.subject)), size=-(-ready.batch_size // 2))
             some = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
             choice = {"dtype": run.earlier["dtype"]} if "dtype" in run.earlier else None
             choice = choice or run.team.first(
