@@ -1,6 +1,8 @@
 """Devices, and how much memory a run needs of them."""
 
+import ctypes
 import os
+import sys
 
 import psutil
 import torch
@@ -29,6 +31,12 @@ def free_memory(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(torch.cuda.mem_get_info(device)[0] + cached)
     return int(psutil.virtual_memory().available) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def release_freed_memory() -> None:
+    """Hand the heap's holes back to the system. Between the tensors that a long prompt keeps, they add up to GB."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -18,6 +18,7 @@ from posbias.models.calling import embeddings_of, logits_of
 from posbias.models.checks import check_gradients, checked_layers
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer, Untappable
+from posbias.models.memory import release_freed_memory
 from posbias.models.patching import evaluating, on_input, on_output, patched
 from posbias.models.routing import own_attention, routed
 
@@ -80,7 +81,7 @@ class Subject:
             if last_only and self.layers and (mlp := self.layers[-1].mlp):
                 whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
             for layer in self.layers if self.checkpointing and torch.is_grad_enabled() else ():
-                again = partial(checkpoint, layer.block.forward, use_reentrant=False)
+                again = partial(checkpoint, partial(_frugally, layer.block.forward), use_reentrant=False)
                 whole.enter_context(patched(layer.block, "forward", again))
             with ExitStack() as forward, embeddings_of(self.model, tokens, edit_embeddings) as found:
                 if record:
@@ -114,6 +115,11 @@ class Subject:
         # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
         fused = self._slow_blas and torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
         return attention_fused.output(attention) if fused else attention.output()
+
+
+def _frugally(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    release_freed_memory()
+    return forward(*args, **kwargs)
 
 
 def _record(stack: ExitStack, layer: Layer, done: Pass) -> None:
