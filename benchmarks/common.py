@@ -42,9 +42,9 @@ def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dic
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    from posbias.api.prompts import encoder_of
     from posbias.corpus.documents import Documents
     from posbias.corpus.windows import packed
+    from posbias.engine.prompts import encoder_of
 
     prompts = packed(Documents(None, print), encoder_of(AutoTokenizer.from_pretrained(name)), length)
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), list(islice(prompts, count))

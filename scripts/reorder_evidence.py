@@ -10,9 +10,14 @@ from itertools import islice
 import numpy as np
 
 import posbias
-from posbias.api.retrieve_local import LocalModel
-from posbias.retrieval.tasks import TASKS, Layout
-from posbias.retrieval.trials import made_up_pairs
+from posbias.engine.measuring import Machine
+from posbias.models.source import ModelSource
+from posbias.retrieval.answerers.local import Local
+from posbias.retrieval.context import Context
+from posbias.retrieval.layout import prompt_row
+from posbias.retrieval.scoring import words
+from posbias.retrieval.tasks import TASKS
+from posbias.retrieval.tasks.base import Material
 from posbias.runs.run import started
 from posbias.stats.bootstrap import Bootstrap, interval
 
@@ -31,31 +36,21 @@ def main(folder: str) -> None:
         "posbias.reorder": posbias.reorder(ranks, curve),
     }
     print("posbias.reorder:", fixed["posbias.reorder"])
-    with started("evidence", {}, out=None, overwrite=False, quiet=False) as run:
-        model = LocalModel(
-            run,
-            settings["model"],
-            None,
-            None,
-            False,
-            dtype="float32",
-            device="auto",
-            device_map=None,
-            batch_size="auto",
-        )
-        layout = Layout(TASKS["kv"], settings["template"], 2, model.count_tokens)
+    with started("evidence", {"lengths": [], "positions": 4}, out=None, overwrite=False, quiet=False) as run:
+        source, machine = ModelSource(settings["model"]), Machine("float32", "auto", None, "auto")
+        model = Local(run, source, machine, chat_template=True, template_options={}, influence_trials=0)
+        trials = TASKS["kv"].trials(Material(None, settings["seed"] + 2, run.warn, run.tell))
         prompts, which = {}, []
-        for number, trial in enumerate(islice(made_up_pairs(settings["seed"] + 2), TRIALS)):
-            rank, others = min(generator.geometric(FIRST_RANK), ITEMS) - 1, list(islice(trial.distractors, ITEMS - 1))
+        for number, trial in enumerate(islice(trials, TRIALS)):
+            context = Context(TASKS["kv"], settings["template"], trial, model.ruler)
+            rank, others = min(generator.geometric(FIRST_RANK), ITEMS) - 1, context.take(ITEMS - 1)
             # The distractors are interchangeable, so an order is the place that it gives the right item.
             places = [order.index(rank) for order in (*fixed.values(), generator.permutation(ITEMS).tolist())]
             for place in sorted(set(places)):
-                prompts[number, place] = model.tokenised(
-                    layout.prompt(number, trial, others, place), settings["max_new_tokens"]
-                )
+                prompts[number, place] = model.prepared(prompt_row(number, context, others, place))
             which.append([(number, place) for place in places])
-        model.answer(list(prompts.values()), TASKS["kv"].scorer, settings["max_new_tokens"], influence=0, slots=4)
-    scores = {key: row["score"] for key, row in zip(prompts, run.measured.rows, strict=True)}
+        model.answer(list(prompts.values()), settings["max_new_tokens"])
+    scores = {key: words(row["reply"], row["answers"]) for key, row in zip(prompts, run.measured.rows, strict=True)}
     draws = Bootstrap(range(TRIALS), 0).mean([[scores[key] for key in keys] for keys in which])
     print("| Order | Accuracy | Ours less this |")
     for name, column in zip([*fixed, "random"], draws.T, strict=True):

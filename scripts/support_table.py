@@ -2,12 +2,13 @@
 
     .venv/bin/python -m scripts.support_table [FAMILY ...]
 
-Each class that gets a rollout is held against the tests' oracle. The exit status is 1 if one differs or crashes.
+Each class's profiles and replies are held against the tests' oracle. The exit status is 1 if one differs or crashes.
 """
 
 import logging
 import sys
 import warnings
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -16,7 +17,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 import posbias
 from posbias.errors import first_line
-from posbias.models.tiny import tiny_copy
+from posbias.families.shrink import VOCABULARY
+from posbias.models.tiny import byte_tokenizer, tiny_copy
 from tests import oracle
 from tests.models import run
 
@@ -32,8 +34,15 @@ may differ from the default. Older versions of transformers route fewer families
 - **Gradient only** ({gradient}): gradient and blank-out profiles, with a warning that says why there is no rollout.
 - **Not built** ({unbuilt}): the shrunk default config does not give a causal model that runs. A real one may work.
 
-| Family | Class | Support | Why |
-|---|---|---|---|
+The script also runs `retrieve` on each class that it builds, and holds every reply against the library's own greedy
+`generate`, one prompt at a time. The column "Replies" says how `retrieve` got there.
+
+- **Batched** ({batched}): prompts share their prefixes and are decoded together, since a check showed that this agrees.
+- **One by one** ({alone}): `generate` itself is used, which is slower.
+- **Cannot generate** ({silent}): the library's own `generate` fails on the shrunk model.
+
+| Family | Class | Support | Replies | Why |
+|---|---|---|---|---|
 """
 
 
@@ -65,11 +74,41 @@ def build(family: str) -> torch.nn.Module:
     return model
 
 
-def support(family: str) -> tuple[str, str]:
+@cache
+def whole_vocabulary() -> transformers.PreTrainedTokenizerBase:
+    """A tokenizer that spells every id of a shrunk model, so that no token of a reply goes unseen."""
+    tokenizer = byte_tokenizer()
+    tokenizer.add_tokens([f"<{number}>" for number in range(len(tokenizer), VOCABULARY)])
+    return tokenizer
+
+
+def replies(model: torch.nn.Module) -> str:
+    """How `retrieve` decodes this model, after holding each reply against plain `generate`."""
+    try:
+        oracle.reply(model, list(range(4, 23)), 2)
+    except Exception:
+        return "cannot generate"
+    options = {"template": "{context}{question}", "length": [52, 75], "positions": 2, "trials": 1, "max_new_tokens": 5}
+    result = posbias.retrieve(model, tokenizer=whole_vocabulary(), influence_trials=0, quiet=True, **options)
+    for row in result.rows:
+        expected = whole_vocabulary().decode(oracle.reply(model, row["tokens"], 5), skip_special_tokens=True)
+        assert row["reply"] == expected, f"the reply is {row['reply']!r}, and generate gives {expected!r}"
+        expected = oracle.log_probability(model, row["tokens"], row["answer_tokens"])
+        assert abs(row["log_probability"] - expected) <= 1e-3 * abs(expected), "the log-probability differs"
+    return "batched" if result.to_dict()["settings"]["shared_prefix"] else "one by one"
+
+
+def examined(family: str) -> tuple[str, str, str]:
+    """A family's support, the reason for it, and how it replies."""
     try:
         model = build(family)
     except Exception as error:
-        return "not built", first_line(error)[:80]
+        return "not built", first_line(error)[:80], ""
+    kind, why = support(model)
+    return kind, why, "" if kind == "not built" else replies(model)
+
+
+def support(model: torch.nn.Module) -> tuple[str, str]:
     try:
         result = run("profile", model, prompts=2, kernel="contribution", blank_out=True, blank_out_prompts=1)
     except posbias.InputError as error:
@@ -92,21 +131,23 @@ def main() -> int:
     found = {}
     for family in sys.argv[1:] or sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
         try:
-            found[family] = support(family)
+            found[family] = examined(family)
         except Exception as error:
-            found[family] = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+            found[family] = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}", ""
         print(family, *found[family], sep="\t", flush=True)
-    kinds = [kind for kind, _ in found.values()]
+    kinds = [kind for kind, *_ in found.values()]
     counts = {
         key: kinds.count(kind)
         for key, kind in (("full", "full"), ("gradient", "gradient only"), ("unbuilt", "not built"))
     }
+    ways = [way for *_, way in found.values()]
+    counts.update(batched=ways.count("batched"), alone=ways.count("one by one"), silent=ways.count("cannot generate"))
     print(counts)
     if not sys.argv[1:]:
         rows = (
-            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | "
+            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {way} | "
             f"{why * (kind != 'not built' or why == 'not causal')} |\n"
-            for family, (kind, why) in found.items()
+            for family, (kind, why, way) in found.items()
         )
         page = PAGE.format(version=transformers.__version__, **counts) + "".join(rows)
         (Path(__file__).parents[1] / "docs" / "support.md").write_text(page)

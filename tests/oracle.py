@@ -62,6 +62,24 @@ def blank_out(model, tokens):
     return (torch.stack(changed)[:, clean.argmax()] - clean.max()).abs().double().numpy()
 
 
+@torch.no_grad()
+def reply(model, tokens, steps, stops=(256,)):
+    """Plain greedy `generate` on a fresh copy, without the token that stops it."""
+    own = model.generation_config.eos_token_id
+    stops = sorted({*stops, *(own if isinstance(own, list) else [own])} - {None})
+    model, tokens = eager(model), torch.as_tensor(tokens)[None]
+    model.generation_config = type(model.generation_config)(eos_token_id=stops, pad_token_id=stops[0])
+    output = model.generate(input_ids=tokens, attention_mask=torch.ones_like(tokens), max_new_tokens=steps)
+    return [token for token in output[0, tokens.shape[1] :].tolist() if token not in stops]
+
+
+@torch.no_grad()
+def log_probability(model, tokens, answer):
+    whole = torch.tensor([[*tokens, *answer[:-1]]])
+    logs = eager(model)(input_ids=whole, use_cache=False).logits[0, len(tokens) - 1 :].double().log_softmax(-1)
+    return float(sum(logs[place, token] for place, token in enumerate(answer)))
+
+
 def first(value):
     return value[0] if isinstance(value, tuple | list) else value
 

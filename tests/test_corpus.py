@@ -12,11 +12,11 @@ import tokenizers
 import zstandard
 
 import posbias
-from posbias.api.prompts import encoder_of
 from posbias.corpus import files, records
 from posbias.corpus.documents import Document, Documents
 from posbias.corpus.sources import describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
+from posbias.engine.prompts import encoder_of
 from posbias.models.tiny import byte_tokenizer
 from tests.models import run, tiny
 

@@ -181,10 +181,10 @@ def test_a_folder_that_holds_something_else_is_never_touched(names, tmp_path):
 def test_automatic_choices_are_reused(tmp_path, monkeypatch):
     model = tiny("llama")
     monkeypatch.setattr(
-        "posbias.api.measuring.try_bfloat16", lambda *_, **__: {"dtype": "bfloat16", "reason": "a test"}
+        "posbias.engine.measuring.try_bfloat16", lambda *_, **__: {"dtype": "bfloat16", "reason": "a test"}
     )
     run("profile", model, dtype="auto", out=tmp_path)
-    monkeypatch.setattr("posbias.api.measuring.try_bfloat16", pytest.fail)
+    monkeypatch.setattr("posbias.engine.measuring.try_bfloat16", pytest.fail)
     extended = run("profile", model, prompts=5, dtype="auto", out=tmp_path)
     assert (len(extended.rows), extended.to_dict()["settings"]["dtype"]) == (5, "bfloat16")
 

@@ -1,5 +1,6 @@
 """The errors that posbias raises on purpose, and the checks of options that every command shares."""
 
+import json
 import math
 from collections.abc import Collection, Iterable
 from importlib import import_module
@@ -44,6 +45,17 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}, not {brief(value)}.")
     return value
+
+
+def check_object(name: str, value: object) -> dict[str, Any]:
+    """`value`, a dictionary or its JSON text, as a dictionary that JSON can hold. None gives an empty one."""
+    try:
+        found = json.loads(value if isinstance(value, str) else json.dumps({} if value is None else value))
+    except (ValueError, TypeError, RecursionError):
+        found = None
+    if not isinstance(found, dict):
+        raise InputError(f"""{name} must be a JSON object, such as '{{"name": false}}', with its names in quotes.""")
+    return found
 
 
 def listed(value: object) -> list[Any]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, Measuring, identify, measuring
-from posbias.api.prompts import data_settings, read_prompts
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, Measuring, identify, measuring
+from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_count, check_number, function_name
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
 from posbias.measure.channels import why_no_channels
@@ -34,6 +34,7 @@ def adjoint(
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
+    encoding: str | None = None,
     length: int = 256,
     prompts: int = 100,
     pack: bool = False,
@@ -64,7 +65,7 @@ def adjoint(
     if output is not None and not observability:
         raise InputError("output is only used for observability. Pass observability=True too.")
     settings = {
-        **data_settings(data, column, length, pack, seed),
+        **data_settings(data, column, encoding, length, pack, seed),
         "last_token_weight": check_number("--last-token-weight", last_token_weight, 0, 1),
         "skip_first": check_count("--skip-first", skip_first, least=0, most=length - 2),
         "rate": bool(rate),

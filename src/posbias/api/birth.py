@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, Measuring, identify, measuring, measuring_on
-from posbias.api.prompts import adopt, data_settings, read_prompts
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, Measuring, identify, measuring, measuring_on
+from posbias.engine.prompts import adopt, data_settings, read_prompts
 from posbias.errors import InputError, check_count
 from posbias.families.config import size, text_config
 from posbias.families.positions import rope_frequencies
@@ -31,6 +31,7 @@ def birth(
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
+    encoding: str | None = None,
     length: int = 256,
     prompts: int = 16,
     pack: bool = False,
@@ -57,7 +58,7 @@ def birth(
     """
     count = check_count("--prompts", prompts)
     settings = {
-        **data_settings(data, column, length, pack, seed),
+        **data_settings(data, column, encoding, length, pack, seed),
         "pretrained": bool(pretrained),
         "steps": check_count("--steps", steps, least=0),
     }

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, identify, measuring
-from posbias.api.prompts import data_settings, read_prompts
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, identify, measuring
+from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_choice, check_numbers
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import size
@@ -31,6 +31,7 @@ def intervene(
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
+    encoding: str | None = None,
     length: int = 256,
     prompts: int = 100,
     pack: bool = False,
@@ -63,7 +64,7 @@ def intervene(
     if not common and not by_layer:
         raise InputError("There is nothing to try. Pass --scales 0.8,1.2 or --layer-scales.")
     settings = {
-        **data_settings(data, column, length, pack, seed),
+        **data_settings(data, column, encoding, length, pack, seed),
         "scales": common,
         "layer_scales": by_layer,
         "mixing_rule": check_choice("--mixing-rule", mixing_rule, MIXING_RULES),

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, Measuring, identify, measuring
-from posbias.api.prompts import data_settings, read_prompts
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, Measuring, identify, measuring
+from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_choice, check_count
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import size
@@ -35,6 +35,7 @@ def profile(
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
+    encoding: str | None = None,
     length: int = 256,
     prompts: int = 100,
     pack: bool = False,
@@ -84,7 +85,7 @@ def profile(
     check_choice("--kernel", kernel, ("auto", *KERNELS))
     _refuse_conflicts(pack, whole_prompts, target_column, ablations, rollout)
     settings = {
-        **data_settings(data, column, length, pack, seed),
+        **data_settings(data, column, encoding, length, pack, seed),
         "whole_prompts": bool(whole_prompts),
         "target_column": target_column,
         "rollout": bool(rollout),

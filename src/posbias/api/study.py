@@ -27,6 +27,7 @@ def study(
     prompts: int | None = None,
     pack: bool | None = None,
     column: str | None = None,
+    encoding: str | None = None,
     scales: str | Sequence[float] | None = None,
     blank_out_prompts: int | None = None,
     batch_size: int | str | None = None,

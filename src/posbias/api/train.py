@@ -14,9 +14,9 @@ from safetensors import SafetensorError
 from transformers import LlamaForCausalLM
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, measuring_on
-from posbias.api.prompts import adopt, cut_prompts, data_settings
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, measuring_on
+from posbias.engine.prompts import adopt, cut_prompts, data_settings
 from posbias.errors import (
     InputError,
     PosbiasError,
@@ -59,6 +59,7 @@ def train(
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
+    encoding: str | None = None,
     length: int = 64,
     prompts: int = 256,
     dtype: Any = "auto",
@@ -86,7 +87,7 @@ def train(
     machine = Machine(dtype, device, None, "auto")
     default_rate = 1e-3 if model is None else 5e-4 if lora else 5e-5
     settings = {
-        **data_settings(data, column, length, True, seed),
+        **data_settings(data, column, encoding, length, True, seed),
         "weight": None if weight is None else check_number("--weight", weight, least=0),
         "every": None if every is None else check_count("--every", every),
         "steps": check_count("--steps", steps),

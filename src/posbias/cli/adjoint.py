@@ -15,6 +15,7 @@ def adjoint(
     skip_first: o.SkipFirst = 0,
     data: o.Data = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     length: o.Length = 256,
     prompts: o.Prompts = 100,
     pack: o.Pack = False,

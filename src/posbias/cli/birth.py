@@ -14,6 +14,7 @@ def birth(
     steps: Annotated[int, o.flag("Also train for this many steps, measuring on the way.")] = 0,
     data: o.Data = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     length: o.Length = 256,
     prompts: o.Prompts = 16,
     pack: o.Pack = False,

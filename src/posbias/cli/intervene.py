@@ -12,6 +12,7 @@ def intervene(
     layer_scales: Annotated[str | None, o.flag("One multiplier a layer, as `predict --flatten` prints them.")] = None,
     data: o.Data = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     length: o.Length = 256,
     prompts: o.Prompts = 100,
     pack: o.Pack = False,

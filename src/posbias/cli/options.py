@@ -23,6 +23,7 @@ Data = Annotated[
     ),
 ]
 Column = Annotated[str | None, flag("The column that holds the text.", panel=_DATA)]
+Encoding = Annotated[str | None, flag("The encoding of --data, such as cp1250. Default: detected.", panel=_DATA)]
 Length = Annotated[int, flag("Tokens in each prompt.", panel=_DATA)]
 Prompts = Annotated[int, flag("How many prompts to measure.", panel=_DATA)]
 Pack = Annotated[bool, flag("Join short documents to fill prompts.", "--pack", panel=_DATA)]

@@ -17,7 +17,7 @@ def run_command(name: str, arguments: Mapping[str, Any]) -> "Result":
     options = dict(arguments)
     as_json = options.pop("json")
     result: Result = getattr(posbias, name)(**options)
-    show_result(result, options.get("out"), as_json=as_json, quiet=options["quiet"])
+    show_result(result, None if options.get("dry_run") else options.get("out"), as_json=as_json, quiet=options["quiet"])
     return result
 
 

@@ -10,6 +10,7 @@ def profile(
     model: o.Model = "openai-community/gpt2",
     data: o.Data = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     length: o.Length = 256,
     prompts: o.Prompts = 100,
     pack: o.Pack = False,

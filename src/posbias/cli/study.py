@@ -20,6 +20,7 @@ def study(
     prompts: Annotated[int | None, o.flag("Prompts in each cell. Default: 100.")] = None,
     pack: Annotated[bool | None, o.flag("Join short documents to fill prompts.")] = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     scales: Annotated[str | None, o.flag("For tables 7 and 8. Default: 0.8,1.2.")] = None,
     blank_out_prompts: Annotated[int | None, o.flag("For table 6. Default: 4.")] = None,
     batch_size: Annotated[str | None, o.flag("As for profile.")] = None,

@@ -28,6 +28,7 @@ def train(
     last_token_weight: o.LastTokenWeight = 0.85,
     data: o.Data = None,
     column: o.Column = None,
+    encoding: o.Encoding = None,
     length: o.Length = 64,
     prompts: Annotated[int, o.flag("The most held-out windows to measure.")] = 256,
     tokenizer: o.Tokenizer = None,

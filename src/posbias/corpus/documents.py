@@ -1,18 +1,16 @@
-"""From records to documents: finding the text column, rendering chats and counting what is skipped."""
+"""From records to documents: taking the text column, rendering chats and counting what is skipped."""
 
-import math
-import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
-from posbias.corpus.files import RECORD_LIMIT, Warn
-from posbias.corpus.records import Record, field
-from posbias.corpus.sources import Data, source_records
+from posbias.corpus.cells import field, folded, is_blank, listed_names, structured, whole_characters
+from posbias.corpus.chats import as_messages
+from posbias.corpus.columns import TEXT_COLUMNS, sampled, text_column
+from posbias.corpus.files import RECORD_LIMIT, Reading, Warn
+from posbias.corpus.records import Record
+from posbias.corpus.sources import Data, source_tables
 from posbias.errors import InputError, brief
-
-TEXT_COLUMNS = ("text", "messages", "content", "document", "body", "article", "prompt", "conversation")
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Document(NamedTuple):
@@ -33,59 +31,78 @@ class Documents:
         *,
         column: str | None = None,
         target_column: str | None = None,
+        encoding: str | None = None,
         render_chat: Callable[[list[dict[str, Any]]], str] | None = None,
         most_text: int = RECORD_LIMIT,
+        tell: Warn = lambda _: None,
     ) -> None:
-        self._records = source_records(data, warn, columns=[column] if column else TEXT_COLUMNS, most_text=most_text)
+        self._tables = source_tables(data, Reading(warn, encoding, [column] if column else TEXT_COLUMNS, most_text))
         self._asked, self._target_column, self._render_chat = column, target_column, render_chat
+        self._warn, self._tell = warn, tell
         self._column: str | None = None
         self.skipped = 0
 
     def __iter__(self) -> Iterator[Document]:
-        for record in self._records:
-            value = self._text_of(record) if isinstance(record.value, dict) else record.value
-            if _is_blank(value):
+        for record, value in chain.from_iterable(map(self._values, self._tables)):
+            if is_blank(value):
                 self.skipped += 1
-            elif isinstance(value, str):
-                text = _SURROGATE.sub("\ufffd", value.replace("\r\n", "\n"))
-                yield Document(text, record.where, target=self._target(record))
+            elif isinstance(value, str) and (self._column in (None, "text") or not as_messages(value)):
+                yield Document(whole_characters(value.replace("\r\n", "\n")), record.where, target=self._target(record))
             else:
                 yield Document(self._chat(value, record.where), record.where, True, self._target(record))
 
-    def _text_of(self, record: Record) -> Any:
-        row = record.value
-        names = {str(name).strip().casefold() for name in row}
-        if self._column and self._column.strip().casefold() in names:
-            return field(row, self._column)
-        if self._asked:
-            found = [self._asked] if self._asked.strip().casefold() in names else []
-        else:
-            found = ["text"] if "text" in names else [name for name in TEXT_COLUMNS if name in names]
-        if self._column and len(found) != 1:
+    def _values(self, records: Iterator[Record]) -> Iterator[tuple[Record, Any]]:
+        """Each record of one file, with what it has in the text column."""
+        for record in records:
+            if isinstance(record.value, dict):
+                for row in self._after_choosing(record, records):
+                    yield row, self._text_of(row.value) if isinstance(row.value, dict) else row.value
+                return
+            yield record, record.value
+
+    def _after_choosing(self, first: Record, rest: Iterator[Record]) -> Iterator[Record]:
+        """The file's rows from `first` on. They are read ahead only if that row leaves the column open."""
+        records: Iterator[Record] = chain([first], rest)
+        column = self._column or self._asked or "text"
+        if folded(column) not in map(folded, first.value):
+            sample, records = sampled(records)
+            try:
+                column = text_column(sample, self._asked, self._target_column, self._warn)
+            except InputError:
+                if self._column is None:
+                    raise
+                self._warn(f"A file has no column {column!r}, so its rows are skipped. It starts at {first.where}.")
+            if column != self._column and folded(column) in TEXT_COLUMNS[1:] and not self._asked:
+                self._tell(f"The text is in the column {column!r}.")
+        self._column = column
+        return records
+
+    def _text_of(self, row: dict[str, Any]) -> Any:
+        names = set(map(folded, row))
+        if self._asked or folded(self._column) in names:
+            return field(row, str(self._column))
+        usual = ["text"] if "text" in names else [name for name in TEXT_COLUMNS if name in names]
+        if len(usual) != 1:
             return None
-        if not found and not self._asked:
-            found = [name for name, value in row.items() if _is_prose(value) and name != self._target_column]
-        if len(found) != 1:
-            problem = f"there is no column {self._asked!r}" if self._asked else "the text column is not clear"
-            raise InputError(f"{record.where}: {problem}. Pass --column with one of: {_listed(row)}.")
-        self._column = found[0]
-        return field(row, found[0])
+        self._warn(f"Some rows have no column {self._column!r}. Their text is taken from {usual[0]!r}.")
+        return field(row, usual[0])
 
     def _target(self, record: Record) -> str | None:
         if self._target_column is None:
             return None
         row = record.value if isinstance(record.value, dict) else {}
-        value = field(row, self._target_column)
+        value = structured(cell := field(row, self._target_column))
+        value = value.get("text", cell) if isinstance(value, dict) else value  # as SQuAD has its answers
         value = value[0] if isinstance(value, list) and value else value
-        if not isinstance(value, str | int | float) or not str(value).strip():
+        if not isinstance(value, str | int | float) or is_blank(value):
             raise InputError(
                 f"{record.where}: no answer in the column {self._target_column!r}. Fill it, or pass "
-                f"--target-column with one of: {_listed(row) or 'the columns of a table'}."
+                f"--target-column with one of: {listed_names(row) or 'the columns of a table'}."
             )
-        return str(value)
+        return whole_characters(str(value))
 
     def _chat(self, value: object, where: str) -> str:
-        if not isinstance(value, list) or not all(isinstance(m, dict) and "role" in m for m in value):
+        if (messages := as_messages(value)) is None:
             raise InputError(
                 f"{where}: expected text, or messages with a role and content, not {brief(value)}. "
                 "Mend that row, or name another --column."
@@ -93,20 +110,6 @@ class Documents:
         if self._render_chat is None:
             raise InputError(f"{where} is a chat, but the tokenizer has no chat template. Use a chat model.")
         try:
-            return self._render_chat(value)
+            return whole_characters(self._render_chat(messages))
         except Exception as error:  # a template can raise anything
             raise InputError(f"{where}: the chat template rejects this row ({error}). Mend it.") from error
-
-
-def _is_blank(value: object) -> bool:
-    if isinstance(value, float):
-        return math.isnan(value)  # an empty cell of pandas
-    return not value.strip() if isinstance(value, str) else value is None or (isinstance(value, list) and not value)
-
-
-def _is_prose(value: object) -> bool:
-    return isinstance(value, str) and not re.fullmatch(r"[\d\s.,:/+-]+", value)
-
-
-def _listed(row: dict[str, Any]) -> str:
-    return ", ".join(str(name)[:40] for name in list(row)[:30])

@@ -1,19 +1,19 @@
-"""From the bytes of a file to its text, whatever its compression, encoding and line ends."""
+"""From the bytes of a file to its lines. `xopen` undoes any compression, and `chardet` names the encoding."""
 
 import codecs
-import gzip
 import io
+import os
 import re
 import sys
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import BinaryIO, TypeAlias
 
-import zstandard
-
-from posbias.errors import InputError, first_line
+from posbias.errors import InputError, brief, first_line
 
 Warn: TypeAlias = Callable[[str], None]
 
@@ -21,15 +21,34 @@ STDIN = Path("-")
 RECORD_LIMIT = 64_000_000
 """Characters in one line, row or JSON value."""
 
-_PIECE = 1 << 20
-_BYTE_ORDER_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+_BLOCK = 1 << 16
+# One encoding a script: a few accents cannot tell the Latin code pages apart, so the commonest stands for all.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
+)
+_CONTROLS_AS_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read some data, and whom to tell of any guess."""
+
+    warn: Warn
+    encoding: str | None = None
+    columns: Collection[str] = ()
+    """Names by which a header row is known."""
+    most_text: int = RECORD_LIMIT
+    """A plain text is cut near this many characters."""
+
+
+def check_encoding(name: str | None) -> str | None:
+    try:
+        return name if name is None else io.TextIOWrapper(io.BytesIO(), name).encoding
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"--encoding must name an encoding, such as utf-8 or cp1250, not {brief(name)}.") from None
 
 
 def shown(path: Path) -> str:
@@ -38,41 +57,75 @@ def shown(path: Path) -> str:
 
 def suffix_of(path: Path) -> str:
     """The lower-case extension, under that of any compression."""
-    return Path(re.sub(r"\.(gz|gzip|zst|zstd)$", "", path.name.lower())).suffix
+    return Path(re.sub(r"\.(gz|gzip|zst|zstd|bz2|xz)$", "", path.name.lower())).suffix
 
 
 def too_long(where: str) -> InputError:
     return InputError(f"{where}: a record is over the limit of {RECORD_LIMIT:,} characters. Split it.")
 
 
-def pieces(path: Path, warn: Warn) -> Iterator[str]:
-    """The text of a file as lines that end in `\\n`. A very long line comes in several pieces."""
-    line, seen_utf8, seen_legacy = 1, False, False
-    try:
-        with ExitStack() as stack:
-            raw = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
-            text = _decoded(_decompressed(raw))
-            stack.callback(text.detach)  # standard input is not ours to close
-            while piece := text.readline(_PIECE):
-                if "\0" in piece:
-                    raise InputError(f"{shown(path)}, line {line}: this is binary data. Give a text file.")
-                if not piece.isascii():
-                    seen_utf8 = seen_utf8 or bool(_DECODED.search(piece))
-                    if _UNDECODED.search(piece):
-                        piece = _as_legacy(piece, f"{shown(path)}, line {line}", mixed=seen_utf8)
-                        if not seen_legacy:
-                            warn(f"{shown(path)} is not UTF-8, and is read as Windows-1252.")
-                        seen_legacy = True
-                yield piece.removeprefix("\ufeff")
-                line += piece.endswith("\n")
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist. Check the path.") from None
-    except (EOFError, zlib.error, gzip.BadGzipFile, zstandard.ZstdError, UnicodeError) as error:
-        raise InputError(
-            f"{shown(path)} is damaged near line {line} ({first_line(error)}). Copy or export it again."
-        ) from error
-    except OSError as error:
-        raise InputError(f"Cannot read {shown(path)}: {error.strerror}. Check the path.") from error
+def pieces(path: Path, warn: Warn, encoding: str | None = None) -> Iterator[str]:
+    """The text of a file as lines that end in `\\n`. A long line comes in several pieces."""
+    from xopen import xopen
+
+    name, line, at_start = shown(path), 1, True
+    newlines = io.IncrementalNewlineDecoder(None, translate=True)
+    with ExitStack() as stack:
+        try:
+            # By descriptor, the file has no name, so its content tells the compression and not its extension.
+            raw = (
+                sys.stdin.buffer if path == STDIN else stack.enter_context(os.fdopen(os.open(path, os.O_RDONLY), "rb"))
+            )
+        except FileNotFoundError:
+            raise InputError(f"{path} does not exist. Check the path.") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {name}: {error.strerror}. Check the path.") from error
+        try:
+            for block in chain(_decoded(xopen(raw, "rb", threads=0), name, warn, encoding), [None]):
+                for piece in io.StringIO(newlines.decode(block or "", final=block is None), newline="\n"):
+                    if "\0" in piece:
+                        raise InputError(f"{name}, line {line}: this is binary data. Give a text file.")
+                    if not piece.isascii() and _UNDECODED.search(piece):
+                        raise UnicodeError
+                    yield piece.removeprefix("\ufeff") if at_start else piece
+                    line += (at_start := piece.endswith("\n"))
+        except UnicodeError:
+            raise InputError(
+                f"{name}, line {line}: this is not text in {encoding or 'the encoding of the lines before it'}. "
+                "Save the file as UTF-8, or for --data name its encoding with --encoding."
+            ) from None
+        except InputError:
+            raise
+        except Exception as error:  # each compression library has an error class of its own
+            raise InputError(
+                f"{name} is damaged near line {line} ({first_line(error)}). Copy or export it again."
+            ) from error
+
+
+def _decoded(file: BinaryIO, name: str, warn: Warn, encoding: str | None) -> Iterator[str]:
+    """Blocks of text. The encoding is asked for at the first block that needs one, however late that comes."""
+    blocks = iter(partial(file.read, _BLOCK), b"")
+    first = next(blocks, b"")
+    while encoding is None and first.isascii() and b"\0" not in first:
+        if not first:
+            return
+        yield first.decode("ascii")
+        first = next(blocks, b"")
+    first += file.readline(_BLOCK)  # so that the last character is whole
+    yield from codecs.iterdecode(chain([first], blocks), encoding or _guess(first, name, warn), "surrogateescape")
+
+
+def _guess(sample: bytes, name: str, warn: Warn) -> str:
+    import chardet
+
+    # chardet would take a text for binary if it has a log's colour codes, or begins like an image, as "BMW" does.
+    sample = b"    " * sample[:2].isalnum() + sample.translate(_CONTROLS_AS_SPACES)
+    found = chardet.detect(sample, include_encodings=_ENCODINGS)
+    if (encoding := found["encoding"]) is None:
+        raise InputError(f"{name} is binary data. Give a text file, or name its encoding with --encoding.")
+    if not encoding.lower().startswith("utf-8") and found["confidence"] < 1:  # a byte-order mark is no guess
+        warn(f"{name} is not UTF-8, and is read as {encoding}. If that is wrong, pass --encoding.")
+    return encoding
 
 
 def whole_lines(parts: Iterator[str], name: str) -> Iterator[str]:
@@ -107,67 +160,3 @@ def read_small(path: Path, warn: Warn, most: int) -> str:
     if len(text) > most:
         raise InputError(f"{shown(path)} is over the limit of {most:,} characters. Is it the right file?")
     return text
-
-
-class _Stream(io.RawIOBase):
-    """Chunks of bytes as a file, so that the first can be looked at without seeking."""
-
-    def __init__(self, chunks: Iterator[bytes], first: bytes) -> None:
-        self._chunks, self._held = chunks, memoryview(first)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not self._held:
-            chunk = next(self._chunks, None)
-            if chunk is None:
-                return 0
-            self._held = memoryview(chunk)
-        size = min(len(buffer), len(self._held))
-        buffer[:size], self._held = self._held[:size], self._held[size:]
-        return size
-
-
-def _peeked(file: Any) -> tuple[bytes, Any]:
-    head = file.read(4096)
-    return head, io.BufferedReader(_Stream(iter(lambda: file.read(1 << 16), b""), head))
-
-
-def _decompressed(file: Any) -> Any:
-    head, file = _peeked(file)
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=file)
-    return io.BufferedReader(_Stream(_unzstd(file), b"")) if head.startswith(b"\x28\xb5\x2f\xfd") else file
-
-
-def _unzstd(file: Any) -> Iterator[bytes]:
-    # The library's stream reader takes a cut-off file for a short one. Small reads bound what each expands to.
-    frame = zstandard.ZstdDecompressor().decompressobj()
-    while data := (frame.eof and frame.unused_data) or file.read(1024):
-        if frame.eof:
-            frame = zstandard.ZstdDecompressor().decompressobj()
-        yield frame.decompress(data)
-    if not frame.eof:
-        raise EOFError("the compressed data ends early")
-
-
-def _decoded(file: Any) -> io.TextIOWrapper:
-    head, file = _peeked(file)
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), None)
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if encoding is None and max(even, odd) > max(len(head) / 8, 8 * min(even, odd)):
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    return io.TextIOWrapper(file, encoding or "utf-8", errors="strict" if encoding else "surrogateescape")
-
-
-def _as_legacy(piece: str, where: str, *, mixed: bool) -> str:
-    """A line that is not UTF-8, as Windows-1252 if it looks like Western text."""
-    data = piece.encode(errors="surrogateescape")
-    if not mixed and not re.search(b"[\x80-\xff]{5}|[\x81\x8d\x8f\x90\x9d]", data):
-        return data.decode("cp1252")
-    from charset_normalizer import from_bytes
-
-    guess = from_bytes(data).best()
-    hint = f" (it may be {guess.encoding})" if guess else ""
-    raise InputError(f"{where}: the text is neither UTF-8 nor Windows-1252{hint}. Save the file as UTF-8.")

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from posbias.corpus.delimited import delimited_rows
 from posbias.corpus.files import (
     RECORD_LIMIT,
-    Warn,
+    Reading,
     leading_text,
     pieces,
     shown,
@@ -18,10 +18,12 @@ from posbias.corpus.files import (
     too_long,
     whole_lines,
 )
+from posbias.corpus.json_tables import rows_within
+from posbias.corpus.workbook import workbook_rows
 from posbias.errors import InputError, first_line, import_extra
 
 TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
-TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
 NESTING_LIMIT = 100
 
 _SPACE = re.compile(r"\s*")
@@ -33,34 +35,26 @@ class Record(NamedTuple):
     where: str
 
 
-def read_records(
-    path: Path, warn: Warn, *, columns: Collection[str] = (), most_text: int = RECORD_LIMIT
-) -> Iterator[Record]:
-    """Read lazily. `columns` are names that mark a header row; a plain text is cut near `most_text`."""
+def read_records(path: Path, reading: Reading) -> Iterator[Record]:
+    """Read lazily."""
     suffix, name = suffix_of(path), shown(path)
     if suffix == ".parquet":
         yield from _parquet(path)
         return
-    parts = pieces(path, warn)
+    if suffix == ".xlsx":
+        yield from starmap(Record, workbook_rows(path, reading))
+        return
+    parts = pieces(path, reading.warn, reading.encoding)
     if suffix not in TEXT_SUFFIXES + TABLE_SUFFIXES:
         head = leading_text(parts, 4096)
         parts = chain(head.splitlines(keepends=True), parts)
         suffix = ".json" if re.match(r'\s*(\{\s*"|\[\s*[{"])', head) else ".txt"
     if suffix in (".csv", ".tsv"):
-        for row, line in delimited_rows(whole_lines(parts, name), name, columns, tabs=suffix == ".tsv"):
-            yield Record(row, f"{name}, line {line}")
+        yield from starmap(Record, delimited_rows(whole_lines(parts, name), name, reading, tabs=suffix == ".tsv"))
     elif suffix in TEXT_SUFFIXES:
-        yield Record(leading_text(parts, most_text), name)
+        yield Record(leading_text(parts, reading.most_text), name)
     else:
-        yield from _JsonStream(parts, name).records(columns)
-
-
-def field(row: dict[str, Any], name: str) -> Any:
-    """A row's value for a column, whatever the letter case and spaces around its name; None if absent."""
-    if name in row:
-        return row[name]
-    wanted = name.strip().casefold()
-    return next((value for key, value in row.items() if str(key).strip().casefold() == wanted), None)
+        yield from _JsonStream(parts, name).records(reading)
 
 
 def _parquet(path: Path) -> Iterator[Record]:
@@ -84,14 +78,18 @@ class _JsonStream:
         self._text, self._at, self._line = "", 0, 1
         self._decoder = json.JSONDecoder(strict=False)
 
-    def records(self, columns: Collection[str]) -> Iterator[Record]:
+    def records(self, reading: Reading) -> Iterator[Record]:
         if self._peek() == "[":
             yield from self._array()
             if self._peek():
                 raise self._broken("each row must be an object or a string, not a list")
         elif self._peek():
             first = self._value()
-            yield from [first] if self._peek() else _unwrapped(first, columns)
+            alone = isinstance(first.value, dict) and not self._peek()
+            rows = rows_within(first.value, self._name, reading) if alone else None
+            if rows is None:
+                yield first
+            yield from (Record(row, f"{first.where}, item {place}") for place, row in enumerate(rows or (), 1))
             while self._peek():
                 yield self._value()
 
@@ -144,17 +142,6 @@ class _JsonStream:
 
     def _broken(self, cause: str) -> InputError:
         return InputError(f"{self._name}, line {self._line}: not valid JSON ({cause}). Mend or remove that row.")
-
-
-def _unwrapped(record: Record, columns: Collection[str]) -> list[Record]:
-    """The rows of a file that is one object around one list, such as `{"data": [...]}`."""
-    value = record.value
-    if isinstance(value, dict):
-        lists = [item for item in value.values() if isinstance(item, list)]
-        named = [item for name in columns if (item := field(value, name)) is not None]
-        if len(lists) == 1 and (not named or (all(isinstance(item, str) for item in lists[0]) and named == lists)):
-            return [Record(item, f"{record.where}, item {place}") for place, item in enumerate(lists[0], 1)]
-    return [record]
 
 
 def check_nesting(value: object, where: str) -> None:

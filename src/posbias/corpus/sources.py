@@ -1,11 +1,13 @@
 """What `--data` names: the built-in text, a file, a folder, standard input, a dataset or an iterable."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from posbias.corpus.files import RECORD_LIMIT, STDIN, Warn, shown, suffix_of
+from posbias.corpus.files import STDIN, Reading, Warn, shown, suffix_of
+from posbias.corpus.objects import is_splits, rows_of
 from posbias.corpus.records import TABLE_SUFFIXES, TEXT_SUFFIXES, Record, read_records
 from posbias.errors import InputError, PosbiasError, first_line, import_extra
 
@@ -25,29 +27,58 @@ def describe(data: Data) -> str:
     if data is None:
         return BUILT_IN
     if not isinstance(data, str | os.PathLike):
-        if not isinstance(data, Iterable) or isinstance(data, bytes | dict):
-            raise InputError("data must be a path, a dataset name or an iterable of strings.")
+        if not isinstance(data, Iterable) or (isinstance(data, bytes | dict) and not is_splits(data)):
+            raise InputError("data must be a path, a dataset name, a DataFrame, or an iterable of strings or of rows.")
         return "texts given in Python"
     return _dataset_name(data) or shown(_existing(data))
 
 
-def source_records(
-    data: Data, warn: Warn, *, columns: Collection[str] = (), most_text: int = RECORD_LIMIT
-) -> Iterator[Record]:
+def source_tables(data: Data, reading: Reading) -> Iterator[Iterator[Record]]:
+    """The records of each file, apart, since each has its own columns."""
+    for records in _tables(data, reading):
+        yield chain.from_iterable(map(_flattened, records))
+
+
+def _tables(data: Data, reading: Reading) -> Iterator[Iterator[Record]]:
     if data is None:
         from pydoc_data.topics import topics
 
         # Some topics are one text under two names, and a prompt is never repeated.
-        for text in dict.fromkeys(text for _, text in sorted(topics.items())):
-            yield Record(text, BUILT_IN)
+        yield (Record(text, BUILT_IN) for text in dict.fromkeys(text for _, text in sorted(topics.items())))
     elif not isinstance(data, str | os.PathLike):
-        yield from (Record(item, f"item {place} of the data") for place, item in enumerate(data, 1))
+        rows = rows_of(data, "the data", reading.warn)
+        yield (Record(item, f"item {place} of the data") for place, item in enumerate(rows, 1))
     elif name := _dataset_name(data):
-        yield from _streamed(name)
+        yield _streamed(name)
+    elif not (path := _existing(data)).is_dir():
+        yield read_records(path, reading)
+    elif (path / "dataset_dict.json").exists() or ((path / "state.json").exists() and any(path.glob("*.arrow"))):
+        yield _saved_dataset(path, reading.warn)
     else:
-        path = _existing(data)
-        for file in _files_in(path, warn) if path.is_dir() else [path]:
-            yield from read_records(file, warn, columns=columns, most_text=most_text)
+        yield from (read_records(file, reading) for file in _files_in(path, reading.warn))
+
+
+def _flattened(record: Record) -> Iterator[Record]:
+    """A row with names. One of SQuAD's articles gives its paragraphs, and a list of cells gets numbers for names."""
+    value, where = record
+    paragraphs = value.get("paragraphs") if isinstance(value, dict) else None
+    if paragraphs and isinstance(paragraphs, list) and all(isinstance(p, dict) and "qas" in p for p in paragraphs):
+        for place, paragraph in enumerate(paragraphs, 1):
+            row = {"title": value.get("title"), "text": paragraph.get("context"), **paragraph}
+            yield Record(row, f"{where}, paragraph {place}")
+    elif isinstance(value, list) and value and not all(isinstance(cell, dict) for cell in value):
+        yield Record({str(place): cell for place, cell in enumerate(value)}, where)
+    else:
+        yield record
+
+
+def _saved_dataset(folder: Path, warn: Warn) -> Iterator[Record]:
+    datasets = import_extra("datasets", "data", "Reading a saved dataset")
+    try:
+        saved = datasets.load_from_disk(str(folder))
+    except Exception as error:  # the library lets the errors of Arrow and JSON through
+        raise InputError(f"Cannot read the dataset in {folder} ({first_line(error)}). Save it again.") from error
+    return (Record(row, f"{folder}, row {place}") for place, row in enumerate(rows_of(saved, str(folder), warn), 1))
 
 
 def _dataset_name(data: str | os.PathLike[str]) -> str | None:
@@ -71,7 +102,7 @@ def _files_in(folder: Path, warn: Warn) -> Iterator[Path]:
     found = False
     for root, folders, names in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = [Path(root, name) for name in sorted(names) if not name.startswith(".")]
+        paths = [Path(root, name) for name in sorted(names) if not name.startswith((".", "~$"))]
         known = [path for path in paths if suffix_of(path) in TEXT_SUFFIXES + TABLE_SUFFIXES]
         if others := sorted(set(paths) - set(known)):
             warn(f"Passed over {len(others):,} file(s) of other types in {root}, such as {others[0].name}.")

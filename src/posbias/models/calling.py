@@ -1,10 +1,12 @@
 """Calling a causal language model in one way, whatever its family."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from posbias.models.patching import on_output
@@ -14,6 +16,37 @@ def accepted(model: nn.Module, options: dict[str, Any]) -> dict[str, Any]:
     """Those of `options` that the model's `forward` names."""
     names = inspect.signature(type(model).forward).parameters
     return {name: value for name, value in options.items() if name in names}
+
+
+def input_device(model: Any) -> torch.device:
+    """Where token ids go. Embeddings that are offloaded take them on the CPU."""
+    place: torch.device = model.get_input_embeddings().weight.device
+    return torch.device("cpu") if place.type == "meta" else place
+
+
+def rope_switch(model: nn.Module) -> float:
+    """The length past which LongRoPE or dynamic RoPE changes the frequencies of a whole batch; infinite if none."""
+    lengths = [math.inf]
+    for module in model.modules():
+        kinds = vars(module).get("rope_type") or {}
+        for layer_type, kind in kinds.items() if isinstance(kinds, dict) else [(None, kinds)]:
+            if "dynamic" in kind:
+                lengths.append(vars(module)["original_max_seq_len"])
+            elif kind == "longrope":
+                rope = vars(module)["config"].rope_parameters
+                lengths.append(rope.get(layer_type, rope)["original_max_position_embeddings"])
+    return min(lengths)
+
+
+def reset_rope(model: nn.Module) -> None:
+    """Dynamic RoPE keeps the frequencies of the longest prompt so far. Make it forget them, as if just loaded."""
+    for module in model.modules():
+        own = vars(module)
+        if original := own.get("original_max_seq_len"):
+            for name in [name for name in own if name.endswith("max_seq_len_cached") and own[name] > original]:
+                prefix = name.removesuffix("max_seq_len_cached")
+                setattr(module, f"{prefix}inv_freq", getattr(module, f"{prefix}original_inv_freq").clone())
+                own[name] = original
 
 
 def logits_of(model: nn.Module, tokens: Tensor, *, last_only: bool = False, positions: Tensor | None = None) -> Tensor:

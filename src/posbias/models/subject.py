@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
-from posbias.models.calling import embeddings_of, logits_of
+from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
 from posbias.models.checks import check_gradients, checked_layers
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer, Untappable
@@ -49,8 +49,6 @@ class Subject:
         """Sees each layer's attention call, and returns the one to compute."""
         self._recording: Pass | None = None
         self._slow_blas = False
-        self._route: str | None = None
-        self._tap = ExitStack()
 
     @property
     def dtype(self) -> torch.dtype:
@@ -58,8 +56,7 @@ class Subject:
 
     @property
     def device(self) -> torch.device:
-        place: torch.device = self.model.get_input_embeddings().weight.device
-        return torch.device("cpu") if place.type == "meta" else place
+        return input_device(self.model)
 
     def tokens(self, prompts: Sequence[dict[str, Any]]) -> Tensor:
         """The token ids of prompts of one length."""
@@ -77,6 +74,7 @@ class Subject:
     ) -> Iterator[Pass]:
         """A forward pass. Take gradients inside the `with`, since checkpointing repeats parts of it."""
         done = Pass()
+        reset_rope(self.model)
         with ExitStack() as whole:
             if last_only and self.layers and (mlp := self.layers[-1].mlp):
                 whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
@@ -91,20 +89,6 @@ class Subject:
                 done.logits = logits_of(self.model, tokens, last_only=last_only, positions=positions)
             done.embeddings = found[0]
             yield done
-
-    @contextmanager
-    def untapped(self) -> Iterator[None]:
-        """The model with its own attention, which can use a cache and padding."""
-        self._tap.close()
-        try:
-            with own_attention(self.model):
-                yield
-        finally:
-            self._put_tap()
-
-    def _put_tap(self) -> None:
-        tap = routed(self.model, self._route, self._attend) if self._route else own_attention(self.model)
-        self._tap.enter_context(tap)
 
     def _attend(self, module: nn.Module, attention: Attention) -> Tensor:
         if self.edit:
@@ -163,9 +147,8 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
         trial = subject.tokens([{"tokens": tokens}])
         check_gradients(model, trial, name)
         try:
-            subject._route, subject.layers = checked_layers(model, trial)
+            route, subject.layers = checked_layers(model, trial)
         except Untappable as reason:
-            subject.refusal = str(reason)
-        stack.enter_context(subject._tap)
-        subject._put_tap()
+            route, subject.refusal = None, str(reason)
+        stack.enter_context(routed(model, route, subject._attend) if route else own_attention(model))
         yield subject

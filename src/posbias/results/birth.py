@@ -10,7 +10,7 @@ from posbias.results import estimates
 from posbias.results.estimates import distance, estimate
 from posbias.results.verdict import verdict
 from posbias.stats.bootstrap import Bootstrap
-from posbias.stats.distances import Floats, normalise
+from posbias.stats.distances import Floats, normalise, spearman
 from posbias.stats.regions import ratio, region_weights
 from posbias.storage.rows import Row
 from posbias.theory.closed_forms import AlphaFit, continuous_profile
@@ -32,12 +32,12 @@ def summarise(
     distances = {
         "untrained": {name: distance(draws["untrained"], d) for name, d in draws.items() if name != "untrained"}
     }
-    agreement = distances["untrained"]["theory"]
+    alike = spearman(draws["untrained"][0], draws["theory"][0])
     return {
         "verdict": verdict(draws["untrained"], enough=bootstrap.enough),
         **estimates.profiles_summary(draws),
         **estimate("alpha", alphas),
-        "good_fit": bool(agreement["w1"] <= GOOD_W1 and agreement["spearman"] >= GOOD_SPEARMAN),
+        "good_fit": bool(distances["untrained"]["theory"]["w1"] <= GOOD_W1 and alike >= GOOD_SPEARMAN),
         "distances": distances,
         "parts": {name: _parts(d) for name, d in draws.items()},
         "dead_zone": {

@@ -27,10 +27,19 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
         warnings += [f"{label}: {note}" for note in notes]
     if len(names := {name for _, name in results.values()}) > 1:
         warnings.append(f"These are different measurements ({', '.join(sorted(names))}), so their shapes may differ.")
-    differences = {label: {"paired": paired[label], **_difference(draws[first], draws[label])} for label, _ in others}
+    # A measurement of too few prompts has no resamples, and an interval from the other side alone would hide its noise.
+    too_few = {
+        label: len(draws[label]) == 1 and any(name in row for row in r.rows) for label, (r, name) in results.items()
+    }
+    differences, distances = {}, {}
+    for label, _ in others:
+        unsure = too_few[first] or too_few[label]
+        a, b = (draws[side][: 1 if unsure else None] for side in (first, label))
+        differences[label] = {"paired": paired[label], **_difference(a, b)}
+        distances[label] = estimates.distance(a, b, exact=not unsure)
     return {
         **estimates.profiles_summary(draws),
-        "distances": {first: {label: estimates.distance(draws[first], draws[label]) for label, _ in others}},
+        "distances": {first: distances},
         "differences": differences,
         "shape": {label: estimates.shape(d) for label, d in draws.items()},
         "relative": set(lengths) != {bins}

@@ -33,7 +33,7 @@ def sample_warnings(bootstrap: Bootstrap) -> list[str]:
             "instead, so they hold for this text only, not for others like it."
         ]
     if not bootstrap.enough:
-        return [f"{source}. Intervals need at least {ENOUGH_UNITS} to be trusted: use more prompts."]
+        return [f"{source}. Intervals and correlations need {ENOUGH_UNITS}, so none are given. Use more prompts."]
     return []
 
 
@@ -52,9 +52,13 @@ def profiles_summary(draws: Mapping[str, Floats]) -> dict[str, Any]:
     }
 
 
-def distance(a: Floats, b: Floats) -> dict[str, Any]:
-    """W1 and Spearman between two profiles' draws, and the W1 that equal profiles would show by chance."""
+def distance(a: Floats, b: Floats, *, exact: bool = False) -> dict[str, Any]:
+    """W1 and Spearman between two profiles' draws, and the W1 that equal profiles would show by chance.
+
+    Without resamples there were too few units for a correlation, unless the profiles are `exact`.
+    """
     far, alike = w1(a, b), spearman(a, b)
+    alike = alike if exact or len(alike) > 1 else np.array([np.nan])
     return {
         "w1": far[0],
         "w1_interval": np.clip(interval(far, recentre=True), 0, 1),

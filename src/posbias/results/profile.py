@@ -7,6 +7,7 @@ from posbias.errors import InputError
 from posbias.results import estimates
 from posbias.results.estimates import distance, masses
 from posbias.results.verdict import verdict
+from posbias.stats.bootstrap import ENOUGH_UNITS
 from posbias.stats.distances import Floats
 from posbias.storage.rows import Measured, Row
 
@@ -31,6 +32,7 @@ def summarise(
     kept = draws_of(rows, list(draws), skip) if skip else dict(draws)
     distances = {"gradient": {name: distance(draws["gradient"], draws[name]) for name in rollouts}}
     summary: dict[str, Any] = {"sample": estimates.sample_summary(bootstrap, len(rows)), "mixing": []}
+    warnings = estimates.sample_warnings(bootstrap)
     if blanked := [row for row in rows if "blank_out" in row]:
         # Blank-out has fewer prompts. Its distances pair it with the other profiles of those same prompts.
         paired = draws_of(blanked, ["blank_out", *draws])
@@ -38,6 +40,11 @@ def summarise(
         kept.update(draws_of(blanked, ["blank_out"], skip))
         distances["blank_out"] = {name: distance(draws["blank_out"], other) for name, other in paired.items()}
         summary["sample"]["blank_out_prompts"] = len(blanked)
+        if bootstrap.enough and len(draws["blank_out"]) == 1:
+            warnings.append(
+                f"Blank-out has no intervals or correlations, since those need {ENOUGH_UNITS} documents. "
+                "Raise --blank-out-prompts."
+            )
     if rollouts:
         summary.update(estimates.estimate("mixing", bootstrap.mean([row["mixing"] for row in rows])))
         windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
@@ -52,5 +59,5 @@ def summarise(
         "distances": distances,
         "shape": {name: estimates.shape(draws[name], kept[name]) for name in draws},
         **summary,
-        "warnings": estimates.sample_warnings(bootstrap),
+        "warnings": warnings,
     }

@@ -1,91 +1,104 @@
-"""The summary of `posbias retrieve`, from its rows."""
+"""The summary of `posbias retrieve`, from its scored rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from posbias.results import estimates
+from posbias.results import estimates, replies
 from posbias.results.estimates import estimate
-from posbias.stats.bootstrap import Bootstrap
+from posbias.stats import slots
+from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
 from posbias.stats.distances import Floats, spearman
 from posbias.stats.regions import ratio
-from posbias.stats.slots import SIGNIFICANCE, gap_interval, p_value, paired_errors, slot_means, wilson
+from posbias.stats.slots import SIGNIFICANCE, p_value, paired_errors, slot_means
 from posbias.storage.rows import Row
 
-OUTCOMES = ("correct", "wrong", "cut_off", "empty", "failed")
 _MOST_UNSCORED, _EVERYWHERE, _FEWEST_REPLIES = 0.2, 0.05, 10
-_EXAMPLES, _BINS = 5, 128
+_BINS = 128
 
 
-def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
-    seed, slots, lengths = settings["seed"], settings["positions"], settings["lengths"]
+def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_tokens: bool = False) -> dict[str, Any]:
+    """The main figures pool the lengths, but leave out any length of which too little could be scored."""
+    seed, positions, lengths = settings["seed"], settings["positions"], settings["lengths"]
+    parts = {length: [row for row in rows if row["length"] == length] for length in lengths}
+    by_length = [{"length": length, **_accuracy(part, positions, seed)} for length, part in parts.items()]
+    unscored = [entry["length"] for entry in by_length if entry["verdict"]["shape"] == "unscored"]
+    left_out = unscored if len(unscored) < len(by_length) else []
+    kept = [row for row in rows if row["length"] not in left_out]
 
     def table(name: str) -> Floats:
-        """`[trials, lengths, slots]`."""
-        return np.array([row.get(name) for row in rows], dtype=np.float64).reshape(-1, max(len(lengths), 1), slots)
+        return _table(kept, name, positions)
 
-    scores = slot_means(table("score"))  # a trial counts once, however many lengths it has
-    bootstrap = Bootstrap(range(len(scores)), seed)
-    accuracy = _draws(bootstrap, scores)
-    tokens = {name: table(name) for name in ("token_start", "token_stop", "token_count")}
-    counts = {
-        name: [sum(row["outcome"] == name for row in rows[slot::slots]) for slot in range(slots)] for name in OUTCOMES
-    }
+    starts, stops, sizes = (table(f"token_{name}") for name in ("start", "stop", "count"))
+    offsets = starts - starts[..., :1] if depth_in_tokens else table("place")
     summary: dict[str, Any] = {
-        "positions": (table("place") / (table("items") - 1)).mean(axis=(0, 1)),
-        "token_positions": tokens["token_start"].mean(axis=(0, 1)) + 1,
-        "prompt_tokens": tokens["token_count"].mean(),
-        **_accuracy(scores, seed),
-        "gap": np.ptp(accuracy[0]),
-        "gap_interval": gap_interval(scores),
-        "counts": counts,
-        "trials": len(scores),
-        "by_length": [{"length": n, **_accuracy(table("score")[:, k], seed)} for k, n in enumerate(lengths)],
-        "failures": _failures(rows),
+        **_accuracy(kept, positions, seed),
+        "positions": np.nan_to_num(ratio(offsets, offsets[..., -1:])).mean(axis=(0, 1)),
+        "token_positions": starts.mean(axis=(0, 1)) + 1,
+        "prompt_tokens": sizes.mean(),
+        "trials": len(starts),
+        "by_length": by_length,
+        "lengths_left_out": left_out,
+        **replies.summarise(rows),
     }
-    curves = {"accuracy": accuracy}
-    if "log_probability" in rows[0]:
+    warnings = replies.warnings(rows, left_out)
+    if len(starts) < ENOUGH_UNITS:
+        warnings.append(f"Intervals need {ENOUGH_UNITS} trials, so none are given. Raise --trials.")
+    scores, bootstrap = slot_means(table("score")), Bootstrap(range(len(starts)), seed)
+    curves = {"accuracy": ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))}
+    # After reasoning, the start of the reply is not where the answer goes.
+    if all("log_probability" in row and not row["reasoned"] for row in kept):
         logs = table("log_probability").mean(axis=1)
         curves["log_probability"] = bootstrap.mean(logs)
         summary.update(estimate("log_probability", curves["log_probability"]))
         summary.update(log_probability_p_value=p_value(logs, seed), log_probability_error=paired_errors(logs))
-    if measured := [row for row in rows if "gradient" in row]:
-        spans = [(tokens[name] / tokens["token_count"]).mean(axis=(0, 1)) for name in ("token_start", "token_stop")]
+    if measured := [row for row in kept if "gradient" in row]:
+        spans = [(ends / sizes).mean(axis=(0, 1)) for ends in (starts, stops)]
         summary.update(_influence(measured, spans[0], spans[1], curves, seed))
-    return {"verdict": {"shape": _shape(summary)}, **summary, "warnings": _warnings(rows, counts)}
+    return {**summary, "warnings": warnings}
 
 
-def _draws(bootstrap: Bootstrap, scores: Floats) -> Floats:
-    return ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))
+def _table(rows: Sequence[Row], name: str, positions: int) -> Floats:
+    """`[trials, lengths, slots]`."""
+    values = np.array([row.get(name) for row in rows], dtype=np.float64)
+    return values.reshape(rows[-1]["document"] + 1, -1, positions)
 
 
-def _accuracy(scores: Floats, seed: int) -> dict[str, Any]:
-    return {
-        "accuracy": slot_means(scores),
-        "accuracy_interval": wilson(scores),
+def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
+    scores = slot_means(_table(rows, "score", positions))  # a trial counts once, however many lengths it has
+    accuracy, enough = slot_means(scores), np.isfinite(scores).sum(axis=0) >= ENOUGH_UNITS
+    found: dict[str, Any] = {
+        "accuracy": accuracy,
+        "accuracy_interval": np.where(enough[:, None], slots.wilson(scores), np.nan),
         "accuracy_error": paired_errors(scores),
         "p_value": p_value(scores, seed),
+        "counts": replies.counts(rows, positions),
     }
+    for name, value, interval in (
+        ("overall", accuracy.mean(), slots.overall_interval),
+        ("worst", accuracy.min(), slots.worst_interval),
+        ("gap", np.ptp(accuracy), slots.gap_interval),
+    ):
+        found.update({name: value, f"{name}_interval": interval(scores) if enough.all() else [np.nan, np.nan]})
+    return {"verdict": {"shape": _shape(found)}, **found}
 
 
-def _shape(summary: Mapping[str, Any]) -> str:
-    counts, accuracy = summary["counts"], summary["accuracy"]
+def _shape(found: Mapping[str, Any]) -> str:
+    counts, accuracy = found["counts"], found["accuracy"]
     scored = np.add(counts["correct"], counts["wrong"]) / np.sum(list(counts.values()), axis=0)
-    if scored.min() < 1 - _MOST_UNSCORED:
+    if scored.min() < 1 - _MOST_UNSCORED or "prompt_cut" in counts:
         return "unscored"
-    if summary["p_value"] > SIGNIFICANCE:
+    if found["p_value"] > SIGNIFICANCE:
         if sum(counts["correct"]) + sum(counts["wrong"]) < _FEWEST_REPLIES:
             return "no difference"
         if accuracy.mean() <= _EVERYWHERE:
             return "fails everywhere"
         return "succeeds everywhere" if accuracy.mean() >= 1 - _EVERYWHERE else "no difference"
     first, *inner, last = accuracy
-    errors = np.nan_to_num(summary["accuracy_error"])
-    middle, margin = (
-        np.mean(inner or [(first + last) / 2]),
-        2 * np.sqrt((errors**2).mean() * (1 + 1 / max(len(inner), 1))),
-    )
+    errors = np.nan_to_num(found["accuracy_error"])
+    middle = np.mean(inner or [(first + last) / 2])
+    margin = 2 * np.sqrt((errors**2).mean() * (1 + 1 / max(len(inner), 1)))
     if min(first, last) > middle + margin:
         return "u-shaped"
     if abs(first - last) > 2 * np.hypot(errors[0], errors[-1]) and max(first, last) >= middle:
@@ -97,13 +110,16 @@ def _influence(
     rows: Sequence[Row], starts: Floats, stops: Floats, curves: Mapping[str, Floats], seed: int
 ) -> dict[str, Any]:
     """The prompts' mean profile, its density where the item sits in each slot, and how that ranks the slots."""
+    trials = len({row["document"] for row in rows})
+    # The prompts of a trial share their text, so only whole trials are units, and never blocks of them.
     draws = estimates.resampling(rows, seed).profile(estimates.masses(rows, "gradient", _BINS))
+    draws = draws if trials >= ENOUGH_UNITS else draws[:1]
     borders = np.linspace(0, 1, draws.shape[1] + 1)
     overlap = np.clip(np.minimum(stops[:, None], borders[1:]) - np.maximum(starts[:, None], borders[:-1]), 0, None)
     density = draws @ (overlap / overlap.sum(axis=1, keepdims=True)).T * draws.shape[1]
     agreement: dict[str, Any] = {}
     for name, curve in curves.items():
-        agreement.update(estimate(name, spearman(density if len(density) == len(curve) else density[:1], curve)))
+        agreement.update(estimate(name, spearman(density, curve) if len(draws) > 1 else np.array([np.nan])))
     return {
         **estimates.profiles_summary({"gradient": draws}),
         **estimate("influence", density),
@@ -111,32 +127,3 @@ def _influence(
         "item_positions": (starts + stops) / 2,
         "agreement": agreement,
     }
-
-
-def _failures(rows: Sequence[Row]) -> list[Row]:
-    bad = [row for row in rows if row["outcome"] != "correct"]
-    chosen = [bad[place] for place in np.unique(np.linspace(0, len(bad) - 1, _EXAMPLES, dtype=int))] if bad else []
-    names = ("index", "place", "items", "outcome", "answers", "reply", "error")
-    return [{**{name: row.get(name) for name in names}, "prompt": _abridged(row["prompt"])} for row in chosen]
-
-
-def _abridged(prompt: str) -> str:
-    return prompt if len(prompt) <= 6000 else f"{prompt[:3000]}\n[… in full in rows.jsonl …]\n{prompt[-3000:]}"
-
-
-def _warnings(rows: Sequence[Row], counts: Mapping[str, Sequence[int]]) -> list[str]:
-    notes = {
-        "failed": "requests failed. With --out, the same command sends them again",
-        "cut_off": "replies were cut off before an answer. Raise --max-new-tokens",
-        "empty": "replies were empty",
-    }
-    warnings = [
-        f"Left out of the accuracy: {sum(counts[name]):,} of {len(rows):,} {note}."
-        for name, note in notes.items()
-        if any(counts[name])
-    ]
-    if (limited := sum(row["ended"] == "limit" and row["outcome"] == "wrong" for row in rows)) > len(rows) / 10:
-        warnings.append(
-            f"{limited:,} wrong replies ran into the token limit. If they look unfinished, raise --max-new-tokens."
-        )
-    return warnings

@@ -1,10 +1,10 @@
-"""Counting tokens for a model that is not here, without torch."""
+"""Counting tokens, also for a model that is not here, without torch."""
 
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from posbias.errors import InputError, first_line
 from posbias.families.config import model_file
@@ -12,15 +12,22 @@ from posbias.families.config import model_file
 _PIECE = re.compile(r"[A-Za-z]{1,7}|\d{1,3}|[^\sA-Za-z\d]{1,2}")
 
 
+class Ruler(NamedTuple):
+    count: Callable[[str], int]
+    """The tokens of a bare text."""
+    count_prompt: Callable[[str], int]
+    """The tokens of the final prompt that a text becomes, as with a chat template."""
+
+
 def estimated_tokens(text: str) -> int:
     """Words, groups of digits and marks: unlike a count of characters, this stays near on hex strings."""
     return len(_PIECE.findall(text))
 
 
-def token_counter(tokenizer: Any) -> Callable[[str], int]:
+def ruler_of(tokenizer: Any) -> Ruler:
     """For a Hub name, a folder, a `tokenizer.json`, a loaded tokenizer, or None to estimate."""
     if tokenizer is None:
-        return estimated_tokens
+        return Ruler(estimated_tokens, estimated_tokens)
     if isinstance(tokenizer, str | os.PathLike):
         from tokenizers import Tokenizer
 
@@ -34,4 +41,8 @@ def token_counter(tokenizer: Any) -> Callable[[str], int]:
             ) from error
         tokenizer.no_truncation()
         tokenizer.no_padding()
-    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
+
+    def count(text: str) -> int:
+        return len(tokenizer.encode(text, add_special_tokens=False))
+
+    return Ruler(count, count)

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import fdtrc, logit
 
+from posbias.results.verdict import FLAT
 from posbias.stats.distances import Floats, rebin
 from posbias.stats.slots import SIGNIFICANCE
 
 _MOST_BINS, _MOST_MOVED, _MOST_PLACES = 20, 24, 64
+_FEWEST_TO_TEST, _TREND_DEGREE, _TREND_LEVEL, _TOWERING = 8, 3, 0.005, 7
 
 
 class Curve(NamedTuple):
@@ -40,10 +42,26 @@ def retrieval_curve(summary: Mapping[str, Any]) -> Curve | None:
     return None
 
 
-def profile_curve(profile: Floats, documents: int) -> Curve:
-    """Each document covers a stretch of the profile, so averaging over stretches also smooths it."""
+def profile_curve(profile: Floats, documents: int) -> Curve | None:
+    """Each document covers a stretch of the profile, whose mean it gets. None if that is flat but for noise."""
     bins = max(min(documents, _MOST_BINS, len(profile)), 2)
+    finest = rebin(profile, min(_MOST_BINS, len(profile)))
+    if finest.max() < FLAT * finest.min() or (len(profile) >= _FEWEST_TO_TEST and not _has_shape(profile)):
+        return None
     return Curve(np.linspace(0, 1, bins), rebin(profile, bins))
+
+
+def _has_shape(profile: Floats) -> bool:
+    """Whether the ranks follow a smooth trend, or one value towers over the rest. Noise seldom does either."""
+    logs = np.log(np.maximum(profile, profile.max() * 1e-12))
+    excess = logs - np.median(logs)
+    scatter = np.quantile(np.abs(excess), 0.68)  # the standard deviation, without the peaks
+    ordered = np.sort(profile)
+    ranks = np.searchsorted(ordered, profile) + np.searchsorted(ordered, profile, side="right") - float(len(profile))
+    axis, freedom = np.linspace(-1, 1, len(profile)), len(profile) - _TREND_DEGREE - 1
+    trend = np.polyval(np.polyfit(axis, ranks, _TREND_DEGREE), axis)
+    f_ratio = (trend @ trend / _TREND_DEGREE) / max((ranks - trend) @ (ranks - trend) / freedom, 1e-12)
+    return bool(excess.max() > _TOWERING * scatter or fdtrc(_TREND_DEGREE, freedom, f_ratio) < _TREND_LEVEL)
 
 
 def smoothed(values: Floats, error: float) -> Floats:

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import groupby
@@ -18,6 +18,8 @@ from posbias.errors import InputError, PosbiasError, brief
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
+from posbias.storage.atomic import writing
+from posbias.storage.journal import Journal, journal_rows
 from posbias.storage.rows import Measured, Row, add_sums, read_rows, write_rows
 
 T = TypeVar("T")
@@ -43,6 +45,7 @@ class Run:
         """The settings of the run that this one resumes."""
         self._saved = self.measured
         self._next_save = 0.0
+        self._adding: tuple[dict[int, Row], Measured] | None = None
 
     def tell(self, message: str) -> None:
         if self.quiet:
@@ -77,20 +80,27 @@ class Run:
         self.settings[name] = choice
         return choice
 
-    def expect(self, prompts: Sequence[Row]) -> None:
-        """Refuse to resume rows that were made from other prompts than these."""
+    def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), why: str = "") -> None:
+        """Refuse to resume rows that were made from other prompts than these. `why` is a likely cause."""
         rows = self.measured.rows
         if len(rows) > len(prompts):
             raise InputError(
                 f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. " + _REMEDY
             )
         for index, (row, prompt) in enumerate(zip(rows, prompts, strict=False)):
-            for name, value in prompt.items():
+            for name, value in prompt.items() if row.keys() != {"index"} else ():
                 stored = row.get(name)
-                if not (np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value):  # type: ignore[arg-type]
+                same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value  # type: ignore[arg-type]
+                if not same and name not in apart_from:
                     raise InputError(
-                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. " + _REMEDY
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. "
+                        f"{why}{' ' * bool(why)}{_REMEDY}"
                     )
+
+    def missing(self, prompts: Sequence[Row], name: str) -> list[int]:
+        """The indices of the prompts whose rows lack the value `name`."""
+        rows = self.measured.rows
+        return [index for index in range(len(prompts)) if index >= len(rows) or name not in rows[index]]
 
     def measure(
         self,
@@ -109,7 +119,7 @@ class Run:
         repeats the arithmetic of an unbroken one.
         """
         rows = self.measured.rows
-        left = [index for index in range(len(prompts)) if index >= len(rows) or gives not in rows[index]]
+        left = self.missing(prompts, gives)
         done = left[0] if left else len(prompts)
         if not left or (done and enough and enough(rows[:done])):
             return rows[:done]
@@ -128,6 +138,37 @@ class Run:
         self.save()
         return self.measured.rows[:done]
 
+    def collect(self, prompts: Sequence[Row], arrivals: Iterable[tuple[int, Row]], *, left: int, label: str) -> None:
+        """Add `left` rows of values that JSON can hold, which arrive in any order with their prompts' indices.
+
+        Each is on disk before the next is taken, for rows that are too dear to make twice.
+        """
+        if not left:
+            return
+        if done := len(prompts) - left:
+            self.tell(f"Resuming after {done:,} of {len(prompts):,} prompts.")
+        with ExitStack() as stack:
+            advance = stack.enter_context(progress(label, len(prompts), done, quiet=self.quiet))
+            journal = None
+            for index, values in arrivals:
+                self._add(prompts, [index], Measured([values]))
+                if journal:
+                    journal.append(self.measured.rows[index])
+                elif self.folder:
+                    # Only now, so that a run which is refused at its first request leaves nothing behind.
+                    journal = Journal(self.folder / files.JOURNAL)
+                    self.save(journal=journal.name)
+                    stack.enter_context(journal)
+                advance(1)
+        self.save()
+
+    def shared_out(
+        self, prompts: Sequence[Row], left: Sequence[int], measure: Callable[[Row], Row]
+    ) -> Iterator[tuple[int, Row]]:
+        """Arrivals for `collect`, from one prompt at a time in each process."""
+        turns = self._results(prompts, [[index] for index in left], lambda own: Measured([measure(own[0])]))
+        return ((batch[0], new.rows[0]) for batch, new in turns)
+
     def _results(
         self, prompts: Sequence[Row], batches: list[list[int]], measurement: Measurement
     ) -> Iterator[tuple[list[int], Measured]]:
@@ -137,21 +178,32 @@ class Run:
             yield from zip(turn, self.team.each(partial(measurement, own) if own else _nothing), strict=False)
 
     def _add(self, prompts: Sequence[Row], batch: list[int], new: Measured) -> None:
-        rows = list(self.measured.rows)
-        for index, values in zip(batch, new.rows, strict=True):
-            if index == len(rows):
-                rows.append({"index": index, **prompts[index]})
-            rows[index] = {**rows[index], **values}
-        # One assignment, so that Ctrl-C cannot part the sums from their rows.
-        self.measured = Measured(rows, add_sums(self.measured.sums, new.sums))
+        rows = self.measured.rows
+        changed = {
+            index: {"index": index, **prompts[index], **(rows[index] if index < len(rows) else {}), **values}
+            for index, values in zip(batch, new.rows, strict=True)
+        }
+        # Noted in one assignment, and finished by `save` after a Ctrl-C, so that the sums never part from their rows.
+        self._adding = changed, Measured(rows, add_sums(self.measured.sums, new.sums))
+        self._finish_adding()
 
-    def save(self, *, even_unchanged: bool = False) -> None:
+    def _finish_adding(self) -> None:
+        if self._adding:
+            changed, measured = self._adding
+            _place(measured.rows, changed)
+            self.measured = measured
+            self._adding = None
+
+    def save(self, *, even_unchanged: bool = False, journal: str | None = None) -> None:
         """Put the rows so far on disk. `even_unchanged` marks the folder as ours before there are rows."""
+        self._finish_adding()
         if self.folder is None or (self.measured is self._saved and not even_unchanged):
             return
         began = time.monotonic()
         header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self.earlier, **self.settings}}
-        write_rows(self.folder / files.PROGRESS, self.measured, header)
+        write_rows(self.folder / files.PROGRESS, self.measured, {**header, "journal": journal})
+        with writing(self.folder / files.JOURNAL):
+            (self.folder / files.JOURNAL).unlink(missing_ok=True)
         self._saved = self.measured
         self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
@@ -160,6 +212,13 @@ class Run:
             raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {_REMEDY}")
         self.earlier = header["settings"]
         self.measured = self._saved = measured
+
+
+def _place(rows: list[Row], changed: Mapping[int, Row]) -> None:
+    """A row that has not come yet, although a later one has, holds only its index."""
+    for index, row in changed.items():
+        rows.extend({"index": gap} for gap in range(len(rows), index + 1))
+        rows[index] = row
 
 
 def _nothing() -> Measured:
@@ -175,6 +234,7 @@ def _earlier_run(folder: Path) -> tuple[dict[str, Any], Measured] | None:
     if (folder / files.PROGRESS).is_file():
         measured, header = read_rows(folder / files.PROGRESS)
         files.check_format(folder / files.PROGRESS, header)
+        _place(measured.rows, journal_rows(folder / files.JOURNAL, header.get("journal")))
         return header, measured
     return files.read_result(folder) if (folder / files.SUMMARY).is_file() else None
 
@@ -189,10 +249,11 @@ def started(
     quiet: bool,
     alone: bool = False,
     joined: bool = False,
+    read_only: bool = False,
 ) -> Iterator[Run]:
     """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes.
 
-    `joined` is that of `current_team`.
+    `joined` is that of `current_team`. A `read_only` run sees what `out` holds, and writes nothing.
     """
     run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, persistent=out is not None)
     with ExitStack() as stack:
@@ -201,8 +262,9 @@ def started(
             if out is None:
                 return None
             folder = Path(out).expanduser()
-            stack.enter_context(files.claimed(folder))
-            run.folder = folder
+            if not read_only:
+                stack.enter_context(files.claimed(folder))
+                run.folder = folder
             return None if overwrite else _earlier_run(folder)
 
         if earlier := run.team.first(open_folder):

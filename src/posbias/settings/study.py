@@ -17,7 +17,7 @@ from posbias.settings.fields import known_fields
 TABLES = range(3, 10)
 _FILE_LIMIT = 1_000_000
 _GRID = ("models", "data", "lengths", "prompts", "pack")
-_SHARED = ("column", "batch_size", "dtype", "device", "device_map", "seed", "trust_remote_code")
+_SHARED = ("column", "encoding", "batch_size", "dtype", "device", "device_map", "seed", "trust_remote_code")
 # A file cannot allow remote code: only the flag can.
 _KEYS = (*_GRID, *_SHARED[:-1], "tables", "table", "scales", "blank_out_prompts")
 

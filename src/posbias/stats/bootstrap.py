@@ -13,7 +13,7 @@ from posbias.stats.distances import Floats, normalise, w1
 
 RESAMPLES = 1000
 ENOUGH_UNITS = 8
-"""With fewer independent units, a percentile interval is too narrow to base a verdict on."""
+"""With fewer independent units, a percentile interval is too narrow to be given at all."""
 BLOCK = 4
 
 
@@ -21,7 +21,8 @@ class Bootstrap:
     """Resamples whole documents, since the windows of one document are not independent.
 
     A few long documents, such as one book, cannot be resampled. Blocks of `BLOCK` consecutive windows
-    then stand in for them (`in_blocks`), and the intervals hold for those documents only.
+    then stand in for them (`in_blocks`), and the intervals hold for those documents only. With too few units
+    either way there are no resamples, and so no intervals.
     """
 
     def __init__(self, documents: Sequence[int], seed: int, resamples: int = RESAMPLES) -> None:
@@ -34,7 +35,7 @@ class Bootstrap:
                 self._unit, self.in_blocks = blocks, True
         self.units = int(self._unit.max()) + 1
         counts = np.random.default_rng(seed).multinomial(
-            self.units, np.full(self.units, 1 / self.units), size=resamples if self.units > 1 else 0
+            self.units, np.full(self.units, 1 / self.units), size=resamples if self.enough else 0
         )
         self._counts = np.vstack([np.ones(self.units), counts])
 

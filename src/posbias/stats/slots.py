@@ -1,6 +1,7 @@
 """Statistics of scores by trial and slot, `[trials, slots]`, in which NaN marks a missing score."""
 
 import numpy as np
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from posbias.stats.distances import Floats
 from posbias.stats.regions import ratio
@@ -13,27 +14,57 @@ def slot_means(scores: Floats) -> Floats:
     return ratio(np.nansum(scores, axis=-2), np.isfinite(scores).sum(axis=-2))
 
 
-def wilson(scores: Floats) -> Floats:
+def wilson(scores: Floats, z: float = _Z) -> Floats:
     """`[slots, 2]`: 95% intervals of the share of successes. Unlike the bootstrap's, they stay open at 0 and 1."""
     count, share = np.isfinite(scores).sum(axis=0), slot_means(scores)
-    centre = (share * count + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * np.sqrt(share * (1 - share) * count + _Z**2 / 4) / (count + _Z**2)
+    centre = (share * count + z**2 / 2) / (count + z**2)
+    half = z * np.sqrt(share * (1 - share) * count + z**2 / 4) / (count + z**2)
     return np.asarray(np.clip(np.stack([centre - half, centre + half], axis=1), 0, 1))
 
 
 def gap_interval(scores: Floats) -> Floats:
-    """Newcombe's 95% interval for the best slot's share less the worst's. It does not use the pairing."""
-    share, bounds = slot_means(scores), wilson(scores)
-    best, worst = share.argmax(), share.argmin()
-    reach = np.hypot(bounds[best] - share[best], bounds[worst, ::-1] - share[worst])
-    return np.asarray(np.clip(share[best] - share[worst] + [-1, 1] * reach, 0, 1))
+    """A 95% interval for the best slot's mean less the worst's, which allows for picking them after the fact.
+
+    The gap is the largest difference between two slots. Chance inflates the largest of many, so the lower bound holds
+    for all pairs at once (Bonferroni). The upper bound has to hold for the one true pair only. Each pair gets two
+    imagined trials, as Agresti and Min (2005) propose, which keep its interval open where no trial differs.
+    """
+    known, values = np.isfinite(scores).astype(float), np.nan_to_num(scores)
+    count, sums, squares = known.T @ known + 2, values.T @ known, (values**2).T @ known
+    mean = (sums - sums.T) / count
+    error = np.sqrt(((squares + squares.T - 2 * values.T @ values + 1) / count - mean**2) / count)
+    pairs = ~np.eye(len(mean), dtype=bool)
+    low, high = (mean + ndtri(SIGNIFICANCE / pairs.sum()) * error)[pairs].max(), (mean + _Z * error)[pairs].max()
+    return _around(np.ptp(slot_means(scores)), low, high)
+
+
+def worst_interval(scores: Floats) -> Floats:
+    """A 95% interval for the lowest mean of any slot. Chance lowers the lowest of many, so the upper bound is wider."""
+    count, total = np.isfinite(scores).sum(axis=0), np.nansum(scores, axis=0)
+    # Clopper and Pearson's bounds, since Wilson's are too narrow far out in the tails.
+    low = np.where(total > 0, betaincinv(np.maximum(total, 1e-9), count - total + 1, SIGNIFICANCE / 2), 0)
+    level = 1 - SIGNIFICANCE / 2 / len(count)
+    high = np.where(total < count, betaincinv(total + 1, np.maximum(count - total, 1e-9), level), 1)
+    return _around(slot_means(scores).min(), low.min(), high.min())
+
+
+def overall_interval(scores: Floats) -> Floats:
+    """A 95% interval for the mean of the slots. A trial is one unit, since its slots succeed and fail together.
+
+    Two imagined trials, one right and one wrong everywhere, keep it open at 0 and 1.
+    """
+    filled = np.where(np.isfinite(scores), scores, slot_means(scores))[np.isfinite(scores).any(axis=1)]
+    trials = np.append(filled.mean(axis=1), [0, 1])
+    half = stdtrit(len(trials) - 1, 1 - SIGNIFICANCE / 2) * trials.std(ddof=1) / np.sqrt(len(trials))
+    return _around(slot_means(scores).mean(), trials.mean() - half, trials.mean() + half)
+
+
+def _around(estimate: float, low: float, high: float) -> Floats:
+    return np.asarray(np.clip([np.minimum(low, estimate), np.maximum(high, estimate)], 0, 1))
 
 
 def p_value(scores: Floats, seed: int) -> float:
-    """How often slots would differ this much if, within each trial, scores were dealt to them at random.
-
-    The gap between the best and the worst slot is never zero by chance, so its interval cannot tell.
-    """
+    """How often slots would differ this much if, within each trial, scores were dealt to them at random."""
     centred = np.nan_to_num(scores - slot_means(scores.T)[:, None])
     generator, observed = np.random.default_rng(seed), (centred.sum(axis=0) ** 2).sum()
     shuffled = ((generator.permuted(centred, axis=1).sum(axis=0) ** 2).sum() for _ in range(_PERMUTATIONS))

@@ -18,8 +18,9 @@ Summary: TypeAlias = dict[str, Any]
 
 FORMAT = 1
 SUMMARY, ROWS, PROGRESS, REPORT = "summary.json", "rows.npz", "progress.npz", "report.html"
+JOURNAL = "progress.jsonl"
 _NEXT_ROWS, _LOCK = ".rows.next.npz", ".posbias.lock"
-_OPTIONAL = re.compile(r"rows\.jsonl|rollout(-content)?\.yaml|table[3-9]\.(csv|md|tex)")
+_OPTIONAL = re.compile(r"rows\.jsonl|accuracy\.csv|rollout(-content)?\.yaml|table[3-9]\.(csv|md|tex)")
 
 
 @contextmanager
@@ -75,6 +76,7 @@ def write_result(folder: Path, summary: Summary, measured: Measured, extras: Map
             path.unlink()
     for name, content in extras.items():
         write_text(folder / name, content)
+    (folder / JOURNAL).unlink(missing_ok=True)
     (folder / PROGRESS).unlink(missing_ok=True)
 
 

@@ -9,9 +9,9 @@ import torch
 from transformers import TrainerCallback
 
 from posbias.api.finish import finish
-from posbias.api.measuring import Machine, measuring_on
-from posbias.api.prompts import data_settings, read_prompts
 from posbias.corpus.sources import Data
+from posbias.engine.measuring import Machine, measuring_on
+from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_count
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.source import ModelSource, dtype_name
@@ -41,6 +41,7 @@ class ProfileCallback(TrainerCallback):
         tokenizer: Any = None,
         data: Data = None,
         column: str | None = None,
+        encoding: str | None = None,
         length: int = 256,
         prompts: int = 16,
         pack: bool = False,
@@ -53,7 +54,7 @@ class ProfileCallback(TrainerCallback):
         self._trainer, self._every = trainer, check_count("every", every)
         self._tokenizer = tokenizer if tokenizer is not None else trainer.processing_class
         self._data, self._count, self._overwrite = data, check_count("prompts", prompts), overwrite
-        self._settings = data_settings(data, column, length, pack, seed)
+        self._settings = data_settings(data, column, encoding, length, pack, seed)
         self._out = Path(trainer.args.output_dir, "posbias") if out is None else out
         self._prompts: list[Row] = []
 

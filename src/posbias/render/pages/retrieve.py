@@ -3,15 +3,17 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table, Verbatim
+from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table
 from posbias.render.parts import number, with_interval
+from posbias.render.replies import disagreement, reply_sections
+from posbias.render.tables import as_csv
 
 _METHOD = (
     "The relevant item moves through the slots while all else stays, with the same trials at each slot, and decoding "
-    "is greedy (Lost in the Middle, arXiv 2307.03172). Accuracy and its gap have "
-    "Wilson 95% intervals; the rest resample trials. "
-    "The p-value comes from shuffling each trial's scores among the slots. Depth runs from the first item to the last."
+    "is greedy (Lost in the Middle, arXiv 2307.03172). Depth runs from the first item to the last. Brackets are 95% "
+    "intervals. The p-value comes from shuffling each trial's scores among the slots."
 )
+_FEWEST_SLOTS_TO_RANK = 8
 _HEADLINES = {
     "u-shaped": "U-shaped: the model finds the item better at both ends than in the middle.",
     "primacy": "Primacy: the model finds the item better at the start than at the end.",
@@ -40,14 +42,31 @@ def page(summary: Summary) -> Page:
     sections = [_by_position(summary)]
     if "influence" in summary:
         sections.append(_influence(summary))
-    if summary["failures"]:
-        sections.append(Section("Examples of failures", [_failure(row) for row in summary["failures"]]))
-    tokens = f"{summary['prompt_tokens']:,.0f} tokens{' (estimated)' * settings.get('tokens_estimated', False)}"
+    sections += [*reply_sections(summary), method]
     subtitle = (
-        f"Task {settings['task']}, {summary['trials']:,} trials at "
-        f"{settings['positions']} positions, on average {tokens}"
+        f"Task {settings['task']}, {summary['trials']:,} trials at {settings['positions']} positions, {_size(summary)}"
     )
-    return Page(title, subtitle, _verdict(summary), [*sections, method], summary["warnings"])
+    return Page(
+        title, subtitle, _verdict(summary), sections, summary["warnings"], files={"accuracy.csv": _csv(summary)}
+    )
+
+
+def _size(summary: Summary) -> str:
+    size = f"on average {summary['prompt_tokens']:,.0f} tokens"
+    size += " (estimated)" if summary["settings"].get("tokens_estimated") else ""
+    served = summary.get("server_tokens")
+    return size + (f"; the server counted {served['mean_prompt']:,.0f}" if served else "")
+
+
+def _csv(summary: Summary) -> str:
+    """Accuracy by slot, and with several lengths also by length and slot."""
+    entries = [("all", summary), *((entry["length"], entry) for entry in summary["by_length"])]
+    rows = [
+        [length, slot + 1, depth, entry["accuracy"][slot], *entry["accuracy_interval"][slot]]
+        for length, entry in (entries if len(entries) > 2 else entries[:1])
+        for slot, depth in enumerate(summary["positions"])
+    ]
+    return as_csv(["length", "slot", "depth", "accuracy", "low", "high"], rows)
 
 
 def _extremes(summary: Summary, name: str, form: str) -> str:
@@ -58,13 +77,26 @@ def _extremes(summary: Summary, name: str, form: str) -> str:
     return f"from {best} to {worst}"
 
 
+def _inline(values: Summary, name: str, form: str) -> str:
+    return with_interval(values, name, form).replace("\n", " ")
+
+
 def _verdict(summary: Summary) -> list[str]:
-    sentences = [_HEADLINES[summary["verdict"]["shape"]]]
-    if summary["gap"]:
-        gap = with_interval(summary, "gap", ".0%").replace("\n", " ")
-        sentences.append(
-            f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}: a gap of {gap}, with p = {summary['p_value']:.2g}."
-        )
+    shape = summary["verdict"]["shape"]
+    if "prompt_cut" in summary["counts"]:
+        return ["No verdict: the server cut the prompts short, so the model never saw all of them."]
+    sentences = [_HEADLINES[shape]]
+    if shape != "unscored":
+        if "overall" in summary:
+            sentences.append(
+                f"Overall accuracy is {_inline(summary, 'overall', '.0%')}, "
+                f"and in the worst slot {_inline(summary, 'worst', '.0%')}."
+            )
+        if summary["gap"]:
+            sentences.append(
+                f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}: "
+                f"a gap of {_inline(summary, 'gap', '.0%')}, with p = {summary['p_value']:.2g}."
+            )
     if "log_probability" in summary:
         p = summary["log_probability_p_value"]
         finding = (
@@ -73,15 +105,16 @@ def _verdict(summary: Summary) -> list[str]:
             else "shows no difference"
         )
         sentences.append(f"The log-probability of the right answer {finding} (p = {p:.2g}).")
-    if "agreement" in summary:
-        found = [
-            with_interval(summary["agreement"], k, ".2f").replace("\n", " ") for k in ("accuracy", "log_probability")
-        ]
-        sentences.append(
-            f"Across the slots, influence agrees with accuracy at Spearman {found[0]}, "
-            f"and with the log-probability at {found[1]}."
-        )
-    return sentences
+    return [*sentences, *_agreement(summary), *disagreement(summary)]
+
+
+def _agreement(summary: Summary) -> list[str]:
+    found = summary.get("agreement", {})
+    names = {"accuracy": "accuracy", "log_probability": "the log-probability"}
+    known = [f"{_inline(found, key, '.2f')} with {name}" for key, name in names.items() if found.get(key) is not None]
+    if not known or len(summary["positions"]) < _FEWEST_SLOTS_TO_RANK:
+        return []
+    return [f"Across the slots, the rank correlation of influence is {', and '.join(known)}."]
 
 
 def _curve(summary: Summary, name: str, label: str, x: list[float] | None = None) -> Series:
@@ -94,7 +127,7 @@ def _by_position(summary: Summary) -> Section:
         return with_interval({key: summary[key][slot] for key in (name, f"{name}_interval")}, name, form)
 
     local, counts = "log_probability" in summary, summary["counts"]
-    apart = [name for name in ("cut_off", "empty", "failed") if any(counts[name])]
+    apart = [name for name in counts if name not in ("correct", "wrong") and any(counts[name])]
     rows = [
         [
             f"{depth:.0%}",
@@ -113,10 +146,16 @@ def _by_position(summary: Summary) -> Section:
         *(n.replace("_", " ").capitalize() for n in apart),
     ]
     accuracy = Lines([_curve(summary, "accuracy", "accuracy")], _DEPTH, "accuracy", y_range=(-0.03, 1.03))
+    has_intervals = any(low is not None for low, _ in summary["accuracy_interval"])
     blocks: list[Block] = [
-        Figure("accuracy", "Accuracy by position, with 95% intervals.", [accuracy]),
+        Figure("accuracy", f"Accuracy by position{', with 95% intervals' * has_intervals}.", [accuracy]),
         Table(header, rows, "By position", in_terminal=True),
     ]
+    if served := summary.get("server_tokens"):
+        blocks.append(
+            f"By the server's own count, {served['requests']:,} requests took {served['prompt']:,} prompt tokens "
+            f"and {served['reply']:,} new ones."
+        )
     if local:
         lines = Lines([_curve(summary, "log_probability", "log-probability")], _DEPTH, "log-probability")
         blocks.append(
@@ -136,12 +175,13 @@ def _by_position(summary: Summary) -> Section:
             value_range=(0, 1),
         )
         rows = [
-            [tick, *(number(a, ".0%") for a in entry["accuracy"])] for tick, entry in zip(ticks, by_length, strict=True)
+            [tick, *(number(a, ".0%") for a in entry["accuracy"]), entry.get("verdict", {}).get("shape", "")]
+            for tick, entry in zip(ticks, by_length, strict=True)
         ]
         blocks += [
             Figure("depth_by_length", "Accuracy by depth and length. The curves above pool the lengths.", [heat]),
             Table(
-                ["Tokens", *(f"{depth:.0%}" for depth in summary["positions"])],
+                ["Tokens", *(f"{depth:.0%}" for depth in summary["positions"]), "Verdict"],
                 rows,
                 "Accuracy by length and depth",
                 True,
@@ -173,13 +213,7 @@ def _influence(summary: Summary) -> Section:
         ),
     ]
     caption = f"The gradient profile of the first {summary['influence_prompts']} of these prompts, above the accuracy."
-    return Section("Influence beside accuracy", [Figure("influence", caption, panels), parts.NOT_ACCURACY])
-
-
-def _failure(row: Summary) -> Verbatim:
-    reply = row["error"] or row["reply"]
-    caption = (
-        f"Item {row['place'] + 1} of {row['items']}, {row['outcome'].replace('_', ' ')}: "
-        f"expected {row['answers'][0][:60]!r}, got {reply[:80]!r}"
-    )
-    return Verbatim(caption, f"{row['prompt']}\n\n--- reply ---\n{reply[:6000]}")
+    blocks: list[Block] = [Figure("influence", caption, panels), parts.NOT_ACCURACY]
+    if not _agreement(summary):
+        blocks.append("A correlation of the two needs 8 --influence-trials and 8 --positions, and curves that vary.")
+    return Section("Influence beside accuracy", blocks)

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 from typing import Any
 
 from posbias.corpus.documents import Documents
-from posbias.corpus.files import RECORD_LIMIT
+from posbias.corpus.files import RECORD_LIMIT, check_encoding
 from posbias.corpus.sources import BUILT_IN, Data, describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
 from posbias.errors import InputError, check_count
@@ -35,11 +35,14 @@ def encoder_of(tokenizer: Any) -> Encoder:
     return Encoder(encode, start, encode("\n\n") if end is None else [end])
 
 
-def data_settings(data: Data, column: str | None, length: int, pack: bool, seed: int) -> dict[str, Any]:
+def data_settings(
+    data: Data, column: str | None, encoding: str | None, length: int, pack: bool, seed: int
+) -> dict[str, Any]:
     """The checked settings of a command that cuts text into prompts."""
     return {
         "data": describe(data),
         "column": column,
+        "encoding": check_encoding(encoding),
         "length": check_count("--length", length, least=2),
         "pack": bool(pack),
         "seed": check_count("--seed", seed, least=0),
@@ -80,6 +83,8 @@ def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra:
             run.warn,
             column=column,
             target_column=target_column,
+            encoding=run.settings["encoding"],
+            tell=run.tell,
             render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
             most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
         )
@@ -92,12 +97,16 @@ def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra:
         raise InputError(f"There is no text in {describe(data)}. Check --data and --column.")
     if skipped:
         run.warn(f"Skipped {skipped:,} empty row{'s' * (skipped > 1)}.")
+    check_vocabulary(source, max(max(p["tokens"].max(), p.get("target", 0)) for p in prompts))
+    return prompts
+
+
+def check_vocabulary(source: ModelSource, largest_id: int) -> None:
     vocabulary = text_config(source.config).get("vocab_size")
-    if vocabulary and max(max(p["tokens"].max(), p.get("target", 0)) for p in prompts) >= vocabulary:
+    if vocabulary and largest_id >= vocabulary:
         raise InputError(
             f"The tokenizer gives ids beyond the model's vocabulary of {vocabulary:,}. Use the model's own tokenizer."
         )
-    return prompts
 
 
 def adopt(run: Run, prompts: Sequence[Row]) -> None:

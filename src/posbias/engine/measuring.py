@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from posbias.api.prompts import adopt
+from posbias.engine.prompts import adopt
 from posbias.errors import InputError, check_choice, check_count
 from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
@@ -83,23 +83,41 @@ def identify(run: Run, source: ModelSource, machine: Machine) -> None:
         run.require({"dtype": machine.dtype})
 
 
+def _has_fixed_dtype(model: Any) -> bool:
+    return getattr(model, "is_quantized", False) or any(weight.is_meta for weight in model.parameters())
+
+
+@contextmanager
+def loaded(run: Run, source: ModelSource, machine: Machine) -> Iterator[Any]:
+    """The pretrained model, neither checked nor tapped. `auto` is float32 where that fits."""
+    device = machine.place(source)
+    dtype = DTYPES[run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))]
+    model = source.load(dtype, device, machine.device_map)
+    run.require({"weights": weights_fingerprint(model)})
+    with ExitStack() as stack:
+        if source.given is not None and Subject(model).dtype != dtype:
+            if _has_fixed_dtype(model):
+                raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
+            stack.callback(cast_weights(model, dtype))
+        yield model
+
+
+def uses_onednn(run: Run, device: torch.device) -> bool:
+    """Record the device, and choose the library for its matrix products."""
+    run.settings["device"] = device.type
+    return run.choose("onednn", lambda: device.type == "cpu" and onednn_is_faster()) and device.type == "cpu"
+
+
 @contextmanager
 def measuring(
     run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row], *, trial: bool = True
 ) -> Iterator[Measuring]:
-    """Load the pretrained model, and settle its dtype. Without a `trial`, `auto` is float32 where that fits."""
-    device = machine.place(source)
-    first = run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))
-    model = source.load(DTYPES[first], device, machine.device_map)
-    run.require({"weights": weights_fingerprint(model)})
-    fixed = getattr(model, "is_quantized", False) or any(weight.is_meta for weight in model.parameters())
+    """Load, check and tap the pretrained model. With a `trial`, `auto` takes bfloat16 if that is fast and exact."""
     with ExitStack() as stack:
-        if source.given is not None and Subject(model).dtype != DTYPES[first]:
-            if fixed:
-                raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
-            stack.callback(cast_weights(model, DTYPES[first]))
+        model = stack.enter_context(loaded(run, source, machine))
+        first = run.settings["loaded_dtype"]
         ready = stack.enter_context(measuring_on(run, model, source, machine, prompts))
-        if trial and machine.dtype == "auto" and first == "float32" and not fixed:
+        if trial and machine.dtype == "auto" and first == "float32" and not _has_fixed_dtype(model):
             # Half batches, since the trial holds the weights twice.
             gradient = replace(ready.batched(ProfileMeasurement(ready.subject)), size=-(-ready.batch_size // 2))
             some = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
@@ -124,9 +142,7 @@ def measuring_on(
     """Check and tap a model in the dtype that it has, and size its batches."""
     longest = max((prompt["tokens"] for prompt in prompts), key=len)
     device = Subject(model).device
-    onednn = run.choose("onednn", lambda: device.type == "cpu" and onednn_is_faster())
-    run.settings["device"] = device.type
-    with tapped(model, longest, source.name, onednn=onednn and device.type == "cpu") as subject:
+    with tapped(model, longest, source.name, onednn=uses_onednn(run, device)) as subject:
         weights = list(model.parameters())
         budget = activation_budget(device, sum(w.numel() * w.element_size() for w in weights))
         fitting = budget // activation_bytes(source.config, len(longest), subject.dtype.itemsize)
@@ -144,9 +160,7 @@ def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) 
         return machine.dtype
     model = source.given
     stored = dtype_name(Subject(model).dtype) if model is not None else str(source.config.get("dtype"))
-    if model is not None and (
-        stored == "float64" or getattr(model, "is_quantized", False) or any(w.is_meta for w in model.parameters())
-    ):
+    if model is not None and (stored == "float64" or _has_fixed_dtype(model)):
         return stored
     if stored not in ("bfloat16", "float16"):
         return "float32"

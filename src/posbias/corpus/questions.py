@@ -1,0 +1,158 @@
+"""Rows with a question, its answers and its documents: which columns those are, and what their cells mean."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from posbias.corpus.cells import field, folded, is_blank, listed_names, structured, whole_characters
+from posbias.corpus.columns import column_names, filled, sampled
+from posbias.corpus.files import Reading, Warn
+from posbias.corpus.passages import passages_in, supporting_titles
+from posbias.corpus.records import Record
+from posbias.corpus.sources import Data, source_tables
+from posbias.errors import InputError, brief
+
+_QUESTIONS = ("question", "query", "user_input", "input")
+_TRUTHS = ("ground_truth", "ground_truths", "reference_answer", "expected_answer", "expected_output", "golden_answers")
+_DOCUMENTS = (
+    *("ctxs", "documents", "contexts", "passages", "document", "context", "passage", "text"),
+    *("paragraphs", "retrieved_contexts", "source_documents", "input_documents", "reference_contexts"),
+)
+_WRAPPERS = ("inputs", "outputs", "qa_pairs")
+"""LangChain and LangSmith put a row's fields inside these."""
+_NO_ANSWER = "no answer present."  # MS MARCO
+
+
+@dataclass(frozen=True)
+class Question:
+    where: str
+    text: str
+    answers: list[str]
+    documents: list[str]
+    marked: list[str]
+    """The documents that the data says are relevant."""
+    distractors: list[str]
+
+
+class Unusable(NamedTuple):
+    where: str
+    cause: str
+
+
+class _Columns(NamedTuple):
+    """For each part, the names to try in a row, in order."""
+
+    question: list[str]
+    answers: list[str]
+    documents: list[str]
+
+
+def questions_of(data: Data, encoding: str | None, warn: Warn, tell: Warn) -> Iterator[Question | Unusable]:
+    told: set[str] = set()
+    for table in source_tables(data, Reading(warn, encoding, _QUESTIONS)):
+        sample, records = sampled(row for record in table for row in _one_question_each(record))
+        if not sample:
+            continue
+        columns = _columns(sample, warn)
+        choice = "Reading questions from {}, answers from {} and documents from {}.".format(*map(" or ".join, columns))
+        if choice not in told:
+            told.add(choice)
+            tell(choice)
+        yield from (_question(record, columns, warn) for record in records)
+
+
+def _one_question_each(record: Record) -> Iterator[Record]:
+    row = record.value
+    if not isinstance(row, dict):
+        yield record
+    elif isinstance(row.get("qas"), list):  # a paragraph of SQuAD
+        for place, asked in enumerate(row["qas"], 1):
+            value = {"context": row.get("context"), **asked} if isinstance(asked, dict) else asked
+            yield Record(value, f"{record.where}, question {place}")
+    elif not all(map(is_blank, row.values())):
+        inner = [value for name in _WRAPPERS if isinstance(value := structured(row.get(name)), dict)]
+        yield Record({key: value for part in (*inner, row) for key, value in part.items()}, record.where)
+
+
+def _columns(sample: Sequence[Record], warn: Warn) -> _Columns:
+    names = column_names(sample)
+    present = set(map(folded, names))
+
+    def among(wanted: Sequence[str]) -> list[str]:
+        known = [name for name in wanted if name in present]
+        if not known:
+            raise InputError(
+                f"{sample[0].where}: nothing in a column named {', '.join(wanted[:4])} or the like. The rows have: "
+                f"{listed_names(names) or 'no columns'}. Rename one, or check --task."
+            )
+        return [name for name in known if filled(sample, name)] or known
+
+    question, documents = among(_QUESTIONS), among(_DOCUMENTS)
+    # Where the truth has a column of its own, as in RAGAS, `answer` is what a model wrote.
+    truths = [name for name in (*_TRUTHS, *["reference"] * ("user_input" in present)) if filled(sample, name)]
+    if truths and not filled(sample, "answers"):
+        if "answer" in present:
+            warn(f"The answers are taken from the column {truths[0]}, since answer may be what a model wrote.")
+        return _Columns(question, truths[:1], documents)
+    answers = among(("answers", "answer", "ground_truth", "reference"))
+    return _Columns(question, [name for name in answers if name.startswith("answer")] or answers, documents)
+
+
+def _question(record: Record, columns: _Columns, warn: Warn) -> Question | Unusable:
+    row, where = record.value if isinstance(record.value, dict) else {}, record.where
+
+    def first(names: Sequence[str]) -> Any:
+        return next((cell for name in names if not is_blank(cell := field(row, name))), None)
+
+    if (text := first(columns.question)) is None:
+        return Unusable(where, "there is no question")
+    passages, titles = passages_in(first(columns.documents), where), supporting_titles(field(row, "supporting_facts"))
+    marked = [passage.text for passage in passages if passage.marked or passage.title in titles]
+    marked = list(dict.fromkeys(marked or (p.text for p in passages_in(field(row, "reference_contexts"), where))))
+    documents = [passage.text for passage in passages]
+    aliases = field(row, "answer_aliases") if "paragraphs" in columns.documents else None  # MuSiQue
+    answers = [*_answers(first(columns.answers), where), *_answers(aliases, where)]
+    answers = [
+        meant for answer in answers for meant in _as_meant(answer, documents, "answers" in columns.answers, warn)
+    ]
+    if not answers or folded(field(row, "answerable")) == "false" or folded(field(row, "is_impossible")) == "true":
+        return Unusable(where, "there is no answer")
+    if not documents:
+        return Unusable(where, "there is no document")
+    distractors = [passage.text for passage in passages_in(field(row, "distractors"), where)]
+    return Question(where, whole_characters(str(text).strip()), answers, documents, marked, distractors)
+
+
+def _answers(cell: Any, where: str) -> list[str]:
+    """From one answer, a list, or SQuAD's `{"text": …}`, each perhaps written out in a table's cell."""
+    value = structured(cell)
+    if isinstance(value, dict):
+        parts = [value[name] for name in ("text", "value", "aliases") if name in value]
+        return [answer for part in parts for answer in _answers(part, where)] if parts else _plain_answer(cell)
+    if isinstance(value, list):
+        return [a for item in value for a in (_plain_answer(item) if isinstance(item, str) else _answers(item, where))]
+    if isinstance(value, str) and re.fullmatch(r"\s*[\[{]\s*['\"].*[\]}]\s*", value, re.DOTALL):
+        raise InputError(f"{where}: cannot read the answers {brief(value)}. Mend the quotes, or export them as JSON.")
+    return _plain_answer(value)
+
+
+def _plain_answer(value: object) -> list[str]:
+    usable = isinstance(value, str | int | float) and not is_blank(value) and folded(value) != _NO_ANSWER
+    return [whole_characters(str(value).strip())] if usable else []
+
+
+def _as_meant(answer: str, documents: Sequence[str], plural: bool, warn: Warn) -> list[str]:
+    """Undo what a spreadsheet did to an answer, unless a document has it just so."""
+
+    def is_written(text: str) -> bool:
+        return any(text.casefold() in document.casefold() for document in documents)
+
+    if re.fullmatch(r"-?\d+\.0", answer) and not is_written(answer):  # one empty cell makes pandas' numbers floats
+        return [answer.removesuffix(".0")]
+    for separator in "|;" if plural else "|":
+        parts = [part.strip() for part in answer.split(separator) if part.strip()]
+        if len(parts) > 1 and not is_written(answer) and any(map(is_written, parts)):
+            warn(f"Answers that are joined by {separator!r} are read as alternatives, of which any one is right.")
+            return parts
+    return [answer]

@@ -1,0 +1,108 @@
+"""What the summary of `posbias retrieve` says about the replies themselves: counts, examples and warnings."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from posbias.storage.rows import Row
+
+_ALWAYS_COUNTED = ("correct", "wrong", "cut_off", "empty", "failed")
+_RULES = ("words", "study", "exact")
+_EXAMPLES, _LONGEST_TEXT, _MOST_ANSWERS = 5, 6000, 20
+_REJECTED = (400, 403, 413, 422)
+
+
+def counts(rows: Sequence[Row], positions: int) -> dict[str, list[int]]:
+    """Of each outcome, by slot."""
+    tally = Counter((row["outcome"], row["slot"]) for row in rows)
+    names = dict.fromkeys((*_ALWAYS_COUNTED, *(outcome for outcome, _ in tally)))
+    return {name: [tally[name, slot] for slot in range(positions)] for name in names}
+
+
+def summarise(rows: Sequence[Row]) -> dict[str, Any]:
+    found = {"failures": _examples([row for row in rows if row["outcome"] != "correct"]), "scorers": _scorers(rows)}
+    if counted := [row for row in rows if row.get("server_tokens")]:
+        read = np.array([row["server_tokens"] for row in counted])
+        found["server_tokens"] = {
+            "requests": len(counted),
+            "prompt": read.sum(),
+            "mean_prompt": read.mean(),
+            "reply": sum(row["server_reply_tokens"] or 0 for row in counted),
+        }
+    return found
+
+
+def _scorers(rows: Sequence[Row]) -> dict[str, Any]:
+    """How each rule would have scored the replies that were scored."""
+    graded = [row for row in rows if row["score"] is not None]
+
+    def differing(rule: str) -> list[Row]:
+        return [row for row in graded if (rule in row["right_by"]) != (row["outcome"] == "correct")]
+
+    # `exact` rejects every whole sentence, so its cases say little and are shown only where there are no others.
+    telling = _examples(list({row["index"]: row for row in differing("words") + differing("study")}.values()))
+    return {
+        "replies": len(graded),
+        "right": {rule: sum(rule in row["right_by"] for row in graded) for rule in _RULES},
+        "disagree": {rule: len(differing(rule)) for rule in _RULES},
+        "examples": telling or _examples(differing("exact"))[:2],
+    }
+
+
+def _examples(rows: Sequence[Row]) -> list[Row]:
+    chosen = [rows[place] for place in np.unique(np.linspace(0, len(rows) - 1, _EXAMPLES, dtype=int))] if rows else []
+    return [
+        {
+            **{name: row[name] for name in ("index", "place", "items", "outcome", "error", "right_by")},
+            **{name: _abridged(row[name]) for name in ("reply", "prompt")},
+            "answers": [_abridged(answer) for answer in row["answers"][:_MOST_ANSWERS]],
+        }
+        for row in chosen
+    ]
+
+
+def _abridged(text: str) -> str:
+    half = _LONGEST_TEXT // 2
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[… in full in rows.jsonl …]\n{text[-half:]}"
+
+
+def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
+    def having(outcome: str) -> list[Row]:
+        return [row for row in rows if row["outcome"] == outcome]
+
+    failed, cut_off = having("failed"), having("cut_off")
+    rejected = [row for row in failed if row.get("status") in _REJECTED]
+    passing = [row for row in failed if row.get("status") not in _REJECTED]
+    when = "while reasoning" if any(row["reasoned"] for row in cut_off) else "before an answer"
+    notes = [
+        (passing, "requests failed{said}. With --out, the same command sends them again"),
+        (rejected, "prompts were rejected by the server{said}"),
+        (having("filtered"), "requests were stopped by the server's content filter"),
+        (cut_off, f"replies were cut off {when}. Raise --max-new-tokens"),
+        (having("empty"), "replies had no answer at all"),
+    ]
+    found = [_cutting(cut, len(rows)) for cut in [having("prompt_cut")] if cut]
+    for some, note in notes:
+        if some:
+            said = f" ({some[0]['error']})" if some[0]["error"] else ""
+            found.append(f"Left out of the accuracy: {len(some):,} of {len(rows):,} {note.replace('{said}', said)}.")
+    if lengths_left_out:
+        sizes = " and ".join(f"{length:,}" for length in lengths_left_out)
+        found.append(f"There is no verdict at {sizes} tokens. The main figures are those of the other lengths.")
+    if (limited := sum(row["ended"] == "limit" for row in having("wrong"))) > len(rows) / 10:
+        found.append(
+            f"{limited:,} wrong replies ran into the token limit. If they look unfinished, raise --max-new-tokens."
+        )
+    return found
+
+
+def _cutting(cut: Sequence[Row], total: int) -> str:
+    longest = max(cut, key=lambda row: row["token_count"])
+    return (
+        f"The server cut {len(cut):,} of {total:,} prompts short: it reports reading {longest['server_tokens']:,} "
+        f"tokens of a prompt of about {longest['token_count']:,}. That would look like position bias, so they are not "
+        "scored. Raise the server's context length (num_ctx in Ollama) and run the same command again, or use "
+        "shorter prompts."
+    )

@@ -1,0 +1,33 @@
+"""Whatever answers the prompts: a local model, a server or a function, one a file."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from posbias.retrieval.counting import Ruler
+from posbias.storage.rows import Row
+
+REPLY_FIELDS = (
+    *("reply", "ended", "error", "status", "log_probability"),
+    *("server_tokens", "server_reply_tokens", "fewest_tokens"),
+)
+
+
+class Answerer(Protocol):
+    """Made for one run, in whose settings it records what its replies depend on. It never scores."""
+
+    ruler: Ruler
+    margin: int
+    """How many tokens a reply should be allowed beyond those of its answer."""
+
+    def prepared(self, prompt: Row) -> Row:
+        """The prompt with whatever else is needed to ask it."""
+
+    def room(self, prompts: Sequence[Row]) -> int | None:
+        """The most tokens that can follow the longest prompt, if that is known."""
+
+    def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
+        """Give each row of the run that lacks one a `reply`, and how that `ended`.
+
+        It ends by itself (`stop`), at a token limit (`limit`, or `cut_off` for a chat server, whose model should have
+        stopped), or is `empty`, `filtered`, or `failed` with an `error`.
+        """

@@ -1,0 +1,200 @@
+"""Replies from a model on this machine, with the log-probability of the right answer and the gradient profile."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from posbias.corpus.documents import Document
+from posbias.corpus.windows import answer_tokens
+from posbias.engine.measuring import Machine, identify, loaded, measuring_on, uses_onednn
+from posbias.engine.prompts import check_vocabulary, encoder_of
+from posbias.errors import InputError, PosbiasError, first_line
+from posbias.families.config import context_length
+from posbias.measure import shared_prefix
+from posbias.measure.batching import Batched
+from posbias.measure.generation import Decoded, decode_alone, log_probability, stop_tokens
+from posbias.measure.profile import ProfileMeasurement
+from posbias.models.fast import fast_layers
+from posbias.models.memory import is_out_of_memory
+from posbias.models.patching import evaluating
+from posbias.models.routing import own_attention
+from posbias.models.source import ModelSource, dtype_name
+from posbias.models.subject import Subject
+from posbias.retrieval.answerers.chat import Chat, at_time, dates_shown, template_of
+from posbias.retrieval.counting import Ruler
+from posbias.retrieval.reasoning import MARKER
+from posbias.runs.run import Run
+from posbias.storage.rows import Measured, Row
+
+_DECODING_TOKENS = {"cpu": 8192, "cuda": 131_072}
+_MARGIN, _REASONING_MARGIN = 32, 2048
+_HEADER, _OLDEST_DAYS = 2000, 3660
+_ENDING = 256
+"""The characters of a prompt that decide how an answer after it is tokenised."""
+
+
+class Local:
+    def __init__(
+        self,
+        run: Run,
+        source: ModelSource,
+        machine: Machine,
+        *,
+        chat_template: bool,
+        template_options: dict[str, Any],
+        influence_trials: int,
+    ) -> None:
+        self._run, self._source, self._machine, self._influence_trials = run, source, machine, influence_trials
+        identify(run, source, machine)
+        source.check_length(max(run.settings["lengths"], default=0))
+        self._tokenizer, self._encoder = source.tokenizer, encoder_of(source.tokenizer)
+        self._chat = self._chat_of(chat_template, template_options)
+        self.ruler = Ruler(lambda text: len(self._encoder.encode(text)), lambda text: len(self._ids(self._final(text))))
+        self.margin = _REASONING_MARGIN if self._chat and self._chat.may_reason else _MARGIN
+        run.settings.update(
+            influence_trials=influence_trials, opens_reasoning=bool(self._chat and self._chat.opens_reasoning)
+        )
+        if self._chat and self._chat.may_reason:
+            (run.warn if self._chat.opens_reasoning else run.tell)(
+                f"The chat template lets the model think first, so by default a reply may take {self.margin:,} more "
+                """tokens, if they fit. Many models skip that with --template-options '{"enable_thinking": false}'."""
+            )
+
+    def _chat_of(self, wanted: bool, options: dict[str, Any]) -> Chat | None:
+        run, template = self._run, template_of(self._tokenizer, self._source.revision) if wanted else None
+        if options and not template:
+            raise InputError("--template-options is for a chat template, and none is in use. Leave it out.")
+        if template and run.earlier.get("chat_template") is False:
+            raise InputError(
+                "The output folder holds a run that was made without the model's chat template. Pass "
+                "--no-chat-template to extend it, or --overwrite to start afresh."
+            )
+        run.require({"chat_template": bool(template), "template_options": options})
+        if not template:
+            return None
+        if dates_shown(template, datetime.now()):
+            time = run.choose("template_time", partial(self._time_of_rows, template, options))
+            template = at_time(template, datetime.fromisoformat(time))
+        if unused := [name for name in options if name not in template]:
+            run.warn(f"The chat template has no variable {unused[0]}, so that option may change nothing.")
+        return Chat(self._tokenizer, template, options)
+
+    def _time_of_rows(self, template: str, options: dict[str, Any]) -> str:
+        """Now; or for rows of the first release, which did not record it, the day that their prompts show."""
+        now = datetime.now().replace(microsecond=0)
+        for row in self._run.measured.rows[:1]:
+            saved = self._tokenizer.decode(row["tokens"][:_HEADER], clean_up_tokenization_spaces=False)
+            for time in (now - timedelta(days=days) for days in range(-1, _OLDEST_DAYS)):
+                # Rendering compiles the template, so days whose date is not in the prompt are passed over first.
+                if any(date in saved for date in dates_shown(template, time)):
+                    chat = Chat(self._tokenizer, at_time(template, time), options)
+                    if self._encoder.encode(chat(row["prompt"])) == row["tokens"].tolist():
+                        return time.isoformat()
+        return now.isoformat()
+
+    def _final(self, text: str) -> str:
+        return self._chat(text) if self._chat else text
+
+    @property
+    def _start(self) -> Sequence[int]:
+        return () if self._chat else self._encoder.start  # a chat template writes the start token itself
+
+    def _ids(self, final: str) -> list[int]:
+        return [*self._start, *self._encoder.encode(final)]
+
+    def prepared(self, prompt: Row) -> Row:
+        """The prompt with its tokens, those of its answer, and its item's exact place among them."""
+        text, (start, stop) = prompt["prompt"], prompt["span"]
+        final = self._final(text)
+        lead = text[:stop].lstrip()  # templates may trim their content
+        end = final.find(lead) + len(lead) if lead in final else final.find(text[start:stop]) + stop - start
+        begin = end - (stop - start)
+        if getattr(self._tokenizer, "is_fast", False):
+            found = self._tokenizer(final, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+            tokens, (opens, closes) = [*self._start, *found["input_ids"]], np.array(found["offset_mapping"]).T
+            first, last = (len(self._start) + int(count) for count in (np.argmax(closes > begin), (opens < end).sum()))
+        else:
+            tokens, (first, last) = self._ids(final), (len(self._ids(final[:at].rstrip(" "))) for at in (begin, end))
+        ending = Document(final[-_ENDING:], "the prompt", self._chat is not None)
+        return {
+            **prompt,
+            "tokens": np.array(tokens),
+            "answer_tokens": np.array(answer_tokens(ending, prompt["answers"][0], self._encoder)),
+            "token_start": first,
+            "token_stop": max(last, first + 1),
+            "token_count": len(tokens),
+        }
+
+    def room(self, prompts: Sequence[Row]) -> int | None:
+        limit = context_length(self._source.config)
+        return limit - max(prompt["token_count"] for prompt in prompts) if limit else None
+
+    def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
+        run = self._run
+        check_vocabulary(self._source, max(int(p[name].max()) for p in prompts for name in ("tokens", "answer_tokens")))
+        with loaded(run, self._source, self._machine) as model:
+            subject = Subject(model)
+            run.require({"dtype": dtype_name(subject.dtype)})
+            with evaluating(model), fast_layers(model, onednn=uses_onednn(run, subject.device)), own_attention(model):
+                self._ask(subject, prompts, max_new_tokens)
+            self._measure_influence(model, [p for p in prompts if p["document"] < self._influence_trials])
+
+    def _ask(self, subject: Subject, prompts: Sequence[Row], steps: int) -> None:
+        run, model, stops = self._run, subject.model, stop_tokens(subject.model, self._tokenizer)
+        if not run.missing(prompts, "reply"):
+            run.settings["shared_prefix"] = run.earlier.get("shared_prefix")
+            return
+        shared = run.settings["shared_prefix"] = run.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
+
+        def replies(batch: Sequence[Row]) -> Measured:
+            try:
+                decoded = (
+                    shared_prefix.decode_together(model, batch, steps, stops)
+                    if shared
+                    else [decode_alone(model, prompt, steps, stops) for prompt in batch]
+                )
+            except Exception as error:  # each family fails in its own way
+                if is_out_of_memory(error):
+                    raise
+                raise PosbiasError(
+                    f"{self._source.name} cannot generate ({first_line(error)}). Check that transformers' own "
+                    "`generate` runs it with this --dtype and --device."
+                ) from error
+            return Measured([self._row(*pair, stops) for pair in zip(batch, decoded, strict=True)])
+
+        slots, asked = run.settings["positions"], self._machine.batch_size
+        fitting = _DECODING_TOKENS.get(subject.device.type, 8192) // (max(len(p["tokens"]) for p in prompts) + steps)
+        size = (asked or max(min(fitting, 64) // slots, 1) * slots) if shared else 1
+        batched = Batched(replies, subject, size, asked is None, run.tell, ragged=True)
+        run.measure(prompts, batched, gives="reply", batch_size=size, label="Asking")
+
+    def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
+        stopped = decoded.reply[-1] in stops
+        row = {"reply": self._text(decoded.reply[: -1 if stopped else None]), "ended": "stop" if stopped else "limit"}
+        found = log_probability(prompt, decoded)
+        return row if self._run.settings["opens_reasoning"] else {**row, "log_probability": found}
+
+    def _text(self, tokens: list[int]) -> str:
+        """Without special tokens, but for those that mark reasoning."""
+        decode = self._tokenizer.decode
+        if not MARKER.search(decode(tokens)):
+            return str(decode(tokens, skip_special_tokens=True))
+        return str(decode([t for t in tokens if decode([t], skip_special_tokens=True) or MARKER.search(decode([t]))]))
+
+    def _measure_influence(self, model: Any, prompts: Sequence[Row]) -> None:
+        run = self._run
+        if not run.missing(prompts, "gradient"):
+            return
+        try:
+            with measuring_on(run, model, self._source, self._machine, prompts) as ready:
+                profile = ProfileMeasurement(ready.subject)
+
+                def gradient(batch: Sequence[Row]) -> Measured:
+                    return Measured([{"gradient": row["gradient"]} for row in profile(batch).rows])
+
+                ready.measure(prompts, gradient, gives="gradient", label="Measuring influence")
+        except InputError as error:  # such as quantised weights, which answer but give no gradients
+            run.warn(f"The influence could not be measured. {error}")

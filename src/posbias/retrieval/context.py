@@ -1,0 +1,121 @@
+"""The text of one trial and its size in tokens, for any number of distractors and any place of the relevant items.
+
+Tokens merge only across nearby characters. So each distractor is tokenised once, after the end of the one before it,
+and the sum is then corrected by one count of the whole prompt.
+"""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import islice
+
+from posbias.errors import InputError
+from posbias.retrieval.counting import Ruler
+from posbias.retrieval.tasks.base import Task, Trial
+
+_BORDER, _EDGE = 5, 32
+"""Characters kept of what comes before a piece, and of each end of a text that stands in for a long one."""
+
+
+class Context:
+    def __init__(self, task: Task, template: str, trial: Trial, ruler: Ruler) -> None:
+        self.trial, self._task, self._ruler = trial, task, ruler
+        before, after = (part.replace("{question}", trial.question) for part in template.split("{context}"))
+        self._head, self._tail = before + task.opening, task.closing + after
+        self._others: list[str] = []
+        self._whole: dict[int, int] = {}
+        self._borders: dict[str, int] = {}
+        self._relevant_tokens = ruler.count(self._joined(trial.relevant).removeprefix(self._lead(1)))
+        self.tokens_before = [ruler.count(self._head)]
+        """Entry k: the tokens up to the end of the first k distractors."""
+
+    def take(self, wanted: int) -> int:
+        """How many of `wanted` distractors there are."""
+        for item in islice(self.trial.distractors, max(wanted - len(self._others), 0)):
+            count = len(self._others)
+            self.tokens_before.append(self.tokens_before[-1] + self._added(count, self._lead(count + 1) + item))
+            self._others.append(item)
+        return min(wanted, len(self._others))
+
+    def fill(self, length: int) -> int:
+        """How many distractors fit within `length` tokens, with the relevant items at either end."""
+        fitting, too_many, last = 0, None, 0
+        while True:
+            guess = self._most(length - (self._size(last) - self._estimate(last)))
+            last = max(fitting, guess if too_many is None else min(guess, too_many - 1))
+            if last == fitting:
+                break
+            if self._size(last) + max(self._shift(last, 0), 0) <= length:
+                fitting = last
+            else:
+                too_many = last
+        if self.take(fitting + 1) == fitting and self._size(fitting) <= length:
+            raise InputError(
+                f"The data fills only {self._size(fitting):,} of {length:,} tokens. Lower --length, or add data."
+            )
+        return fitting
+
+    def text(self, others: int, place: int) -> tuple[str, list[int]]:
+        """The prompt, and where in it the relevant items start and stop."""
+        relevant = self.trial.relevant
+        before = self._head + self._joined(self._others[:place])
+        through = before + self._joined(relevant, place + 1)
+        after = self._joined(self._others[place:others], place + len(relevant) + 1) + self._tail
+        return through + after, [len(before) + len(self._lead(place + 1)), len(through)]
+
+    def tokens(self, others: int, place: int) -> tuple[int, int, int]:
+        """Where the relevant items start and stop, and the size of the prompt."""
+        lead = self._lead(place + 1)
+        start = self.tokens_before[place] + self._added(place, lead.rstrip(" "))
+        return start, start + max(self._relevant_tokens, 1), self._size(others) + self._shift(others, place)
+
+    def _lead(self, number: int) -> str:
+        return self._task.separator * (number > 1) + self._task.label.format(number=number)
+
+    def _joined(self, items: Sequence[str], first: int = 1) -> str:
+        return "".join(self._lead(number) + item for number, item in enumerate(items, first))
+
+    def _added(self, others: int, piece: str) -> int:
+        """The tokens that `piece` adds after that many distractors."""
+        border = (self._lead(others) + self._others[others - 1] if others else self._head)[-_BORDER:]
+        if border not in self._borders:
+            self._borders[border] = self._ruler.count(border)
+        return self._ruler.count(border + piece) - self._borders[border]
+
+    def _size(self, others: int) -> int:
+        """The true size of the prompt that has the relevant items last."""
+        if others not in self._whole:
+            self._whole[others] = self._ruler.count_prompt(self.text(others, others)[0])
+        return self._whole[others]
+
+    def _estimate(self, others: int) -> int:
+        """`_size`, but for an amount that does not depend on `others`."""
+        ending = self._joined(list(map(_edges, self.trial.relevant)), others + 1) + self._tail[:_EDGE]
+        return self.tokens_before[others] + self._added(others, ending)
+
+    def _shift(self, others: int, place: int) -> int:
+        """How many tokens more the prompt has with the relevant items at `place` than with them last."""
+        if place == others:
+            return 0
+        touched = sorted({0, max(place - 1, 0), place, others - 1})
+        few, relevant = [_edges(self._others[index]) for index in touched], list(map(_edges, self.trial.relevant))
+        there, last = (
+            self._ruler.count(
+                self._head[-_EDGE:] + self._joined([*few[:at], *relevant, *few[at:]]) + self._tail[:_EDGE]
+            )
+            for at in (touched.index(place), len(few))
+        )
+        return there - last
+
+    def _most(self, room: int) -> int:
+        """The most distractors whose `_estimate` stays within `room`."""
+        reach = room - (self._estimate(0) - self.tokens_before[0]) + _EDGE // 2
+        while self.tokens_before[-1] <= reach and (held := len(self._others)) < self.take(held + 1):
+            pass
+        others = max(bisect_right(self.tokens_before, reach) - 1, 0)
+        while others and self._estimate(others) + max(self._shift(others, 0), 0) > room:
+            others -= 1
+        return others
+
+
+def _edges(text: str) -> str:
+    return text if len(text) <= 2 * _EDGE + 1 else f"{text[:_EDGE]} {text[-_EDGE:]}"

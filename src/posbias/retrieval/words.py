@@ -1,0 +1,123 @@
+"""Finding an answer in a text as whole words, whatever its case, punctuation, articles and way of writing numbers."""
+
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+
+import regex
+
+# These scripts use no spaces, or attach particles to a word. Each of their characters counts as a word.
+_SCRIPTS = (
+    "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan Arabic Hebrew Bengali Tamil Telugu Kannada Malayalam"
+)
+_ATTACHING = "[[" + "".join(rf"\p{{{script}}}" for script in _SCRIPTS.split()) + r"ー]&&[\p{L}\p{M}]]"
+_PART = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{_ATTACHING}]"
+_WORD = regex.compile(
+    rf"""({_ATTACHING}
+    | (?: (?<!{_PART}|[.\-%)]) (?:-\.?|\.) (?=\d) )?  # the sign or the point that begins a number
+      {_PART}+ (?: (?<=\d) [.,] \d {_PART}* )*
+      (?: (?<=\p{{L}}) [+\#]+ (?!{_PART}) )?  # as in C++
+    )""",
+    regex.V1 | regex.VERBOSE,
+)
+_GROUPING = regex.compile(r"(?<=\d)[\u00a0\u2009\u202f'’](?=\d{3}(?!\d))")
+_INVISIBLE = regex.compile(r"[\u00ad\u200c\u200d\u2060\ufe0f]")
+_SUFFIXES, _ARTICLES = ("s", "d", "m", "ll", "re", "ve"), ("a", "an", "the")
+
+# What stands between two words: white space, only punctuation, or the apostrophe of an ending such as 's.
+_SPACE, _MARK, _APOSTROPHE = " ", "|", "'"
+_BREAK = "[ |']"
+_SKIPPED = "(?:(?:a|an|the)[ |])*"
+
+
+def holds_answer(text: str, answers: Sequence[str]) -> bool:
+    words = _spelt(text)
+    return any(
+        pattern.search(words) if (pattern := _pattern(answer)) else _holds_as_written(text, answer)
+        for answer in answers
+    )
+
+
+def is_answer(text: str, answers: Sequence[str]) -> bool:
+    words = _spelt(text)
+    return any(
+        pattern.fullmatch(words) if (pattern := _pattern(answer)) else _equals_as_written(text, answer)
+        for answer in answers
+    )
+
+
+def _holds_as_written(text: str, answer: str) -> bool:
+    """For an answer of only articles or symbols, such as "A" or "*", which normalising would leave empty."""
+    found = regex.search(rf"(?<!\w){regex.escape(answer.strip())}(?!\w)", text)
+    return bool(found) or _equals_as_written(text, answer)
+
+
+def _equals_as_written(text: str, answer: str) -> bool:
+    return _words(text) == _words(answer) if _words(answer) else text.strip().rstrip(".") == answer.strip().rstrip(".")
+
+
+def _words(text: str) -> list[tuple[str, str]]:
+    """Each word in its normal form, with the kind of break after it."""
+    text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", _GROUPING.sub("", text))).casefold()
+    _, *parts = _WORD.split(text.replace("’", "'").replace("−", "-").replace("n't", "nt"))
+    words, gaps = parts[::2], parts[1::2]
+
+    def kind(gap: str, following: str) -> str:
+        if gap == "'" and following in _SUFFIXES:
+            return _APOSTROPHE
+        return _SPACE if not following or any(map(str.isspace, gap)) else _MARK
+
+    return [
+        (_by_value(word), kind(gap, after)) for word, gap, after in zip(words, gaps, [*words[1:], ""], strict=False)
+    ]
+
+
+@lru_cache(maxsize=1)
+def _spelt(text: str) -> str:
+    return _SPACE + "".join(word + gap for word, gap in _words(text))
+
+
+def _by_value(word: str) -> str:
+    """One spelling of a number: `1,200.50` gives `1200.5`. The leading zeros of a code such as `007` stay."""
+    if word.isalpha() or not regex.fullmatch(r"-?[\d.,]+", word):
+        return word.replace(",", _SPACE)
+    word = "".join(str(unicodedata.decimal(character, character)) for character in word)
+    if regex.fullmatch(r"-?\d{1,3}(,\d{2,3})*,\d{3}(\.\d+)?", word):
+        word = word.replace(",", "")
+    elif regex.fullmatch(r"-?(\d+,\d{1,2}|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,})", word):  # as in German
+        word = word.replace(".", "").replace(",", ".")
+    if not (number := regex.fullmatch(r"(-?)(\d*)(?:\.(\d+))?", word)):
+        return word.replace(",", _SPACE)
+    sign, whole, fraction = number[1], number[2], (number[3] or "").rstrip("0")
+    return sign + (whole if len(whole) > 2 else str(int(whole or 0))) + f".{fraction}" * bool(fraction)
+
+
+@lru_cache(maxsize=256)
+def _pattern(answer: str) -> regex.Pattern[str] | None:
+    """What `answer` looks like in a `_spelt` text. None if it has no words but articles."""
+    words = _words(answer)
+    if all(word in _ARTICLES for word, _ in words):
+        return None
+    # An "a" that ends the answer or is an initial, as in "vitamin A" and "A.A. Milne", is no article.
+    kept = [
+        word
+        for place, (word, gap) in enumerate(words)
+        if word not in _ARTICLES or (word == "a" and (gap == _MARK or place == len(words) - 1))
+    ]
+    body = _within(kept[0])
+    for before, word in pairwise(kept):
+        digits = before[-1].isdigit() and word[0].isdigit()
+        body += f"(?:{_BREAK}{_SKIPPED}){'' if digits else '?'}{_within(word)}"
+    return regex.compile(f"[ |]{_SKIPPED}{body}{_BREAK}")
+
+
+def _within(word: str) -> str:
+    """A word may be written with marks in it, as "U.S." is, and with a space between a number and its unit."""
+
+    def between(left: str, right: str) -> str:
+        if left.isalpha() and right.isalpha():
+            return "[|']?"
+        return "[ |]?" if left.isalpha() or right.isalpha() else ""
+
+    return regex.escape(word[0]) + "".join(between(a, b) + regex.escape(b) for a, b in pairwise(word))
