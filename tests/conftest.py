@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -55,6 +56,10 @@ def cli(monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+def heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
 
 
 def without_torch(code):

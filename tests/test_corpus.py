@@ -1,10 +1,16 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
 import sys
 from itertools import count, islice
+from pathlib import Path
 
+import datasets
+import openpyxl
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -47,6 +53,9 @@ SAVED = {
     "blank rows": lambda text: f"\n\n{text}\n \n".encode(),
     "upper case": lambda text: text.replace("text", "TEXT").encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "unpacked on download": str.encode,
     "zstd frames": lambda text: zstandard.compress(text.encode()[:50]) + zstandard.compress(text.encode()[50:]),
 }
 
@@ -60,8 +69,8 @@ def read(path, content=None, **options):
 @pytest.mark.parametrize("name", CLEAN)
 @pytest.mark.parametrize("saved", SAVED)
 def test_files_as_people_save_them(name, saved, tmp_path):
-    suffix = {"gzip": ".gz", "zstd frames": ".zst"}.get(saved, "")
-    assert read(tmp_path / (name + suffix), SAVED[saved](CLEAN[name])) == TEXTS
+    suffix = {"gzip": ".gz", "unpacked on download": ".gz", "zstd frames": ".zst", "bzip2": ".bz2", "xz": ".xz"}
+    assert read(tmp_path / (name + suffix.get(saved, "")), SAVED[saved](CLEAN[name])) == TEXTS
 
 
 @pytest.mark.parametrize(
@@ -89,6 +98,139 @@ def test_a_cell_that_looks_like_a_column_name_is_no_header(tmp_path):
         read(tmp_path / "a.csv")
 
 
+def read_with_warnings(data, **options):
+    warnings = []
+    documents = Documents(data, warnings.append, render_chat=lambda messages: json.dumps(messages), **options)
+    return [document.text for document in documents], documents.skipped, " ".join(warnings)
+
+
+def chats(opening, replies):
+    return [json.dumps([{"role": "user", "content": opening}, {"role": "assistant", "content": r}]) for r in replies]
+
+
+STORIES = [
+    'The harbour opens at dawn, and "boats" leave.',
+    "Apples ripen late.\nThey are red.",
+    "The old mill grinds wheat.",
+]
+PLAIN = ["The harbour opens at dawn.", "Apples ripen late.", "The old mill grinds wheat."]
+PARAGRAPHS = ["The mill was built by the guild.", "The harbour opened in 1887.", "The orchard grows apples."]
+CASES = {
+    "pandas-index.csv": (PLAIN, 0, "'story'"),
+    "cell-like-a-header.csv": (["One", "Two", "Content", "Three"], 0, "'story'"),
+    "no-header.csv": (STORIES, 0, "no header"),
+    "one-row.jsonl": (PLAIN[:1], 0, "'story'"),
+    "first-row-lacks-text.jsonl": (STORIES, 1, ""),
+    "first-row-null.jsonl": (STORIES, 1, "'review'"),
+    "sharegpt.json": (chats("Hello there.", PLAIN[:1] * 3), 0, "'conversations'"),
+    "chat.csv": (chats("Hi", STORIES), 0, ""),
+    "squad-nested.json": (PARAGRAPHS, 0, ""),
+    "pandas-default.json": (STORIES, 0, ""),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_files_that_were_misread_and_every_guess_is_announced(name):
+    texts, skipped, warnings = read_with_warnings(Path(__file__).parent / "cases" / name)
+    assert (texts, skipped) == CASES[name][:2] and CASES[name][2] in warnings and bool(warnings) == bool(CASES[name][2])
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("index", [None, ["x", "y", "z"]])
+@pytest.mark.parametrize("orient", ["columns", "index", "records", "split", "table", "values"])
+def test_every_json_orient_of_pandas(orient, index, rows, tmp_path):
+    pd.DataFrame(ROWS[::-1], index=index)[:rows].to_json(tmp_path / "a.json", orient=orient)
+    assert read(tmp_path / "a.json") == TEXTS[::-1][:rows]
+
+
+def test_objects_and_folders_of_pandas_and_datasets(tmp_path):
+    frame, dataset = pd.DataFrame(ROWS), datasets.Dataset.from_list(ROWS)
+    splits = datasets.DatasetDict(test=dataset.select([0]), train=dataset)
+    dataset.save_to_disk(tmp_path / "one")
+    splits.save_to_disk(tmp_path / "splits")
+    (tmp_path / "lists.json").write_text(json.dumps(dataset.to_dict()))
+    frame["text"].to_json(tmp_path / "series.json")
+    gaps = pd.DataFrame({"text": pd.array([None, *TEXTS], dtype="string")})
+    objects = frame, frame["text"], gaps, dataset, dataset.with_format("pandas"), dataset.to_iterable_dataset(), splits
+    for data in (*objects, *(tmp_path / name for name in ("one", "splits", "lists.json", "series.json"))):
+        assert read(data) == TEXTS
+    assert "only train is read" in read_with_warnings(splits)[2]
+    with pytest.raises(posbias.InputError, match="has the splits a, b"):
+        read(datasets.DatasetDict(a=dataset, b=dataset))
+
+
+def test_a_workbook_with_a_cover_sheet_and_a_title(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me first"])
+    sheet = book.create_sheet("Stories")
+    for row in (["My export"], [], ["Id", "Text"], [1, STORIES[0]], [], [2, STORIES[1]], [3]):
+        sheet.append(row)
+    book.save(tmp_path / "a.xlsx")
+    texts, skipped, warnings = read_with_warnings(tmp_path / "a.xlsx")
+    assert (texts, skipped) == (STORIES[:2], 1) and "Only 'Stories'" in warnings
+    monkeypatch.setattr("posbias.corpus.workbook.WORKBOOK_LIMIT", 1000)
+    with pytest.raises(posbias.InputError, match="over the limit"):
+        read(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("plain words\n" * 300_000 + "Café “au lait”", "utf-8"),
+        ("plain words\n" * 300_000 + "Café “au lait”", "cp1252"),
+        ("x" * 65_535 + "é", "utf-8"),
+        ("BMW fährt.", "utf-8"),
+        ("\x1b[31mRed\x1b[0m \x1b[1mcafé\x1b[0m", "utf-8"),
+        ("Привет, мир, как дела", "cp1251"),
+        ("港口在黎明时开放，船只离开。苹果成熟得晚。", "gbk"),
+        ("港は夜明けに開き、船が出ていきます。", "cp932"),
+    ],
+    ids=range(8),
+)
+def test_encodings_and_a_guess_is_announced(text, encoding, tmp_path):
+    (tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    texts, _, warnings = read_with_warnings(tmp_path / "a.txt")
+    assert texts == [text] and ("--encoding" in warnings) == (encoding != "utf-8")
+
+
+def test_the_encoding_can_be_named(tmp_path, cli, model_folder):
+    text = "Zażółć gęślą jaźń"
+    (tmp_path / "a.txt").write_bytes(text.encode("cp1250"))
+    flags = ["--data", tmp_path / "a.txt", "--whole-prompts", "--no-rollout", "--dtype", "float32"]
+    assert "UTF-8" not in cli("profile", model_folder, *flags, "--encoding", "cp1250", "--out", tmp_path / "out")[2]
+    assert byte_tokenizer().decode(posbias.load(tmp_path / "out").rows[0]["tokens"]) == text
+    for name, words in (("utf-8", "not text in utf-8"), ("base64", "must name an encoding")):
+        code, _, message = cli("profile", model_folder, *flags, "--encoding", name)
+        assert code == 2 and words in message
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        (
+            [{"story": "One", "note": None}] * 3 + [{"story": "Two", "note": "Seen by the editor"}],
+            ["One"] * 3 + ["Two"],
+        ),
+        ([{"document": f"doc_{n}", "story": story} for n, story in enumerate(STORIES)], STORIES),
+        ([{"content": "One", "title": "A far longer title than the text"}], ["One"]),
+        ([{"text": "One"}, {"body": "Two"}], ["One", "Two"]),
+    ],
+)
+def test_the_column_is_decided_from_many_rows(rows, expected):
+    assert read(rows) == expected
+
+
+def test_a_title_that_could_have_been_a_row_is_announced(tmp_path):
+    (tmp_path / "a.csv").write_text("My export\ntext\nOne\n")
+    texts, _, warnings = read_with_warnings(tmp_path / "a.csv")
+    assert texts == ["One"] and "Left out above it: 'My export'" in warnings
+
+
+def test_a_broken_row_that_the_run_does_not_need_is_no_error(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"story": "One"}\n{"story": "Two"}\n{"story": \n')
+    assert [document.text for document in islice(Documents(tmp_path / "a.jsonl", print), 2)] == ["One", "Two"]
+
+
 def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
     (tmp_path / "set").mkdir()
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(ROWS), tmp_path / "set" / "train.parquet")
@@ -113,8 +255,10 @@ def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
         ("a.csv", "id,text\n1,a\n2,b,c\n", r"a\.csv, line 3: the row has 3 cells"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: broken quotes"),
         ("a.csv", "text,Text\na,b\n", "two columns"),
-        ("a.txt", "Привет, мир, как дела".encode("cp1251"), "neither UTF-8 nor Windows-1252"),
-        ("a.txt", "é\n".encode() + b"\xe9\n", "line 2"),
+        ("a.txt", "é\n".encode() * 99_999 + b"\xe9\n", "line 100000: .* --encoding"),
+        ("a.txt.xz", lzma.compress(LINES.encode())[:-30], "damaged"),
+        ("a.xlsx", "text", "as a workbook"),
+        ("a.json", '{"a": {"c": "x", "d": "y"}, "b": {"c": "x", "d": "y"}}', "not clear whether the columns"),
         ("a.txt", b"\x89PNG\0\0\0\1", "binary"),
         ("a.txt.gz", gzip.compress(LINES.encode())[:-30], "damaged"),
         ("a.txt.zst", zstandard.compress(LINES.encode())[:-5], "damaged"),
@@ -123,7 +267,7 @@ def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
         ("a.jsonl", '{"text": "a", "b": ' + "[" * 200 + "]" * 200 + "}", "100 levels"),
         ("a.jsonl", '{"messages": [{"role": "user", "content": "a"}]}', "no chat template"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_broken_files_are_named(name, content, words, tmp_path):
     with pytest.raises(posbias.InputError, match=words):

@@ -333,7 +333,7 @@ def test_every_command_has_the_options_of_its_function():
 
     from posbias.cli.main import app
 
-    python_only = {"output", "scorer"}
+    python_only = {"output", "same_function"}
     for command in app.registered_commands:
         flags, function = (
             signature(command.callback).parameters,

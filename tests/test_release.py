@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from transformers import AutoModelForCausalLM
 
 import posbias
+from tests import oracle
 from tests.release import interface, runs
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").glob("*/interface.json"))
@@ -55,3 +57,28 @@ def test_a_saved_run_is_extended_and_keeps_its_rows(name, inside):
     assert set(old.to_dict()) <= set(new.to_dict())
     assert new.to_dict()["settings"].get("kernel") == old.to_dict()["settings"].get("kernel")
     assert len(runs.RUNS[name](6, out=f"runs/{name}").rows) == len(old.rows) * 3
+
+
+first_release = pytest.mark.parametrize("release", [Path(__file__).parent / "release" / "ecf125e"], ids=["ecf125e"])
+
+
+@first_release
+def test_an_extended_run_keeps_its_scorer_and_its_influence_target(inside):
+    extended = runs.RUNS["retrieve-kv"](5, out="runs/retrieve-kv")
+    assert extended.to_dict()["settings"]["scorer"] == "study"
+    assert [row["score"] for row in extended.rows] == [row["answers"][0] in row["reply"] for row in extended.rows]
+    row = runs.RUNS["retrieve-local"](3, out="runs/retrieve-local").rows[-1]
+    oracle.assert_close(row["gradient"], oracle.gradient(AutoModelForCausalLM.from_pretrained("model"), row["tokens"]))
+
+
+@first_release
+def test_an_unfinished_run_is_resumed(inside):
+    assert len(runs.RUNS["retrieve-qa"](3, out="unfinished").rows) == 9
+
+
+@first_release
+@pytest.mark.parametrize("name", runs.WRONG)
+def test_a_run_with_wrong_prompts_is_refused_with_the_reason_and_still_opens(name, inside):
+    with pytest.raises(posbias.InputError, match="chose the wrong documents"):
+        runs.WRONG[name](3, out=f"runs/{name}")
+    assert len(posbias.report(f"runs/{name}").rows) == 6

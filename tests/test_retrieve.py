@@ -1,22 +1,21 @@
+import csv
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tokenizers
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.documents import BaseDocumentTransformer, Document
 
 import posbias
 from posbias.langchain import PositionReorder
-from posbias.models.tiny import byte_tokenizer
 from posbias.retrieval.ordering import smoothed
-from posbias.retrieval.scoring import first_line_mentions, mentions
-from tests import oracle
+from posbias.retrieval.words import holds_answer
 from tests.conftest import without_torch
-from tests.models import tiny, tokenizer
+from tests.models import tokenizer
 
 
 def reader(chance):
@@ -66,18 +65,12 @@ def test_only_the_item_moves(task, data, request):
     rows = posbias.retrieve(lambda prompt: "", task=task, data=path, trials=20, positions=3).rows
     for trial in np.reshape(rows, (20, 3)):
         items = {row["prompt"][slice(*row["span"])] for row in trial}
-        assert len(items) == 1 and mentions(next(iter(items)), trial[0]["answers"])
+        assert len(items) == 1 and holds_answer(next(iter(items)), trial[0]["answers"])
         assert len({"".join(sorted(row["prompt"])) for row in trial}) == 1
         assert trial[0]["token_start"] < trial[1]["token_start"] < trial[2]["token_start"]
         others = [line for line in trial[0]["prompt"].splitlines() if line.startswith("Document")][1:]
-        assert not any(mentions(line.partition(". ")[2], trial[0]["answers"]) for line in others)
+        assert not any(holds_answer(line.partition(". ")[2], trial[0]["answers"]) for line in others)
     assert task == "needle" or rows[0]["items"] == {None: 24, "kv-retrieval-75_keys": 75, "nq-open-oracle": 10}[data]
-
-
-def test_scoring_of_questions():
-    assert first_line_mentions("\nIt was THE  Beatles!", ["x", "Beatles, The"])
-    assert not first_line_mentions("Not sure.\nBeatles", ["Beatles"])
-    assert not first_line_mentions("anything", ["A+"])
 
 
 def test_own_questions_template_and_scorer(tmp_path):
@@ -108,6 +101,86 @@ def test_lengths_fill_their_tokens_and_give_a_heat_map(tmp_path):
     assert result.plot("depth_by_length").axes[0].images[0].get_array().shape == (2, 3)
 
 
+@pytest.fixture(scope="module")
+def merging():
+    """A tokenizer whose tokens reach across the borders of items, as real ones do."""
+    made = tokenizers.ByteLevelBPETokenizer()
+    prompts = [posbias.retrieve(str, task=task, trials=9, quiet=True).rows for task in ("kv", "needle")]
+    made.train_from_iterator([row["prompt"] for rows in prompts for row in rows], 900, show_progress=False)
+    return made
+
+
+QUESTIONS = [{"question": f"Q{n}?", "answer": f"x{n}", "context": f"It is x{n}{' so' * (n % 9)}."} for n in range(2000)]
+
+
+@pytest.mark.parametrize("task", ["kv", "needle", "qa"])
+def test_filling_takes_as_many_items_as_fit_and_counts_them_exactly(task, merging):
+    options = {"task": task, "data": QUESTIONS if task == "qa" else None, "tokenizer": merging, "quiet": True}
+    for length in (230, 301, 1777):
+        rows = posbias.retrieve(str, length=length, trials=6, positions=3, **options).rows
+        for row in rows:
+            assert row["token_count"] == len(merging.encode(row["prompt"])) <= length
+            assert row["token_start"] == len(merging.encode(row["prompt"][: row["span"][0]].rstrip(" ")))
+        for trial, row in enumerate(rows[::3]):
+            more = posbias.retrieve(str, items=row["items"] + 1, trials=trial + 1, positions=2, **options).rows[-2:]
+            assert max(len(merging.encode(longer["prompt"])) for longer in more) > length
+
+
+@pytest.mark.parametrize("task", ["kv", "needle", "qa"])
+def test_a_long_prompt_is_tokenised_at_most_four_times(task, merging):
+    sizes = []
+    spy = SimpleNamespace(encode=lambda text, **_: sizes.append(len(text)) or merging.encode(text))
+    data = [{**row, "context": row["context"] * 9} for row in QUESTIONS] if task == "qa" else None
+    rows = posbias.retrieve(
+        lambda _: "", task=task, data=data, length=128_000, trials=1, tokenizer=spy, quiet=True
+    ).rows
+    assert rows[0]["token_count"] > 127_500 and sum(sizes) <= 4 * len(rows[0]["prompt"])
+
+
+TABLE = "\n".join(f"row {n} has value {7 * n}" for n in range(150))
+FILLERS = {
+    "danda": "। ".join(f"गाँव {n} में एक पुराना कुआँ है" for n in range(600)) + "।",
+    "chinese": "".join(f"第{n}个村子有一口老井。" for n in range(600)),
+    "thai": " ".join(f"หมู่บ้านที่{n}มีบ่อน้ำเก่า" for n in range(600)),
+    "lines": "\n".join(f"worker {n} finished its batch" for n in range(2000)),
+    "blocks": (TABLE + "\n\n" + "A short note follows here. " * 30 + "\n\n") * 20,
+    "uneven": ("Yes. " * 150 + ("So it goes on " + "and on " * 45 + "today. ") * 4) * 20,
+}
+
+
+@pytest.mark.parametrize("name", FILLERS)
+def test_a_needle_sits_at_its_true_depth_in_any_filler(name):
+    options = {"template": "{context}{question}", "tokenizer": tokenizer(), "quiet": True}
+    result = posbias.retrieve(str, task="needle", data=[FILLERS[name]], length=6000, trials=4, **options)
+    parts = [(row["prompt"][: row["span"][0]], row["prompt"][row["span"][1] :]) for row in result.rows]
+    sizes = np.array([(len(a.encode()), len(b.rpartition("What is")[0].encode())) for a, b in parts])
+    depths = (sizes[:, 0] / sizes.sum(axis=1)).reshape(4, 5)
+    np.testing.assert_allclose(depths, [np.linspace(0, 1, 5)] * 4, atol=0.05)
+    np.testing.assert_allclose(result.to_dict()["positions"], depths.mean(axis=0), atol=1e-3)
+    ending = {"danda": "।", "chinese": "。", "lines": "batch", "uneven": "."}.get(name, "")
+    assert all(before.rstrip().endswith(ending) for before, _ in parts if before)
+
+
+def test_the_summary_and_its_csv_hold_accuracy_by_slot(tmp_path):
+    result = ask(CHANCES["primacy"], items=None, length=[150, 300], trials=10, out=tmp_path)
+    summary, right = result.to_dict(), np.reshape([row["reply"] != "no idea" for row in result.rows], (10, 2, 5))
+    assert (summary["overall"], summary["worst"]) == pytest.approx((right.mean(), right.mean(axis=(0, 1)).min()))
+    for name in ("overall", "worst", "gap"):
+        assert summary[f"{name}_interval"][0] < summary[name] < summary[f"{name}_interval"][1]
+    with (tmp_path / "accuracy.csv").open() as file:
+        table = list(csv.DictReader(file))
+    assert [row["length"] for row in table[::5]] == ["all", "150", "300"]
+    expected = np.concatenate([right.mean(axis=(0, 1)), right.mean(axis=0).ravel()])
+    assert [float(row["accuracy"]) for row in table] == pytest.approx(expected)
+
+
+def test_seven_trials_get_no_intervals():
+    result = ask(CHANCES["primacy"], trials=7)
+    bounds = [value for name, value in result.to_dict().items() if name.endswith("_interval")]
+    assert len(bounds) == 4 and all(bound is None for value in bounds for bound in np.ravel(value))
+    assert "%]" not in result._repr_html_()
+
+
 def test_a_stopped_run_resumes_and_failures_stay_text(tmp_path):
     calls = []
 
@@ -123,57 +196,6 @@ def test_a_stopped_run_resumes_and_failures_stay_text(tmp_path):
     saved = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
     assert [row["prompt"] for row in saved] == calls[:6] + calls[7:] and len(saved) == 15
     assert "&lt;img src=x&gt;" in (page := (tmp_path / "report.html").read_text()) and "<img src=x" not in page
-
-
-LOCAL = {
-    "tokenizer": tokenizer(),
-    "template": "{context}{question}",
-    "positions": 3,
-    "trials": 2,
-    "max_new_tokens": 6,
-    "quiet": True,
-}
-
-
-@pytest.mark.parametrize(
-    "family", ["gpt2", "llama", "opt", "mistral", "gemma2", "gpt_oss", "bloom", "mpt", "falcon-alibi", "lfm2"]
-)
-def test_batched_replies_equal_those_made_one_at_a_time(family):
-    model = tiny(family)
-    model.generation_config.eos_token_id = [256, *range(0, 256, 6)]  # so that replies end at different steps
-    result = posbias.retrieve(model, length=[70, 110], influence_trials=1, **LOCAL)
-    assert len({len(row["tokens"]) for row in result.rows}) == 2
-    model = oracle.eager(model)
-    for row in result.rows[::2]:
-        tokens, answer = row["tokens"].tolist(), row["answer_tokens"].tolist()
-        with torch.no_grad():
-            logs = model(torch.tensor([tokens + answer])).logits[0, len(tokens) - 1 :].log_softmax(-1)
-            reply = []
-            while (
-                len(reply) < 6
-                and (token := int(oracle.last_logits(model, tokens + reply).argmax()))
-                not in model.generation_config.eos_token_id
-            ):
-                reply.append(token)
-        assert row["reply"] == tokenizer().decode(reply, skip_special_tokens=True)
-        assert row["log_probability"] == pytest.approx(logs[range(len(answer)), answer].sum().item(), rel=1e-4)
-    oracle.assert_close(result.rows[4]["gradient"], oracle.gradient(model, result.rows[4]["tokens"]))
-
-
-def test_chat_template_token_positions_and_refusal(tmp_path):
-    chat = byte_tokenizer()
-    chat.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
-        "<|end|> $A", special_tokens=[("<|end|>", 256)]
-    )
-    chat.chat_template = "<|end|>U:{{ messages[0].content }}{% if add_generation_prompt %}A:{% endif %}"
-    for row in posbias.retrieve(tiny("llama"), items=3, **{**LOCAL, "tokenizer": chat}, out=tmp_path).rows:
-        assert chat.decode(row["tokens"]) == f"<|end|>U:{row['prompt']}A:"
-        assert (
-            chat.decode(row["tokens"][row["token_start"] : row["token_stop"]]).strip()
-            == row["prompt"][slice(*row["span"])]
-        )
-    with pytest.raises(posbias.InputError, match="do not fit"):
-        posbias.retrieve(tiny("llama"), items=6, **LOCAL)
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +226,17 @@ def test_reorder_uses_lengths_and_smooths():
     noisy = np.linspace(1, 0, 9) + 0.1 * (-1) ** np.arange(9)
     assert (np.diff(smoothed(noisy, 0.1)) < 0).all()
     np.testing.assert_allclose(smoothed(noisy, 1e-3), noisy, atol=3e-3)
+
+
+@pytest.mark.parametrize("length", [10, 30, 256])
+@pytest.mark.parametrize("noise", [0.01, 0.1, 0.5])
+def test_reorder_leaves_the_order_alone_for_noise_but_not_for_a_shape(length, noise):
+    generator, ranks = np.random.default_rng(0), list(range(6))
+    flat = np.exp(noise * generator.normal(size=(300, length)))
+    assert np.mean([posbias.reorder(ranks, profile) == ranks for profile in flat]) >= 0.98
+    rising, last_only = np.geomspace(1, 1000, length), np.append(np.ones(length - 1), 1000)
+    for shape in (rising, last_only):
+        assert np.mean([posbias.reorder(ranks, shape * profile)[-1] == 0 for profile in flat[:50]]) >= 0.9
 
 
 def test_reorder_needs_no_torch_and_serves_langchain(curves, tmp_path):

@@ -13,9 +13,10 @@ import numpy as np
 import pytest
 
 import posbias
-from posbias.runs.run import Run
+from posbias.runs.run import Run, started
 from posbias.storage import folder as files
-from posbias.storage.rows import read_rows
+from posbias.storage.rows import Measured, read_rows
+from tests.conftest import heed_ctrl_c
 from tests.models import run, texts, tiny
 
 TORCHRUN = [
@@ -40,10 +41,6 @@ def saved_rows(folder):
         return len(read_rows(folder / files.PROGRESS)[0].rows)
     except posbias.InputError:
         return 0
-
-
-def heed_ctrl_c():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it as ignored
 
 
 def start_and_wait_for_rows(command, folder, more_than=0):
@@ -146,6 +143,29 @@ def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch):
         assert findings(kept) == findings({2: small, 4: expected}[len(kept.rows)])
         assert findings(run("profile", model, prompts=4, out=out, **options)) == findings(expected)
     assert failures == 6
+
+
+def test_adding_a_row_does_not_copy_the_others():
+    """Copying them would make a run's time quadratic in its rows."""
+    with started("test", {}, out=None, overwrite=False, quiet=True) as one:
+        lists = []
+        one.measure(
+            [{}] * 5, lambda _: lists.append(one.measured.rows) or Measured([{"x": 1}]), gives="x", batch_size=1
+        )
+    assert all(rows is one.measured.rows for rows in lists) and len(one.measured.rows) == 5
+
+
+def test_ctrl_c_while_rows_are_added_does_not_part_them_from_their_sums(tmp_path, monkeypatch):
+    def interrupted(rows, changed):
+        monkeypatch.undo()
+        rows.append(changed[0])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("posbias.runs.run._place", interrupted)
+    with pytest.raises(KeyboardInterrupt), started("test", {}, out=tmp_path, overwrite=False, quiet=True) as one:
+        one.measure([{}] * 4, lambda _: Measured([{"x": 1}] * 2, {"x": np.array(2)}), gives="x", batch_size=2)
+    saved = read_rows(tmp_path / files.PROGRESS)[0]
+    assert len(saved.rows) == saved.sums["x"] == 2
 
 
 def test_changes_are_refused_until_overwritten(tmp_path):

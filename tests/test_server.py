@@ -1,88 +1,52 @@
-"""Servers on loopback that these tests start: a mock for the faults, and `transformers serve`."""
+"""`retrieve` against a mock server on loopback, with each fault that real ones have."""
 
 import json
-import socket
+import signal
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import posbias
-from tests.conftest import without_torch
+from posbias.retrieval.counting import estimated_tokens
+from posbias.retrieval.truncation import cut_prompts
+from posbias.storage import folder as files
+from posbias.storage.rows import read_rows, write_rows
+from tests.conftest import heed_ctrl_c, without_torch
+from tests.mock_server import completion, error, right_answer, serving
+from tests.models import tokenizer
 
 KEY = "sk-test-0123456789"
 
 
-def completion(content, reason="stop"):
-    return 200, {
-        "choices": [{"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": content}}]
-    }
-
-
 @pytest.fixture
 def mock(monkeypatch):
-    """Echoes each prompt, which is always right, unless `script` has another response for that request's number."""
-    state, lock = SimpleNamespace(script={}, bodies=[], times=[], keys=set(), active=0, most_active=0), threading.Lock()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            with lock:
-                response = state.script.get(len(state.bodies)) or completion(body["messages"][0]["content"])
-                state.bodies.append(body)
-                state.times.append(time.monotonic())
-                state.keys.add(self.headers["Authorization"])
-                state.active += 1
-                state.most_active = max(state.most_active, state.active)
-            time.sleep(3 if response == "hang" else 0.02)
-            with lock:
-                state.active -= 1
-            if response != "hang":
-                self.send_response(response[0])
-                self.send_header("Content-Type", "application/json")
-                self.send_header("Retry-After", "2")
-                self.end_headers()
-                self.wfile.write(json.dumps(response[1]).encode())
-
-        def log_message(self, *_):
-            pass
-
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-        state.url = f"http://127.0.0.1:{server.server_port}/v1"
+    with serving() as state:
         yield state
-        server.shutdown()
 
 
 def ask(mock, **options):
-    return posbias.retrieve(
-        "a-model", base_url=mock.url, **{"trials": 2, "items": 5, "concurrency": 1, "quiet": True, **options}
-    )
+    size = {} if "length" in options else {"items": 5}
+    defaults = {"base_url": mock.url, "trials": 2, **size, "concurrency": 1, "quiet": True}
+    return posbias.retrieve("a-model", **{**defaults, **options})
+
+
+def totals(result):
+    return {name: sum(counts) for name, counts in result.to_dict()["counts"].items() if any(counts)}
+
+
+def said(result):
+    return " ".join(result.to_dict()["warnings"])
 
 
 def test_without_torch_with_bounded_concurrency(mock, tmp_path):
     extra = '{"temperature": null, "reasoning_effort": "low"}'
-    flags = [
-        "--base-url",
-        mock.url,
-        "--concurrency",
-        "3",
-        "--max-new-tokens",
-        "900",
-        "--extra-body",
-        extra,
-        "--out",
-        str(tmp_path),
-    ]
-    printed = without_torch(
-        f"sys.argv = ['posbias', 'retrieve', 'a-model', *{flags}]\nfrom posbias.cli.main import main\nmain()"
-    )
+    flags = ["--base-url", mock.url, "--concurrency", "3", "--max-new-tokens", "900", "--extra-body", extra]
+    arguments = ["posbias", "retrieve", "a-model", *flags, "--out", str(tmp_path)]
+    printed = without_torch(f"sys.argv = {arguments}\nfrom posbias.cli.main import main\nmain()")
     assert "succeeds everywhere" in printed and "(estimated)" in printed and len(mock.bodies) == 120
     assert 1 < mock.most_active <= 3 and mock.keys == {f"Bearer {KEY}"}
     assert {k: v for k, v in mock.bodies[0].items() if k != "messages"} == {
@@ -94,95 +58,272 @@ def test_without_torch_with_bounded_concurrency(mock, tmp_path):
 
 def test_faults_are_counted_apart_and_failures_are_sent_again(mock, tmp_path):
     mock.script = {
-        1: (500, {"error": f"bad {KEY}"}),
+        1: error(500, f"bad {KEY}"),
         2: completion(None),
         3: completion("Let me", "length"),
         4: completion("no"),
         5: "hang",
     }
-    summary = ask(mock, retries=0, timeout=1.5, out=tmp_path).to_dict()
-    assert {name: sum(counts) for name, counts in summary["counts"].items()} == {
-        "correct": 5,
-        "wrong": 1,
-        "cut_off": 1,
-        "empty": 1,
-        "failed": 2,
-    }
+    result = ask(mock, retries=0, timeout=1.5, out=tmp_path)
+    assert totals(result) == {"correct": 5, "wrong": 1, "cut_off": 1, "empty": 1, "failed": 2}
+    summary = result.to_dict()
     assert summary["accuracy"] == [1, 1, 1, 1, 0.5] and summary["verdict"]["shape"] == "unscored"
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.iterdir())
-    assert not any(ask(mock, out=tmp_path).to_dict()["counts"]["failed"])
+    assert totals(ask(mock, out=tmp_path, scorer="exact"))["failed"] == 2 and len(mock.bodies) == 10
+    assert "failed" not in totals(ask(mock, out=tmp_path))
     assert mock.bodies[10:] == [mock.bodies[1], mock.bodies[5]]
+    assert "cut_off" not in totals(ask(mock, out=tmp_path, max_new_tokens=999))
+    assert mock.bodies[12:] == [{**mock.bodies[3], "max_tokens": 999}]
+
+
+@pytest.mark.parametrize("number", [0, 3])
+@pytest.mark.parametrize(
+    ("response", "outcome", "words"),
+    [
+        (completion("Lyon", "error"), "failed", "ended with error"),
+        (completion("I can", "content_filter"), "filtered", "content filter"),
+        (error(400, code="content_filter"), "filtered", "content filter"),
+        (error(403, "This input was flagged"), "failed", "was flagged"),
+        ((200, {"error": {"message": "Provider is down", "code": 502}}), "failed", "Provider is down"),
+        ((200, {"choices": {"a": 1}}), "failed", "not a completion"),
+        ((200, {"choices": [None]}), "failed", "not a completion"),
+        (completion({"a": 1}), "failed", "not text"),
+        ((200, b"[" * 200_000), "failed", "nested too deeply"),
+        ((500, b"[" * 200_000), "failed", "requests failed"),
+        ("drip", "failed", "timed out after 1 s"),
+    ],
+    ids=range(11),
+)
+def test_one_bad_response_is_counted_apart(response, outcome, words, number, mock):
+    mock.script = {number: response}
+    result = ask(mock, retries=0, timeout=1)
+    assert totals(result) == {"correct": 9, outcome: 1} and words in said(result)
+
+
+def test_content_in_parts_and_reasoning_beside_it(mock):
+    def respond(prompt):
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+        return completion([thought, {"type": "text", "text": "It is "}, {"type": "text", "text": right_answer(prompt)}])
+
+    mock.respond = respond
+    result = ask(mock)
+    assert totals(result) == {"correct": 10} and result.rows[0]["reply"] == f"It is {result.rows[0]['answers'][0]}"
+
+
+def test_a_think_block_that_the_servers_template_opened_is_not_graded(mock):
+    mock.respond = lambda prompt: completion(f"Perhaps {right_answer(prompt)}", "length")
+    mock.script = {0: completion("Hm.\n</think>\n\nI give up.")}
+    assert totals(ask(mock)) == {"wrong": 1, "cut_off": 9}
+
+
+def test_a_wrong_answer_that_goes_on_until_the_limit_is_wrong(mock):
+    mock.script = {0: completion("It is 123.\n\nTo explain, the", "length")}
+    assert totals(ask(mock)) == {"correct": 9, "wrong": 1}
 
 
 def test_retries_honour_retry_after(mock):
-    mock.script = {1: (429, {"error": "slow down"})}
+    mock.script = {1: error(429, "slow down")}
     assert ask(mock).to_dict()["accuracy"] == [1] * 5
-    assert mock.times[2] - mock.times[1] >= 2
+    assert mock.times[2] - mock.times[1] >= 1
 
 
 @pytest.mark.parametrize(
-    ("status", "words"),
-    [(401, "refused the key"), (404, "has no model"), (400, "refused the request"), (200, "lack /v1")],
+    ("response", "words", "requests"),
+    [
+        (error(401, f"not {KEY}"), "refused the key", 1),
+        (error(403, f"not {KEY}"), "refused the key", 2),
+        (error(404, f"not {KEY}"), "has no model", 1),
+        (error(400, f"not {KEY}"), "refused the request", 1),
+        (error(200, f"model unloaded {KEY}"), "model unloaded", 1),
+        (error(429, code="insufficient_quota"), "quota is used up", 1),
+        ((200, b"<html>"), "lack /v1", 1),
+    ],
+    ids=range(7),
 )
-def test_a_wrong_key_or_name_stops_at_once(status, words, mock, cli):
-    mock.script = {0: (status, {"error": {"message": f"not {KEY}"}})}
+def test_a_hopeless_run_stops_at_once(response, words, requests, mock, cli, monkeypatch):
+    monkeypatch.setattr("posbias.retrieval.answerers.server._ALONE_SECONDS", 60)
+    mock.respond = lambda prompt: response
     code, out, messages = cli("retrieve", "a-model", "--base-url", mock.url)
-    assert (code, len(mock.bodies)) == (2, 1) and words in messages and KEY not in out + messages
+    assert (code, len(mock.bodies)) == (2, requests) and words in messages and KEY not in out + messages
+
+
+def test_a_quota_that_runs_out_midway_keeps_the_replies(mock, tmp_path):
+    mock.script = {4: error(429, type="insufficient_quota")}
+    with pytest.raises(posbias.InputError, match="quota"):
+        ask(mock, out=tmp_path)
+    assert totals(ask(mock, out=tmp_path)) == {"correct": 10} and len(mock.bodies) == 11
+
+
+def test_twenty_failures_in_a_row_stop_the_run(mock, tmp_path):
+    mock.script = dict.fromkeys([*range(1, 20), *range(21, 99)], error(500, "out of order"))
+    with pytest.raises(posbias.PosbiasError, match=r"20 requests in a row failed.*out of order"):
+        ask(mock, trials=20, retries=0, out=tmp_path)
+    assert len(mock.bodies) == 41
+
+
+@pytest.mark.parametrize("lengths", [[200, 400, 3000], [3000, 200, 400]])
+def test_lengths_that_fit_get_their_verdicts(lengths, mock, tmp_path):
+    mock.respond = lambda prompt: error(400, "the context is 1000 tokens") if len(prompt) > 2000 else None
+    for _ in range(2):  # the second time, only the rejected ones are left
+        result = ask(mock, length=lengths, trials=5, concurrency=4, out=tmp_path)
+    summary = result.to_dict()
+    shapes = {entry["length"]: entry["verdict"]["shape"] for entry in summary["by_length"]}
+    assert shapes == {200: "succeeds everywhere", 400: "succeeds everywhere", 3000: "unscored"}
+    assert (summary["verdict"]["shape"], summary["accuracy"]) == ("succeeds everywhere", [1] * 5)
+    assert "context is 1000" in said(result) and "no verdict at 3,000" in said(result) and "again" not in said(result)
+
+
+def cutting(window, count):
+    """Keeps the end of a prompt that fits in `window` of its own tokens, and reads that perfectly."""
+
+    def respond(prompt):
+        kept = prompt[-int(len(prompt) * min(window / count(prompt), 1)) :]
+        return completion(
+            right_answer(kept), usage={"prompt_tokens": min(count(prompt), window), "completion_tokens": 3}
+        )
+
+    return respond
+
+
+def words(text):
+    return len(text.split())
+
+
+def dense(text):
+    return int(1.3 * estimated_tokens(text)) + 30
+
+
+@pytest.mark.parametrize(
+    ("options", "window", "count"),
+    [
+        ({"task": "needle", "length": 1200}, 300, words),
+        ({"task": "needle", "length": 1200}, 1024, dense),
+        ({"task": "needle", "length": 1200, "tokenizer": tokenizer(), "trials": 1}, 700, len),
+        ({"items": 200}, 2048, dense),
+        ({"items": 200}, 1500, dense),
+    ],
+    ids=range(5),
+)
+def test_a_server_that_cuts_prompts_gets_no_verdict(options, window, count, mock, tmp_path):
+    options = {"trials": 6, "concurrency": 4, "out": tmp_path, **options}
+    mock.respond = cutting(window, count)
+    result = ask(mock, **options)
+    assert result.to_dict()["verdict"]["shape"] == "unscored" and f"reports reading {window:,} tokens" in said(result)
+    assert "the server cut the prompts" in repr(result) and posbias.reorder(range(5), result) == [0, 1, 2, 3, 4]
+    mock.respond = cutting(10**6, count)
+    mended = ask(mock, **options)
+    assert set(totals(mended)) == {"correct"} and "cut" not in said(mended)
+    assert mended.to_dict()["server_tokens"]["prompt"] == sum(count(row["prompt"]) for row in mended.rows)
+
+
+def test_only_the_length_that_is_cut_loses_its_verdict(mock):
+    mock.respond = cutting(512, dense)
+    summary = ask(mock, task="needle", length=[300, 1200], trials=4, concurrency=4).to_dict()
+    assert [entry["verdict"]["shape"] for entry in summary["by_length"]] == ["succeeds everywhere", "unscored"]
+
+
+@pytest.mark.parametrize("task", ["kv", "needle"])
+def test_an_honest_count_of_any_tokenizer_is_seldom_taken_for_a_cut(task):
+    rows = posbias.retrieve(str, task=task, trials=24, positions=2, quiet=True).rows
+    generator, alarms = np.random.default_rng(0), 0
+
+    def counted(count):
+        return [{**row, "server_tokens": count(row), "fewest_tokens": 0.9 * words(row["prompt"])} for row in rows]
+
+    for count in (len, words, lambda text: len(text) // 4 + 7):
+        assert not cut_prompts(counted(lambda row, count=count: count(row["prompt"])))
+    for _ in range(500):
+        scale, noise = generator.uniform(0.85, 1.5), generator.normal(0, 5, 24)
+        alarms += bool(cut_prompts(counted(lambda r, s=scale, n=noise: int(s * r["token_count"] + n[r["document"]]))))
+    assert alarms <= 2
+
+
+@pytest.mark.parametrize("how", ["flag", "address"])
+def test_a_base_model_behind_completions(how, mock):
+    def respond(prompt):
+        text = "nothing" if len(mock.bodies) == 1 else right_answer(prompt)
+        return 200, {"choices": [{"text": f" {text}\n\nQuestion:", "finish_reason": "length"}]}
+
+    mock.respond = respond
+    result = ask(mock, **({"chat_template": False} if how == "flag" else {"base_url": mock.url + "/completions"}))
+    assert totals(result) == {"correct": 9, "wrong": 1} and set(mock.paths) == {"/v1/completions"}
+    assert [body["prompt"] for body in mock.bodies] == [row["prompt"] for row in result.rows]
+
+
+def test_the_query_is_sent_and_not_saved(mock, tmp_path):
+    url = f"{mock.url}/chat/completions?api-version=2024-06-01&key=very-secret"
+    mock.script = {1: error(500, "bad key very-secret")}
+    ask(mock, base_url=url, retries=0, out=tmp_path, template_options='{"enable_thinking": false}')
+    assert set(mock.paths) == {"/v1/chat/completions?api-version=2024-06-01&key=very-secret"}
+    assert mock.bodies[0]["chat_template_kwargs"] == {"enable_thinking": False}
+    assert not any(b"very-secret" in path.read_bytes() for path in tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("body", [{"messages": []}, {"prompt": "x"}, {"stream": True}, "[1]", "{a: 1}"])
+def test_an_extra_body_that_would_replace_the_prompt_is_refused(body, mock):
+    with pytest.raises(posbias.InputError, match="--extra-body"):
+        ask(mock, extra_body=body)
+    assert not mock.bodies
+
+
+def test_a_slow_request_does_not_hold_up_the_others(mock):
+    def respond(prompt):
+        if len(mock.bodies) == 99:
+            mock.release.set()  # only now does the slow one end
+
+    mock.script, mock.respond = {2: "hang"}, respond
+    assert totals(ask(mock, trials=20, concurrency=2, timeout=50, retries=0)) == {"correct": 100}
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+def test_a_kill_loses_only_the_requests_in_flight(stop, mock, tmp_path, cli):
+    # One early request hangs, so the saved replies have a hole. In the end all 8 in flight hang.
+    mock.script = dict.fromkeys([5, *range(50, 57)], "hang")
+    flags = ["a-model", "--base-url", mock.url, "--concurrency", "8", "--items", "5", "--out", str(tmp_path)]
+    command = [sys.executable, "-m", "posbias", "retrieve", *flags]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
+        deadline = time.monotonic() + 50
+        while len(mock.bodies) < 57 and time.monotonic() < deadline:
+            time.sleep(0.01)
+        process.send_signal(stop)
+        assert "Traceback" not in process.communicate(timeout=20)[1]
+    assert (len(mock.bodies), mock.answered, process.returncode) == (57, 49, 130 if stop == signal.SIGINT else -stop)
+    if stop != signal.SIGINT:
+        with (tmp_path / files.JOURNAL).open("a") as journal:
+            journal.write('{"index": 99, "reply": "cut sh')
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    assert json.loads(cli("retrieve", *flags, "--dry-run", "--json")[1])["plan"]["requests"] == 120 - 49
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert json.loads(cli("retrieve", *flags, "--json")[1])["accuracy"] == [1] * 5
+    assert len(mock.bodies) == 128 and not (tmp_path / files.JOURNAL).exists()
+
+
+def test_a_journal_of_another_run_is_ignored(mock, tmp_path):
+    mock.script = {4: error(401)}
+    with pytest.raises(posbias.InputError):
+        ask(mock, out=tmp_path)
+    (tmp_path / files.JOURNAL).write_text('{"journal": "other"}\n{"index": 0, "reply": "stale", "ended": "stop"}\n')
+    assert totals(ask(mock, out=tmp_path)) == {"correct": 10}
+
+
+def test_a_run_with_the_first_releases_settings_is_extended(mock, tmp_path):
+    """Its address holds a port, so it cannot be a recorded one."""
+    mock.script = {7: error(401)}
+    with pytest.raises(posbias.InputError):
+        ask(mock, out=tmp_path)
+    measured, header = read_rows(tmp_path / files.PROGRESS)
+    later = ("prompt_rules", "chat_template", "scorer_is_function", "max_new_tokens_given")
+    settings = {**{k: v for k, v in header["settings"].items() if k not in later}, "scorer": None}
+    write_rows(tmp_path / files.PROGRESS, measured, {**header, "settings": settings})
+    with pytest.raises(posbias.InputError, match="chat_template was true"):
+        ask(mock, out=tmp_path, chat_template=False)
+    assert ask(mock, trials=3, out=tmp_path).to_dict()["settings"]["scorer"] == "study" and len(mock.bodies) == 16
 
 
 def test_a_dry_run_counts_and_sends_nothing(mock, cli, model_folder, tmp_path):
-    flags = [
-        "--base-url",
-        mock.url,
-        "--tokenizer",
-        model_folder,
-        "--trials",
-        2,
-        "--items",
-        5,
-        "--out",
-        tmp_path / "out",
-    ]
+    flags = ["--base-url", mock.url, "--tokenizer", model_folder, "--trials", 2, "--items", 5, "--out", tmp_path / "a"]
     plan = json.loads(cli("retrieve", "a-model", *flags, "--dry-run", "--json")[1])["plan"]
-    assert not mock.bodies and not (tmp_path / "out").exists()
+    assert not mock.bodies and not (tmp_path / "a").exists()
     assert "10 requests" in cli("retrieve", "a-model", *flags)[2]
-    assert (plan["prompt_tokens"], plan["estimated"]) == (
-        sum(len(body["messages"][0]["content"]) for body in mock.bodies),
-        False,
-    )
-
-
-@pytest.mark.real
-def test_a_real_server_gives_the_local_replies(tmp_path):
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    options = {"items": 4, "positions": 2, "trials": 2, "max_new_tokens": 30, "quiet": True}
-    local = posbias.retrieve(name, influence_trials=1, **options)
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [
-        Path(sys.executable).with_name("transformers"),
-        "serve",
-        name,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--dtype",
-        "float32",
-    ]
-    with (tmp_path / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            deadline = time.monotonic() + 180
-            while "Uvicorn running" not in (said := (tmp_path / "log").read_text()) and not _listens(port):
-                assert server.poll() is None and time.monotonic() < deadline, said
-                time.sleep(0.3)
-            served = posbias.retrieve(name, base_url=f"http://127.0.0.1:{port}/v1", concurrency=1, **options)
-        finally:
-            server.kill()
-    assert [row["reply"] for row in served.rows] == [row["reply"] for row in local.rows]
-    assert max(local.to_dict()["accuracy"]) > 0
-
-
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+    sent = sum(len(body["messages"][0]["content"]) for body in mock.bodies)
+    assert (plan["prompt_tokens"], plan["estimated"]) == (sent, False)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import posbias
 from posbias.results import estimates
 from posbias.results.verdict import verdict
 from posbias.stats import slots
@@ -12,6 +13,8 @@ from posbias.stats.bootstrap import Bootstrap, interval, noise
 from posbias.stats.certificate import PAIRS, channel_shares, margins
 from posbias.stats.distances import normalise, rebin, spearman, w1
 from posbias.stats.regions import Regions, prefix_mass, recency_mass, regions
+from scripts.interval_coverage import coverage, true_curve
+from tests.models import run, tiny
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -133,6 +136,40 @@ def test_wilson_equals_scipy_and_skips_missing_scores():
     scores = np.array([[1, 0], [1, 0], [0, 0], [np.nan, 0]])
     expected = [scipy.stats.binomtest(k, n).proportion_ci(method="wilson") for k, n in ((2, 3), (0, 4))]
     np.testing.assert_allclose(slots.wilson(scores), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [0, 0.1, 0.4])
+@pytest.mark.parametrize("positions", [2, 5, 20])
+def test_intervals_hold_the_true_gap_worst_and_overall(positions, gap):
+    """`python -m scripts.interval_coverage` does this on a wider grid."""
+    for shape, level, shared in (("dip", 0.5, 0), ("slope", 0.95, 0.8), ("halves", 0.7, 0.5)):
+        held, widths = coverage(true_curve(shape, positions, level, gap), 24, shared, runs=400)
+        assert min(held.values()) >= 0.93, (shape, held)
+        assert widths["gap"] < 0.75 and widths["worst"] < 0.6 and widths["overall"] < 0.45
+
+
+def test_the_gaps_interval_excludes_zero_for_a_real_gap_and_shrinks():
+    generator = np.random.default_rng(0)
+    few, many = (slots.gap_interval(1.0 * (generator.random((n, 3)) < [0.9, 0.1, 0.5])) for n in (24, 2400))
+    assert 0.2 < few[0] < many[0] < 0.8 < many[1] < 0.85
+
+
+def test_no_interval_or_correlation_comes_from_fewer_than_eight_units():
+    few = run("profile", tiny("llama"), prompts=7)
+    enough = run("profile", tiny("llama"), prompts=8, blank_out=True)
+    summaries = few.to_dict(), enough.to_dict()
+    for found, shown in (
+        (summaries[0]["distances"]["gradient"]["adaptive"], False),
+        (summaries[1]["distances"]["gradient"]["adaptive"], True),
+        (summaries[1]["distances"]["blank_out"]["gradient"], False),
+        (posbias.compare(enough, few, labels="a,b").to_dict()["distances"]["a"]["b"], False),
+    ):
+        assert found["w1"] > 0
+        assert [value is not None for value in (found["spearman"], found["noise"], *found["w1_interval"])] == [
+            shown
+        ] * 4
+    assert not summaries[0]["bands"] and "blank_out" not in summaries[1]["bands"]
+    assert "--blank-out-prompts" in summaries[1]["warnings"][0]
 
 
 def test_slot_test_keeps_its_level_and_has_power():

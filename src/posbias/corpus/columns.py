@@ -15,6 +15,7 @@ TEXT_COLUMNS = ("text", "messages", "content", "document", "body", "article", "p
 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 1_000_000
 _MOST_OF_THE_TEXT = 0.8
+_LABEL = re.compile(r"(?=.*[\d_./])[!-~]+")
 
 
 def sampled(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
@@ -80,4 +81,4 @@ def _text_size(cell: object) -> int:
 
 def _holds_labels(cells: Sequence[object], size: int, of: int) -> bool:
     """Whether a column has only ids or file names, such as `doc_17`, beside one with far more text."""
-    return size < (1 - _MOST_OF_THE_TEXT) * of and all(re.fullmatch(r"[!-~]+", str(cell)) for cell in cells)
+    return size < (1 - _MOST_OF_THE_TEXT) * of and all(_LABEL.fullmatch(str(cell)) for cell in cells)

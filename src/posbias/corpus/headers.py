@@ -62,7 +62,8 @@ def table_rows(
     """The rows that are not blank, each with its place. `rows` begins at the header, and `above` came before it."""
     first, where = next(rows, ((), name))
     header = [cell.strip() for cell in first]
-    if titles := [cells for cells in above if width(cells) and not _is_hint(cells)]:
+    titles = [cells for cells in above if width(cells) and not _is_hint(cells)]
+    if any(width(cells) >= width(header) for cells in titles):  # they could have been rows
         reading.warn(f"{where} is taken as the header. Left out above it: {brief(' '.join(chain(*titles)).strip())}.")
     if _is_data(header, reading.columns):
         rows, header = chain([(first, where)], rows), [str(number) for number in range(1, len(header) + 1)]

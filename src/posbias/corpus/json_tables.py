@@ -17,7 +17,7 @@ def rows_within(value: Mapping[str, Any], name: str, reading: Reading) -> list[A
         and _all(list, value["data"])
     ):
         return [dict(zip(map(str, value["columns"]), row, strict=False)) for row in value["data"]]
-    if _all(dict, parts) and "inputs" not in value:
+    if _all(dict, parts) and _are_numbers(value.get("inputs", ())):  # else it is one row of LangSmith
         return _nested_table(value, name, reading.columns)
     if len(parts) > 1 and _all(list, parts) and len(set(map(len, parts))) == 1:
         return [dict(zip(value, row, strict=True)) for row in zip(*parts, strict=True)]

@@ -87,8 +87,10 @@ def _by_value(word: str) -> str:
         word = word.replace(",", "")
     elif regex.fullmatch(r"-?(\d+,\d{1,2}|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,})", word):  # as in German
         word = word.replace(".", "").replace(",", ".")
+    elif "," in word:  # a list, or a date such as May 5,2008
+        return _SPACE.join(map(_by_value, word.split(",")))
     if not (number := regex.fullmatch(r"(-?)(\d*)(?:\.(\d+))?", word)):
-        return word.replace(",", _SPACE)
+        return word
     sign, whole, fraction = number[1], number[2], (number[3] or "").rstrip("0")
     return sign + (whole if len(whole) > 2 else str(int(whole or 0))) + f".{fraction}" * bool(fraction)
 

@@ -1,7 +1,7 @@
 """Statistics of scores by trial and slot, `[trials, slots]`, in which NaN marks a missing score."""
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from posbias.stats.distances import Floats
 from posbias.stats.regions import ratio
@@ -14,11 +14,11 @@ def slot_means(scores: Floats) -> Floats:
     return ratio(np.nansum(scores, axis=-2), np.isfinite(scores).sum(axis=-2))
 
 
-def wilson(scores: Floats, z: float = _Z) -> Floats:
+def wilson(scores: Floats) -> Floats:
     """`[slots, 2]`: 95% intervals of the share of successes. Unlike the bootstrap's, they stay open at 0 and 1."""
     count, share = np.isfinite(scores).sum(axis=0), slot_means(scores)
-    centre = (share * count + z**2 / 2) / (count + z**2)
-    half = z * np.sqrt(share * (1 - share) * count + z**2 / 4) / (count + z**2)
+    centre = (share * count + _Z**2 / 2) / (count + _Z**2)
+    half = _Z * np.sqrt(share * (1 - share) * count + _Z**2 / 4) / (count + _Z**2)
     return np.asarray(np.clip(np.stack([centre - half, centre + half], axis=1), 0, 1))
 
 
@@ -34,7 +34,9 @@ def gap_interval(scores: Floats) -> Floats:
     mean = (sums - sums.T) / count
     error = np.sqrt(((squares + squares.T - 2 * values.T @ values + 1) / count - mean**2) / count)
     pairs = ~np.eye(len(mean), dtype=bool)
-    low, high = (mean + ndtri(SIGNIFICANCE / pairs.sum()) * error)[pairs].max(), (mean + _Z * error)[pairs].max()
+    freedom = max(count.min() - 3, 1)
+    low = (mean + stdtrit(freedom, SIGNIFICANCE / pairs.sum()) * error)[pairs].max()
+    high = (mean + stdtrit(freedom, 1 - SIGNIFICANCE / 2) * error + 0.5 / count)[pairs].max()  # counts move in steps
     return _around(np.ptp(slot_means(scores)), low, high)
 
 

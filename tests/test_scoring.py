@@ -1,0 +1,225 @@
+"""Whether a reply is right, and scoring saved replies again."""
+
+import functools
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import posbias
+from posbias.retrieval import scoring
+from posbias.retrieval.reasoning import answer_of
+from tests.mock_server import right_answer
+
+CASES = Path(__file__).parent / "cases"
+REPLIES = [tuple(json.loads(line).values()) for line in (CASES / "replies.jsonl").read_text().splitlines()]
+RIGHT = [
+    ("US", "It is the U.S."),
+    ("U.S.", "the US"),
+    ("Paris", "Paris's river"),
+    ("Italie", "C'est l'Italie."),
+    ("McDonald's", "mcdonalds"),
+    ("Jean-Paul Sartre", "Jean Paul Sartre"),
+    ("J. K. Rowling", "JK Rowling"),
+    ("The Lord of the Rings", "Lord of Rings"),
+    ("Beatles, The", "It was THE  Beatles!"),
+    ("vitamin A", "Vitamin A is needed."),
+    ("A", "The answer is A."),
+    ("The The", "the the"),
+    ("C++", "It is written in C++."),
+    ("*", "The sign is * here"),
+    ("3.5", "3.50 metres"),
+    ("3.5", "3,5"),
+    ("0.5", "about .5"),
+    ("1200", "1\u202f200"),
+    ("1200000", "1.200.000"),
+    ("1887", "1887.0"),
+    ("-5", "It is −5."),
+    ("1995", "from 1990-1995"),
+    ("5 km", "5km"),
+    ("May 5, 2008", "May 05,2008"),
+    ("50%", "50 percent"),
+    ("2008", "٢٠٠٨"),
+    ("서울", "수도는 서울입니다."),
+    ("กรุงเทพ", "เมืองหลวงคือกรุงเทพมหานคร"),
+    ("दिल्ली", "राजधानी दिल्ली है।"),
+    ("Straße", "STRASSE"),
+    ("12e456", 'The value is "12E456".'),
+    ("Paris", "## Answer\n\n**The city:**\r\n\r\nParis"),
+    ("Paris", "Lyon?\n</think>\nParis"),
+    ("Paris", "[THINK]Lyon?\n\nNo.[/THINK]Paris"),
+    ("Paris", "<|channel|>analysis<|message|>Lyon?\n\nNo.<|channel|>final<|message|>Paris"),
+    ("analysis", "analysis of the data"),
+]
+WRONG = [
+    ("Iran", "I ran away."),
+    ("no", "I cannot say."),
+    ("Don", "I don't know."),
+    ("S", "It's not given."),
+    ("A", "It is a cat."),
+    ("A+", "anything"),
+    ("vitamin A", "Vitamin C"),
+    ("C", "C++"),
+    ("C#", "C"),
+    ("5", "It is -5."),
+    ("3", "3.5km"),
+    ("35", "3 5"),
+    ("1 2", "12"),
+    ("1,200", "1,200,000"),
+    ("1990", "the 1990s"),
+    ("8年", "2008年"),
+    ("दिल", "राजधानी दिल्ली है।"),
+    ("001234", "1234"),
+    ("a30feb", "a30feb7"),
+    ("Paris", "<think>It may be Paris"),
+    ("Paris", "analysisIt may be Paris"),
+    ("Paris", "analysisParis?assistantfinalLyon"),
+]
+
+
+@pytest.mark.parametrize(
+    ("answer", "reply", "right"), [*REPLIES, *((*case, True) for case in RIGHT), *((*case, False) for case in WRONG)]
+)
+def test_the_rule_of_whole_words(answer, reply, right):
+    assert scoring.words(answer_of(reply), [answer]) == right
+
+
+def test_the_command_scores_the_same_cases():
+    rows = [
+        {"question": f"#{n}#", "answers": [answer], "documents": ["?"], "distractors": ["!"]}
+        for n, (answer, *_) in enumerate(REPLIES)
+    ]
+    result = posbias.retrieve(
+        lambda prompt: REPLIES[int(prompt.split("#")[1])][1], task="qa", data=rows, positions=2, quiet=True
+    )
+    assert [row["outcome"] == "correct" for row in result.rows[::2]] == [right for *_, right in REPLIES]
+
+
+WORDS = st.lists(st.text("bcdé", min_size=1, max_size=3), min_size=1, max_size=8)
+
+
+@given(WORDS, WORDS.map(lambda words: words[:2]))
+def test_plain_words_match_as_a_run_of_the_replys_words(reply, answer):
+    runs = [reply[start:stop] for start in range(len(reply)) for stop in range(start + 1, len(reply) + 1)]
+    found = scoring.words(" ".join(reply).upper() + ".", [" ".join(answer)])
+    if answer in runs or "".join(answer) not in map("".join, runs):  # a space in the answer may be left out
+        assert found == (answer in runs)
+
+
+@given(st.text(min_size=1).map(lambda text: " ".join(text.split())).filter(bool))
+def test_any_answer_is_right_as_its_own_reply(answer):
+    assert scoring.words(answer, [answer]) and scoring.exact(answer, [answer])
+
+
+def test_exact_and_the_papers_rule():
+    assert scoring.exact("The city is:\n\n**the Paris**.\n\nIt lies on the Seine.", ["Lyon", "Paris"])
+    assert not scoring.exact("It is Paris.", ["Paris"]) and not scoring.exact("Paris, Texas", ["Paris"])
+    assert scoring.first_line_mentions("\nIt was THE  Beatles!", ["x", "Beatles, The"])
+    assert scoring.first_line_mentions("Russia", ["US"]) and not scoring.first_line_mentions("Hm.\nUS", ["US"])
+
+
+def counting(reply):
+    calls = []
+    return calls, lambda prompt: calls.append(prompt) or reply(prompt)
+
+
+SMALL = {"items": 5, "trials": 2, "quiet": True}
+
+
+def test_another_scorer_needs_no_request_and_the_report_shows_where_they_differ(tmp_path, cli):
+    calls, model = counting(lambda prompt: f"<think>Hm.</think> It is {right_answer(prompt)}{'0' * (len(calls) > 7)}.")
+    accuracy = {
+        scorer: posbias.retrieve(model, scorer=scorer, out=tmp_path, **SMALL).to_dict()["overall"]
+        for scorer in (None, "exact", "study")
+    }
+    assert accuracy == pytest.approx({None: 0.7, "exact": 0, "study": 1}) and len(calls) == 10
+    summary = posbias.retrieve(model, out=tmp_path, **SMALL).to_dict()
+    assert summary["settings"]["scorer"] == "study"
+    assert summary["scorers"]["disagree"] == {"words": 3, "study": 0, "exact": 10}
+    assert [row["index"] for row in summary["scorers"]["examples"]] == [7, 8, 9]
+    assert "disagrees with words on 3 of 10" in cli("report", tmp_path)[1]
+    assert (tmp_path / "report.html").read_text().count("right by study") == 3
+    seen = []
+    for value in (0.25, 1):
+        scorer = lambda reply, answers, value=value: seen.append(reply) or value  # noqa: E731
+        assert posbias.retrieve(model, scorer=scorer, out=tmp_path, **SMALL).to_dict()["overall"] == value
+    assert all(reply.startswith("It is") for reply in seen) and len(calls) == 10
+    with pytest.raises(posbias.InputError, match="scored by the function"):
+        posbias.retrieve(model, out=tmp_path, **SMALL)
+
+
+@pytest.mark.parametrize("saved", [True, False])
+def test_a_scorers_exception_loses_nothing(saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    calls, model = counting(right_answer)
+    with pytest.raises(ZeroDivisionError) as caught:
+        posbias.retrieve(model, scorer=lambda *_: 1 / 0, out=tmp_path / "out" if saved else None, **SMALL)
+    folder = re.search(r"out='(.*)'", caught.value.__notes__[0])[1]
+    assert posbias.retrieve(model, scorer="words", out=folder, **SMALL).to_dict()["overall"] == 1 and len(calls) == 10
+
+
+def closure(text):
+    return lambda prompt: text
+
+
+def calling(helper):
+    return lambda prompt: helper(prompt)
+
+
+def with_suffix(suffix, prompt):
+    return prompt[:5] + suffix
+
+
+class Pipeline:
+    def __init__(self, name):
+        self.name, self.calls = name, 0
+
+    def __call__(self, prompt):
+        self.calls += 1
+        return self.name
+
+
+def with_global(value):
+    space = {"MODEL": value, "__name__": "notebook"}
+    exec("def helper(): return MODEL\ndef ask(prompt): return helper()", space)
+    return space["ask"]
+
+
+CHANGES = {
+    "code": lambda text: (lambda prompt: "a") if text == "a" else (lambda prompt: "b"),
+    "closure": closure,
+    "helper": lambda text: calling(closure(text)),
+    "partial": lambda text: functools.partial(with_suffix, text),
+    "default": lambda text: lambda prompt, text=text: text,
+    "object": Pipeline,
+    "method": lambda text: Pipeline(text).__call__,
+    "global": with_global,
+    "cached": lambda text: functools.cache(closure(text)),
+}
+
+
+@pytest.mark.parametrize("make", CHANGES.values(), ids=CHANGES)
+def test_a_changed_function_never_silently_gets_the_old_replies(make, tmp_path):
+    first = make("a")
+    posbias.retrieve(first, out=tmp_path, **SMALL)
+    for same in (first, make("a")):
+        assert len(posbias.retrieve(same, out=tmp_path, **{**SMALL, "trials": 3}).rows) == 15
+    with pytest.raises(posbias.InputError, match="another function"):
+        posbias.retrieve(make("b"), out=tmp_path, **{**SMALL, "trials": 4})
+    rows = posbias.retrieve(make("b"), out=tmp_path, same_function=True, **{**SMALL, "trials": 4}).rows
+    assert [row["reply"][-1] for row in rows] == ["a"] * 15 + ["b"] * 5
+
+
+def test_reuse_is_announced_where_a_change_could_not_be_seen(tmp_path):
+    config = {"reply": "a"}
+    for name, model, warned in (("open", lambda prompt: config["reply"], True), ("closed", closure("a"), False)):
+        warnings = [posbias.retrieve(model, out=tmp_path / name, **SMALL).to_dict()["warnings"] for _ in range(2)]
+        assert ["are reused" in " ".join(found) for found in warnings] == [False, warned]
+
+
+def test_huge_replies_are_cut_in_the_summary_and_whole_in_the_rows(tmp_path):
+    result = posbias.retrieve(lambda prompt: "no\n\n" + "x" * 1_000_000, out=tmp_path, **SMALL)
+    assert (tmp_path / "summary.json").stat().st_size < 50_000 and len(result.rows[0]["reply"]) == 1_000_004
