@@ -48,6 +48,7 @@ The script also runs `retrieve` on each class that it builds, and holds every re
 
 # Values for fields that some default configs leave empty, and every real one fills.
 UNSET = {
+    "attn_layer_indices": [1],
     "head_dim": 32,
     "num_key_value_heads": 2,
     "num_experts_per_tok": 2,

@@ -55,7 +55,7 @@ def test_a_checkpoints_generation_settings_do_not_leak_in(family):
     with model.lm_head.register_forward_hook(lambda _, __, logits: kept.append(logits.shape[1])):
         result = ask(model, max_new_tokens=12)
     assert_plain(result, model)
-    assert max(kept) == 6 and model.generation_config.no_repeat_ngram_size == 1
+    assert max(kept) == len(result.rows[0]["answer_tokens"]) and model.generation_config.no_repeat_ngram_size == 1
 
 
 LONG = {"short_factor": [1.0] * 4, "long_factor": [1.0, 4.0, 16.0, 64.0], "original_max_position_embeddings": 75}
@@ -131,7 +131,7 @@ def test_influence_is_the_gradient_and_a_model_without_one_still_answers():
 
 @pytest.mark.parametrize(("trials", "positions"), [(4, 8), (8, 3), (8, 8)])
 def test_influence_gets_intervals_and_a_correlation_only_from_eight(trials, positions):
-    model, sizes = tiny("llama", max_position_embeddings=512), {"length": [170, 200], "positions": positions}
+    model, sizes = tiny("llama", max_position_embeddings=512), {"length": [190, 220], "positions": positions}
     result = ask(model, trials=8, influence_trials=trials, max_new_tokens=1, **sizes)
     summary = result.to_dict()
     for value in (summary["agreement"]["log_probability"], summary["influence_interval"][0][0]):
@@ -208,7 +208,7 @@ def test_special_tokens_that_mark_reasoning_are_kept(monkeypatch):
 
     def decoded(model, prompt, *_):
         reply = made.encode(f"<think>{prompt['answers'][0]}?</think><other>No.<|end|>")
-        return generation.Decoded(reply, torch.zeros(6, 260))
+        return generation.Decoded(reply, torch.zeros(len(prompt["answer_tokens"]), 260))
 
     monkeypatch.setattr(shared_prefix, "agrees", lambda *_: False)
     monkeypatch.setattr("posbias.retrieval.answerers.local.decode_alone", decoded)

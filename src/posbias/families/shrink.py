@@ -34,7 +34,12 @@ def shrunk(config: Config) -> dict[str, Any]:
         lists = {key: value for key, value in config.items() if isinstance(value, list) and len(value) == layers}
         # Keep enough layers to meet every kind of layer.
         firsts = [value.index(kind) + 1 for value in lists.values() for kind in value if isinstance(kind, str)]
+        attending = config.get("attn_layer_indices") or []
+        firsts += [min(attending, default=config.get("attn_layer_offset", 0)) + 1, len(config.get("block_types") or ())]
         kept = min(max([_FEWEST_LAYERS, *firsts]), _MOST_LAYERS, layers)
+        if attending:
+            small["attn_layer_indices"] = [index for index in attending if index < kept]
+        small.pop("num_layers_per_stack", None)  # it is derived again from the number of layers
         small.update({key: value[:kept] for key, value in lists.items() if key != "architectures"})
         _replace(small, "layers", layers, kept)
         if overrides := config.get("per_layer_config"):
@@ -50,6 +55,8 @@ def shrunk(config: Config) -> dict[str, Any]:
     elif width and not heads:
         _replace(small, "width", width, min(width, 128))
     if width and (new := _own(small, "width")):  # state-space heads must still fill their layer
+        if config.get("attention_hidden_size") == width:
+            small["attention_hidden_size"] = new
         for count, size in (("mamba_n_heads", "mamba_d_head"), ("num_heads", "head_dim")):
             if type(config.get(count)) is type(config.get(size)) is int and config[count] * config[size] == 2 * width:
                 small.update({count: 8, size: new // 4})
