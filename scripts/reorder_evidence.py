@@ -1,6 +1,6 @@
 """Four orders of imperfectly ranked documents, on trials that the curve has not seen: the table of docs/retrieval.md.
 
-.venv/bin/posbias retrieve --positions 7 --trials 40 --out results/kv
+.venv/bin/posbias retrieve --positions 7 --trials 40 --scorer study --out results/kv
 .venv/bin/python -m scripts.reorder_evidence results/kv
 """
 
@@ -15,7 +15,7 @@ from posbias.models.source import ModelSource
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import Context
 from posbias.retrieval.layout import prompt_row
-from posbias.retrieval.scoring import words
+from posbias.retrieval.scoring import contains_value
 from posbias.retrieval.tasks import TASKS
 from posbias.retrieval.tasks.base import Material
 from posbias.runs.run import started
@@ -50,7 +50,9 @@ def main(folder: str) -> None:
                 prompts[number, place] = model.prepared(prompt_row(number, context, others, place))
             which.append([(number, place) for place in places])
         model.answer(list(prompts.values()), settings["max_new_tokens"])
-    scores = {key: words(row["reply"], row["answers"]) for key, row in zip(prompts, run.measured.rows, strict=True)}
+    scores = {
+        key: contains_value(row["reply"], row["answers"]) for key, row in zip(prompts, run.measured.rows, strict=True)
+    }
     draws = Bootstrap(range(TRIALS), 0).mean([[scores[key] for key in keys] for keys in which])
     print("| Order | Accuracy | Ours less this |")
     for name, column in zip([*fixed, "random"], draws.T, strict=True):

@@ -178,6 +178,17 @@ def test_answers_that_are_whole_sentences_are_warned_of():
     assert "whole sentences" in read([{"question": Q, "answer": "so " * 12, "context": GOLD}])[1]
 
 
+def test_a_question_that_gives_its_answer_away_is_warned_of():
+    rows = [
+        {"question": q, "answer": "Oak Island", "context": q, "distractors": ["Rain."]}
+        for q in ["Where is Oak Island?"]
+    ]
+    warnings = posbias.retrieve(str, task="qa", data=rows, items=2, positions=2, trials=1, quiet=True).to_dict()[
+        "warnings"
+    ]
+    assert "In 1 of 1 trials the question itself holds an answer" in warnings[0]
+
+
 def test_several_relevant_documents_move_together():
     result = posbias.retrieve(str, task="qa", data=CASES / "qa-hotpot.json", positions=3, quiet=True)
     for row, first in zip(result.rows, (1, 2, 3), strict=True):

@@ -35,6 +35,7 @@ from posbias.retrieval.outcomes import scored, to_ask_again
 from posbias.retrieval.scoring import RULES, Scorer, rules
 from posbias.retrieval.tasks import TASKS
 from posbias.retrieval.tasks.base import Material, Task
+from posbias.retrieval.words import holds_answer
 from posbias.runs.run import Run, started
 from posbias.storage.rows import Measured, Row
 
@@ -204,6 +205,12 @@ def _prompts(run: Run, task: Task, material: Material, answerer: Answerer, wante
     settings["trials"] = prompts[-1]["document"] + 1
     if settings["trials"] < wanted:
         run.warn(f"The data gives only {settings['trials']:,} of the {wanted:,} trials asked for.")
+    asked = {prompt["document"]: prompt for prompt in prompts}.values()
+    if given_away := sum(holds_answer(prompt["question"], prompt["answers"]) for prompt in asked):
+        run.warn(
+            f"In {given_away:,} of {len(asked):,} trials the question itself holds an answer, so a reply that only "
+            "repeats the question counts as right."
+        )
     run.expect(prompts, apart_from=TOKEN_FIELDS, why=_MENDED if material.first_rules else "")
     return prompts
 

@@ -20,8 +20,8 @@ _HEADLINES = {
     "recency": "Recency: the model finds the item better at the end than at the start.",
     "uneven": "Accuracy depends on position, without favouring one end or both.",
     "no difference": "These trials show no difference in accuracy between positions. More trials could.",
-    "fails everywhere": "The model fails everywhere, so accuracy says nothing about position. Try fewer items.",
-    "succeeds everywhere": "The model succeeds everywhere, so accuracy shows no bias at this size. Try more items.",
+    "fails everywhere": "The model fails everywhere, so accuracy says nothing about position. Try shorter prompts.",
+    "succeeds everywhere": "The model succeeds everywhere, so accuracy shows no bias at this size. Try longer prompts.",
     "unscored": "Too many replies failed, were empty or were cut off to say anything about position.",
 }
 _DEPTH = "depth of the item (%)"

@@ -3,7 +3,6 @@
 import dis
 import hashlib
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
@@ -15,17 +14,20 @@ from typing import Any, NamedTuple
 _VALUES = (str, bytes, int, float, complex, type(None), range, Enum, PurePath)
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MOST_PARTS = 2000
+_PURE_MODULES = ("builtins", "collections", "functools", "itertools", "json", "math", "operator", "re", "string")
 
 
 class Identity(NamedTuple):
     digest: str
     """Of its code, the code of its own module that it calls, and the values that those use and that cannot change."""
     complete: bool
-    """Whether it uses nothing else, such as a list, a client or another package."""
+    """Whether it uses nothing else, such as a list, a file, a client or another package."""
 
 
 def identity_of(function: object) -> Identity:
-    walk = _Walk()
+    scout = _Walk(set())
+    scout.described(function)  # a value may be read before the code that assigns it is met
+    walk = _Walk(scout.assigned)
     text = walk.described(function)
     return Identity(hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16], walk.complete)
 
@@ -33,11 +35,11 @@ def identity_of(function: object) -> Identity:
 class _Walk:
     """What can change in a run, such as a counter or a log, is left out. Else no stopped run could be resumed."""
 
-    def __init__(self) -> None:
+    def __init__(self, assigned: set[str]) -> None:
         self.complete = True
         self._module: str | None = None
         self._seen: list[object] = []
-        self._assigned: set[str] = set()
+        self.assigned = assigned
 
     def described(self, value: Any) -> str:
         if isinstance(value, _VALUES):
@@ -66,8 +68,9 @@ class _Walk:
         if function.__module__ != self._module:
             return self._named(function)
         steps = list(_instructions(function.__code__))
-        self._assigned |= {step.argval for step in steps if step.opname in _STORES}
+        self.assigned |= {step.argval for step in steps if step.opname in _STORES}
         used = {s.argval: function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"}
+        self.complete &= not used.keys() & {"open", "input"} and all(s.opname != "IMPORT_NAME" for s in steps)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell that is still empty
                 used[name] = cell.cell_contents
@@ -95,14 +98,14 @@ class _Walk:
         return self.described(tuple(methods)) + self._fixed({**constants, **vars(value)})
 
     def _fixed(self, values: dict[str, Any]) -> str:
-        self.complete &= not self._assigned & values.keys()
-        return repr([(name, self.described(values[name])) for name in sorted(values) if name not in self._assigned])
+        self.complete &= not self.assigned & values.keys()
+        return repr([(name, self.described(values[name])) for name in sorted(values) if name not in self.assigned])
 
     def _named(self, value: Any) -> str:
-        """Something that is not looked into. Only the standard library's code is taken never to change."""
+        """Something that is not looked into. Only code that reads nothing from outside is taken never to change."""
         is_code = isinstance(value, ModuleType | type | FunctionType | BuiltinFunctionType)
         module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        self.complete &= is_code and str(module).partition(".")[0] in sys.stdlib_module_names
+        self.complete &= is_code and str(module).partition(".")[0] in _PURE_MODULES
         return str(getattr(value, "__qualname__", module) if is_code else type(value).__qualname__)
 
 
