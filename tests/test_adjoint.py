@@ -7,7 +7,7 @@ from torch.autograd.functional import jacobian
 from torch.nn.functional import cross_entropy
 
 import posbias
-from posbias.api import measuring
+from posbias.engine import measuring
 from posbias.models.attention import Attention
 from posbias.stats.certificate import PAIRS
 from posbias.stats.regions import regions

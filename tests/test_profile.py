@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import posbias
-from posbias.api import measuring
 from posbias.api import profile as profile_api
+from posbias.engine import measuring
 from posbias.measure import contribution, dtype_trial, profile
 from posbias.measure.contribution_fused import fused_scores, in_strips
 from posbias.measure.rollout import _row_stochastic
