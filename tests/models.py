@@ -7,7 +7,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import posbias
-from posbias.models.tiny import byte_tokenizer, randomise
+from posbias.models.tiny import byte_tokenizer, randomise, tiny_copy
 
 # Six heads in two groups and a window shorter than any prompt, wherever the family has them.
 COMMON = {
@@ -79,6 +79,16 @@ def tiny(name, seed=0, **changes):
     with torch.random.fork_rng():
         torch.manual_seed(seed)
         return randomise(AutoModelForCausalLM.from_config(tiny_config(name, **changes)), seed)
+
+
+def tiny_family(family):
+    """A family that `FAMILIES` lacks, shrunk from its default config."""
+
+    def build(config, device):
+        with device:
+            return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+
+    return tiny_copy(AutoConfig.for_model(family, **{"head_dim": 32} if family.startswith("hunyuan") else {}), build)
 
 
 def texts(count=10, length=40, seed=0):

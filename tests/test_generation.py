@@ -5,13 +5,13 @@ import json
 import pytest
 import tokenizers
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 import posbias
 from posbias.measure import generation, shared_prefix
-from posbias.models.tiny import byte_tokenizer, tiny_copy
+from posbias.models.tiny import byte_tokenizer
 from tests import oracle
-from tests.models import FAMILIES, UNTAPPABLE, run, tiny, tokenizer
+from tests.models import FAMILIES, UNTAPPABLE, run, tiny, tiny_family, tokenizer
 
 LOCAL = {
     "tokenizer": tokenizer(),
@@ -84,11 +84,7 @@ def test_dynamic_rope_forgets_a_longer_prompt_when_measuring_too():
 
 
 def test_sparse_attention_with_an_indexer():
-    def build(config, device):
-        with device:
-            return AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-
-    model = tiny_copy(AutoConfig.for_model("deepseek_v32"), build)
+    model = tiny_family("deepseek_v32")
     assert_plain(ask(model, trials=1), model)
 
 

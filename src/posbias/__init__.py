@@ -1,6 +1,7 @@
 """Measure, predict, explain and reduce position bias in Transformers.
 
-The public interface is `__all__` of this module, `posbias.theory`, `posbias.training` and `posbias.langchain`.
+The public interface is `__all__` of this module, `posbias.corrections`, `posbias.theory`, `posbias.training` and
+`posbias.langchain`.
 """
 
 from importlib import import_module
@@ -48,7 +49,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # Importing on first use keeps torch and NumPy out of `import posbias`.
-    if name in ("theory", "training"):
+    if name in ("corrections", "theory", "training"):
         return import_module(f"posbias.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'posbias' has no attribute {name!r}")

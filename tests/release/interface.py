@@ -5,7 +5,7 @@ from importlib import import_module
 
 import typer
 
-MODULES = ("posbias", "posbias.theory", "posbias.training", "posbias.langchain")
+MODULES = ("posbias", "posbias.corrections", "posbias.theory", "posbias.training", "posbias.langchain")
 
 
 def _parameters(function):

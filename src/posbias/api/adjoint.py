@@ -6,7 +6,7 @@ from typing import Any
 
 from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.measuring import Machine, Measuring, identify, measuring
+from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_count, check_number, function_name
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
@@ -43,6 +43,7 @@ def adjoint(
     dtype: Any = "auto",
     device: Any = "auto",
     device_map: Any = None,
+    correction: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
@@ -77,10 +78,11 @@ def adjoint(
     machine = Machine(dtype, device, device_map, batch_size)
     with started("adjoint", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
-        identify(run, source, machine)
+        correction = correction_from(correction)
+        identify(run, source, machine, correction)
         windows = read_prompts(run, source, data, prompts, extra=1)
         fed = [{"tokens": windows[0]["tokens"][:-1]}]
-        with measuring(run, source, machine, fed, trial=False) as ready:
+        with measuring(run, source, machine, fed, trial=False, correction=correction) as ready:
             subject, shares = ready.subject, loss_mix(length, last_token_weight)
             if rate and any(weight.is_meta or not weight.is_floating_point() for weight in subject.model.parameters()):
                 raise InputError("--rate needs gradients of all weights: they cannot be quantised or offloaded.")

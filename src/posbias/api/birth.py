@@ -14,7 +14,8 @@ from posbias.errors import InputError, check_count
 from posbias.families.config import size, text_config
 from posbias.families.positions import rope_frequencies
 from posbias.measure import first_steps
-from posbias.measure.jacobian import Jacobian, rotary_modules, without_rope
+from posbias.measure.jacobian import Jacobian, without_rope
+from posbias.models.calling import rotary_modules
 from posbias.models.source import DTYPES, ModelSource, NoTokenizer
 from posbias.results.birth import summarise
 from posbias.results.result import Result

@@ -7,7 +7,7 @@ from typing import Any
 
 from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.measuring import Machine, Measuring, identify, measuring
+from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_choice, check_count
 from posbias.families.alibi import alibi_slopes
@@ -53,6 +53,7 @@ def profile(
     dtype: Any = "auto",
     device: Any = "auto",
     device_map: Any = None,
+    correction: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
@@ -77,6 +78,7 @@ def profile(
         skip_first: Leave this many first tokens out of the regions and the verdict.
         blank_out: Also measure by zeroing each embedding in turn, on `blank_out_prompts` prompts.
         ablations: Also compare kernels and mixing rules, and test the theory's assumptions.
+        correction: A saved correction, or its folder, to measure the model with.
         out: A folder to save into. A stopped run in it is resumed, unless `overwrite`.
 
     docs/commands.md describes the options that all commands share.
@@ -98,7 +100,8 @@ def profile(
     machine = Machine(dtype, device, device_map, batch_size)
     with started("profile", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
-        identify(run, source, machine)
+        correction = correction_from(correction)
+        identify(run, source, machine, correction)
         if ablations:
             check_room(size(source.config, "layers") or 1, length)
         windows = read_prompts(run, source, data, prompts)
@@ -107,7 +110,7 @@ def profile(
             run.require({"blank_out_prompts": blank_count})
         run.settings.update(blank_out_prompts=blank_count)
         slopes = alibi_slopes(source.config)
-        with measuring(run, source, machine, windows, trial=not blank_out) as ready:
+        with measuring(run, source, machine, windows, trial=not blank_out, correction=correction) as ready:
             used = _kernel(ready, kernel, slopes) if rollout else None
             run.require({"kernel": used})
             measurement = ProfileMeasurement(ready.subject, used, mixing_rule, slopes, bool(ablations and used))

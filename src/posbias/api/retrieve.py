@@ -78,6 +78,7 @@ def retrieve(
     dtype: Any = "auto",
     device: Any = "auto",
     device_map: Any = None,
+    correction: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
@@ -104,6 +105,7 @@ def retrieve(
         influence_trials: For a local model, how many trials also get a gradient profile.
         extra_body: Further fields of each request. A null removes a field, such as `temperature`.
         dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
+        correction: A saved correction, or its folder, to ask a local model with.
         same_function: Keep the replies saved in `out`, although the function `model` has changed since.
     """
     spec = TASKS[check_choice("--task", task, TASKS)]
@@ -116,6 +118,8 @@ def retrieve(
         raise InputError("--base-url needs the name that the server knows the model by. Give it as MODEL.")
     if base_url is None and body:
         raise InputError("--extra-body is for a server. Pass --base-url too, or --template-options for a local model.")
+    if correction is not None and (is_function or base_url is not None):
+        raise InputError("--correction changes a local model. Leave it out, and serve the exported checkpoint.")
     if is_function and options:
         raise InputError("A function has no chat template. Leave out template_options.")
     settings = {
@@ -141,7 +145,7 @@ def retrieve(
         elif is_function:
             answerer = Function(run, model, tokenizer, same=same_function)
         else:
-            from posbias.engine.measuring import Machine
+            from posbias.engine.measuring import Machine, correction_from
             from posbias.models.source import ModelSource
             from posbias.retrieval.answerers.local import Local
 
@@ -149,6 +153,7 @@ def retrieve(
                 run,
                 ModelSource(DEFAULT_MODEL if model is None else model, tokenizer, revision, trust_remote_code),
                 Machine(dtype, device, device_map, batch_size),
+                correction=correction_from(correction),
                 chat_template=chat_template,
                 template_options=options,
                 influence_trials=influence_trials,

@@ -25,6 +25,7 @@ def adjoint(
     dtype: o.Dtype = "auto",
     device: o.Device = "auto",
     device_map: o.DeviceMap = None,
+    correction: o.Correction = None,
     revision: o.Revision = None,
     trust_remote_code: o.TrustRemoteCode = False,
     seed: o.Seed = 0,

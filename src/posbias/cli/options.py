@@ -32,6 +32,7 @@ SkipFirst = Annotated[int, flag("Leave the first K tokens (attention sinks) out 
 Precision = Annotated[float | None, flag("Stop early, once the profile is known to this W1.", panel=_DATA, metavar="W")]
 
 Tokenizer = Annotated[str | None, flag("Use the tokenizer of this model or folder.", panel=_MODEL)]
+Correction = Annotated[str | None, flag("Apply this saved correction to the model.", panel=_MODEL, metavar="DIR")]
 Revision = Annotated[str | None, flag("A branch, tag or commit of the model.", panel=_MODEL)]
 TrustRemoteCode = Annotated[
     bool, flag("Allow the model's own Python code to run.", "--trust-remote-code", panel=_MODEL)

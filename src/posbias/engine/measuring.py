@@ -1,5 +1,6 @@
 """From a model's name and the machine options to a checked, tuned subject whose choices a run records."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -7,8 +8,9 @@ from typing import Any
 
 import torch
 
+from posbias.corrections import Correction, load
 from posbias.engine.prompts import adopt
-from posbias.errors import InputError, check_choice, check_count
+from posbias.errors import InputError, brief, check_choice, check_count
 from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
 from posbias.measure.profile import ProfileMeasurement
@@ -76,9 +78,19 @@ class Measuring:
         return rows
 
 
-def identify(run: Run, source: ModelSource, machine: Machine) -> None:
+def correction_from(given: Correction | str | os.PathLike[str] | None) -> Correction | None:
+    """The value of `--correction`."""
+    if not isinstance(given, Correction | str | os.PathLike | None):
+        raise InputError(f"correction must be a folder, or come from posbias.corrections.load, not {brief(given)}.")
+    return load(given) if isinstance(given, str | os.PathLike) else given
+
+
+def identify(run: Run, source: ModelSource, machine: Machine, correction: Correction | None = None) -> None:
     """Record the model, so that resuming with another is refused before anything is loaded."""
-    run.require({"model": source.name, "revision": source.revision})
+    if run.earlier:
+        run.earlier.setdefault("correction", None)  # the first release had none
+    corrected = correction and f"{correction.method} {correction.fingerprint}"
+    run.require({"model": source.name, "revision": source.revision, "correction": corrected})
     if machine.dtype != "auto":
         run.require({"dtype": machine.dtype})
 
@@ -88,7 +100,7 @@ def _has_fixed_dtype(model: Any) -> bool:
 
 
 @contextmanager
-def loaded(run: Run, source: ModelSource, machine: Machine) -> Iterator[Any]:
+def loaded(run: Run, source: ModelSource, machine: Machine, correction: Correction | None = None) -> Iterator[Any]:
     """The pretrained model, neither checked nor tapped. `auto` is float32 where that fits."""
     device = machine.place(source)
     dtype = DTYPES[run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))]
@@ -99,6 +111,8 @@ def loaded(run: Run, source: ModelSource, machine: Machine) -> Iterator[Any]:
             if _has_fixed_dtype(model):
                 raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
             stack.callback(cast_weights(model, dtype))
+        if correction:
+            stack.enter_context(correction(model))
         yield model
 
 
@@ -110,11 +124,17 @@ def uses_onednn(run: Run, device: torch.device) -> bool:
 
 @contextmanager
 def measuring(
-    run: Run, source: ModelSource, machine: Machine, prompts: Sequence[Row], *, trial: bool = True
+    run: Run,
+    source: ModelSource,
+    machine: Machine,
+    prompts: Sequence[Row],
+    *,
+    trial: bool = True,
+    correction: Correction | None = None,
 ) -> Iterator[Measuring]:
     """Load, check and tap the pretrained model. With a `trial`, `auto` takes bfloat16 if that is fast and exact."""
     with ExitStack() as stack:
-        model = stack.enter_context(loaded(run, source, machine))
+        model = stack.enter_context(loaded(run, source, machine, correction))
         first = run.settings["loaded_dtype"]
         ready = stack.enter_context(measuring_on(run, model, source, machine, prompts))
         if trial and machine.dtype == "auto" and first == "float32" and not _has_fixed_dtype(model):

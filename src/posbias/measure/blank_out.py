@@ -1,6 +1,7 @@
 """The blank-out profile: how far the target's logit moves when one embedding is set to zero."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,7 +13,6 @@ from posbias.measure.gradient import targets_of
 from posbias.models.attention import Attention
 from posbias.models.checks import non_finite
 from posbias.models.memory import is_out_of_memory
-from posbias.models.patching import patched
 from posbias.models.subject import Pass, Subject
 from posbias.storage.rows import Measured, Row
 
@@ -58,7 +58,7 @@ class BlankOut:
         suffix = tokens[:, start:].repeat(len(blanked), 1)
         positions = torch.arange(start, tokens.shape[1], device=tokens.device).expand_as(suffix) if start else None
         with (
-            patched(self.subject, "edit", partial(_after_prefix, clean, start) if start else None),
+            self.subject.editing(partial(_after_prefix, clean, start)) if start else nullcontext(),
             self.subject.run(suffix, edit_embeddings=blank, positions=positions) as done,
         ):
             return done.logits[:, -1]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from posbias.models.attention import Attention, at_least_float32
 from posbias.models.layout import Untappable
-from posbias.models.patching import on_input, on_output, patched
+from posbias.models.patching import on_input, on_output
 from posbias.models.subject import Subject
 from posbias.stats.certificate import PAIRS
 from posbias.stats.distances import Floats
@@ -48,7 +48,7 @@ class Channels:
                 keep(name, t, view)
             return replace(attention, **views)
 
-        with ExitStack() as stack, patched(self._subject, "edit", keep_attention):
+        with ExitStack() as stack, self._subject.editing(keep_attention):
             for t, layer in enumerate(self._subject.layers):
                 stack.enter_context(on_input(layer.block, partial(keep, "input", t)))
                 stack.enter_context(on_output(layer.block, partial(keep, "output", t)))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from posbias.measure.gradient import position_norms
 from posbias.models.attention import Attention
-from posbias.models.patching import patched
+from posbias.models.calling import rotary_modules
 from posbias.models.subject import Subject
 from posbias.storage.rows import Measured, Row, rows_from
 
@@ -26,7 +26,7 @@ class Jacobian:
         tokens = self.subject.tokens(prompts)
         gradients = {self.name: self._gradient(tokens)}
         if self.pathways:
-            with patched(self.subject, "edit", _constant_probabilities):
+            with self.subject.editing(_constant_probabilities):
                 value = self._gradient(tokens)
             gradients.update({f"{self.name}/value": value, f"{self.name}/score": gradients[self.name] - value})
         return rows_from({name: position_norms(gradient) for name, gradient in gradients.items()})
@@ -38,10 +38,6 @@ class Jacobian:
 
 def _constant_probabilities(_: int, attention: Attention) -> Attention:
     return replace(attention, query=attention.query.detach(), key=attention.key.detach())
-
-
-def rotary_modules(model: nn.Module) -> list[nn.Module]:
-    return [module for module in model.modules() if type(module).__name__.endswith("RotaryEmbedding")]
 
 
 @contextmanager

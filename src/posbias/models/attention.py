@@ -121,4 +121,5 @@ class Attention:
         for term in (self.mask, self.bias):
             if term is not None and term.is_floating_point():
                 added = added + term.to(dtype)
-        return torch.where(self.allowed(), added, -torch.inf)
+        # Finite, since a row of padding may see nothing, and its NaN would spread through its values.
+        return torch.where(self.allowed(), added, torch.finfo(dtype).min / 2)

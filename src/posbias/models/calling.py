@@ -24,6 +24,18 @@ def input_device(model: Any) -> torch.device:
     return torch.device("cpu") if place.type == "meta" else place
 
 
+def probe_tokens(model: Any) -> Tensor:
+    """`[1, 24]`: a prompt for looking at a model's structure, whatever its tokenizer."""
+    most = min(model.get_input_embeddings().weight.shape[0], 256)
+    return torch.randint(min(4, most - 1), most, (1, 24), generator=torch.Generator().manual_seed(0)).to(
+        input_device(model)
+    )
+
+
+def rotary_modules(model: nn.Module) -> list[nn.Module]:
+    return [module for module in model.modules() if type(module).__name__.endswith("RotaryEmbedding")]
+
+
 def rope_switch(model: nn.Module) -> float:
     """The length past which LongRoPE or dynamic RoPE changes the frequencies of a whole batch; infinite if none."""
     lengths = [math.inf]

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from posbias.models.attention import Attention
 from posbias.models.calling import logits_of
-from posbias.models.patching import on_input, on_output
+from posbias.models.patching import is_wrapped, on_input, on_output
 from posbias.models.routing import routed
 
 
@@ -188,11 +188,11 @@ def affine_map(projection: nn.Module, like: Tensor) -> tuple[Tensor, Tensor]:
     if (
         kind in ("Linear", "Conv1D")
         and type(weight) is nn.Parameter
-        and not (weight.is_meta or any(projection.children()))
+        and not (weight.is_meta or any(projection.children()) or is_wrapped(projection))
     ):
         matrix = weight.detach() if kind == "Conv1D" else weight.detach().T
         return matrix, matrix.new_zeros(matrix.shape[1]) if bias is None else bias.detach()
-    # An adapter, or weights that are quantised or offloaded: read the map off its outputs. Large inputs keep
+    # An adapter, a correction, or quantised or offloaded weights: read the map off its outputs. Large inputs keep
     # the bias from rounding the weights away.
     size, large = like.shape[-1], 256.0
     outputs = projection.forward(large * torch.eye(size + 1, size, dtype=like.dtype, device=like.device)[None])[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,18 @@ def patched(owner: object, name: str, value: object) -> Iterator[None]:
             own[name] = old
         else:
             del own[name]
+
+
+@contextmanager
+def wrapped(module: nn.Module, around: Callable[..., Any]) -> Iterator[None]:
+    """Call `around(forward, …)` in place of a module's `forward`. To hooks, the change is part of the module."""
+    with patched(module, "forward", partial(around, module.forward)), patched(module, "_posbias_wrapped", True):
+        yield
+
+
+def is_wrapped(module: nn.Module) -> bool:
+    """Whether a module does more than its weights say."""
+    return "_posbias_wrapped" in vars(module)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedConfig
+from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreTrainedConfig
 from transformers.masking_utils import eager_mask, sdpa_mask
 
 from posbias.models.attention import Attention
@@ -34,6 +34,8 @@ def _interface(
     **_: Any,
 ) -> tuple[Tensor, None]:
     scaling = query.shape[-1] ** -0.5 if scaling is None else float(scaling)
+    if attention_mask is None and 1 < query.shape[2] < key.shape[2]:  # a static cache, empty beyond this prompt
+        key, value = key[:, :, : query.shape[2]], value[:, :, : query.shape[2]]
     mask = None if attention_mask is None else attention_mask[..., : key.shape[2]]
     call = Attention(query, key, value, scaling, mask, position_bias, softcap, s_aux)
     return vars(module)[_ATTEND](module, call).transpose(1, 2).contiguous(), None
@@ -44,20 +46,39 @@ for _name, _mask in ((LEAN, sdpa_mask), (DENSE, eager_mask)):
     AttentionMaskInterface.register(_name, _mask)
 
 
-def _bloom(module: Any, hidden_states: Tensor, residual: Tensor, alibi: Tensor, **_: Any) -> tuple[Tensor, None]:
+def _with_cache(module: Any, key: Tensor, value: Tensor, options: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    cache = next((option for option in options.values() if isinstance(option, Cache)), None)
+    return (key, value) if cache is None else cache.update(key, value, module.layer_idx)
+
+
+def _unless_causal(allowed: Tensor | None) -> Tensor | None:
+    """None for a square mask without padding, which the fast ways of computing attention do not need."""
+    is_causal = allowed is None or (allowed.shape[2] == allowed.shape[3] and allowed[:, :, -1].all())
+    return None if is_causal else allowed
+
+
+def _bloom(
+    module: Any, hidden_states: Tensor, residual: Tensor, alibi: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
     query, key, value = module._reshape(module.query_key_value(hidden_states))
-    bias = alibi[None, : module.num_heads]
-    mixed = _interface(module, query, key, value, scaling=module.inv_norm_factor, position_bias=bias)[0]
+    key, value = _with_cache(module, key, value, options)
+    mask = _unless_causal(None if attention_mask is None else attention_mask == 0)
+    bias = alibi.unflatten(0, (-1, module.num_heads))[: 1 if mask is None else None]
+    mixed = _interface(module, query, key, value, mask, scaling=module.inv_norm_factor, position_bias=bias)[0]
     return module.dense(mixed.flatten(2)) + residual, None
 
 
-def _mpt(module: Any, hidden_states: Tensor, position_bias: Tensor, **_: Any) -> tuple[Tensor, None]:
+def _mpt(
+    module: Any, hidden_states: Tensor, position_bias: Tensor, attention_mask: Tensor | None = None, **options: Any
+) -> tuple[Tensor, None]:
     fused = module.Wqkv(hidden_states)
     if module.clip_qkv:
         fused = fused.clamp(-module.clip_qkv, module.clip_qkv)
     query, key, value = fused.unflatten(2, (3, module.n_heads, -1)).permute(2, 0, 3, 1, 4)
+    key, value = _with_cache(module, key, value, options)
+    mask = _unless_causal(None if attention_mask is None else ~attention_mask)
     bias = position_bias[None, :, :, -key.shape[2] :]
-    mixed = _interface(module, query, key, value, scaling=module.softmax_scale, position_bias=bias)[0]
+    mixed = _interface(module, query, key, value, mask, scaling=module.softmax_scale, position_bias=bias)[0]
     return module.out_proj(mixed.flatten(2)), None
 
 
@@ -78,7 +99,8 @@ def implementation(model: nn.Module, name: str) -> Iterator[None]:
 def own_attention(model: nn.Module) -> AbstractContextManager[None]:
     """The attention that the model was loaded with, unless that is a fused one which would drop its soft cap."""
     capped = any(getattr(vars(m).get("config"), "attn_logit_softcapping", None) for m in model.modules())
-    return implementation(model, "eager") if capped else nullcontext()
+    is_routed = _ATTEND in vars(model)  # ours has the soft cap, and may carry edits
+    return implementation(model, "eager") if capped and not is_routed else nullcontext()
 
 
 @contextmanager

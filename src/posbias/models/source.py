@@ -62,7 +62,7 @@ class ModelSource:
             self.name = os.path.expanduser(model)  # noqa: PTH111 - a Hub name is no path
             self.hf_config = self._read()
         else:
-            self.given = _unwrapped(model)
+            self.given = unwrapped(model)
             self.name = self.given.name_or_path or type(self.given).__name__
             self.hf_config = self.given.config
         self.config: dict[str, Any] = self.hf_config.to_dict()
@@ -160,7 +160,7 @@ class ModelSource:
                 )
             if self._adapter:
                 peft = import_extra("peft", "peft", "Loading an adapter")
-                model = _unwrapped(peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision))
+                model = unwrapped(peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision))
         return model.eval()
 
     def build(self, dtype: torch.dtype, device: torch.device, seed: int = 0, config: Any = None) -> Any:
@@ -189,7 +189,7 @@ class NoTokenizer(InputError):
     pass
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """The transformers model within a compiled, distributed or PEFT model. LoRA layers stay in it."""
     while isinstance(model, nn.Module) and not isinstance(model, PreTrainedModel):
         if getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False):

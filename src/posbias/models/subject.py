@@ -1,7 +1,7 @@
 """A model under measurement: checked, tapped and tuned for as long as a `with` lasts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -20,7 +20,8 @@ from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer, Untappable
 from posbias.models.memory import release_freed_memory
 from posbias.models.patching import evaluating, on_input, on_output, patched
-from posbias.models.routing import own_attention, routed
+from posbias.models.routing import own_attention
+from posbias.models.tap import Tap, tap_on, unedited
 
 
 @dataclass
@@ -45,10 +46,8 @@ class Subject:
         self.refusal: str | None = None
         self.checkpointing = False
         """Whether blocks are recomputed in the backward pass, to save memory."""
-        self.edit: Callable[[int, Attention], Attention] | None = None
-        """Sees each layer's attention call, and returns the one to compute."""
-        self._recording: Pass | None = None
-        self._slow_blas = False
+        self.tap = Tap()
+        """It is on the model only if that has `layers`."""
 
     @property
     def dtype(self) -> torch.dtype:
@@ -83,22 +82,28 @@ class Subject:
                 whole.enter_context(patched(layer.block, "forward", again))
             with ExitStack() as forward, embeddings_of(self.model, tokens, edit_embeddings) as found:
                 if record:
-                    forward.enter_context(patched(self, "_recording", done))
+                    forward.enter_context(self.tap.editing(partial(_keep_attention, done)))
                     for layer in self.layers:
                         _record(forward, layer, done)
                 done.logits = logits_of(self.model, tokens, last_only=last_only, positions=positions)
             done.embeddings = found[0]
             yield done
 
-    def _attend(self, module: nn.Module, attention: Attention) -> Tensor:
-        if self.edit:
-            number = next(t for t, layer in enumerate(self.layers) if layer.attention is module)
-            attention = self.edit(number, attention)
-        if self._recording is not None:
-            self._recording.attention.append(attention.detached())
-        # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
-        fused = self._slow_blas and torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
-        return attention_fused.output(attention) if fused else attention.output()
+    def editing(self, edit: Callable[[int, Attention], Attention]) -> AbstractContextManager[None]:
+        """Add an edit that sees each layer's number and attention call, and returns the call to compute."""
+        numbers = {layer.attention: t for t, layer in enumerate(self.layers)}
+        return self.tap.editing(lambda module, attention: edit(numbers[module], attention))
+
+
+def _keep_attention(done: Pass, _: nn.Module, attention: Attention) -> Attention:
+    done.attention.append(attention.detached())
+    return attention
+
+
+def _fused_output(attention: Attention) -> Tensor:
+    # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
+    fused = torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
+    return attention_fused.output(attention) if fused else attention.output()
 
 
 def _frugally(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -140,15 +145,19 @@ def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any,
 def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool = False) -> Iterator[Subject]:
     """Check `model` on the prompt `tokens`, and tap it if it passes."""
     subject = Subject(model)
-    subject._slow_blas = onednn  # which oneDNN only beats where the library behind PyTorch's attention is slow
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
         stack.enter_context(fast_layers(model, onednn=onednn))
         trial = subject.tokens([{"tokens": tokens}])
-        check_gradients(model, trial, name)
         try:
-            route, subject.layers = checked_layers(model, trial)
+            with unedited(model):
+                check_gradients(model, trial, name)
+                route, subject.layers = checked_layers(model, trial)
         except Untappable as reason:
-            route, subject.refusal = None, str(reason)
-        stack.enter_context(routed(model, route, subject._attend) if route else own_attention(model))
+            subject.refusal = str(reason)
+            stack.enter_context(own_attention(model))
+        else:
+            subject.tap = stack.enter_context(tap_on(model, route))
+            if onednn:  # which is only faster where the library behind PyTorch's attention is slow
+                stack.enter_context(patched(subject.tap, "compute", _fused_output))
         yield subject

@@ -9,6 +9,7 @@ import numpy as np
 
 from posbias.corpus.documents import Document
 from posbias.corpus.windows import answer_tokens
+from posbias.corrections import Correction
 from posbias.engine.measuring import Machine, identify, loaded, measuring_on, uses_onednn
 from posbias.engine.prompts import check_vocabulary, encoder_of
 from posbias.errors import InputError, PosbiasError, first_line
@@ -46,9 +47,11 @@ class Local:
         chat_template: bool,
         template_options: dict[str, Any],
         influence_trials: int,
+        correction: Correction | None = None,
     ) -> None:
         self._run, self._source, self._machine, self._influence_trials = run, source, machine, influence_trials
-        identify(run, source, machine)
+        self._correction = correction
+        identify(run, source, machine, correction)
         source.check_length(max(run.settings["lengths"], default=0))
         self._tokenizer, self._encoder = source.tokenizer, encoder_of(source.tokenizer)
         self._chat = self._chat_of(chat_template, template_options)
@@ -135,7 +138,7 @@ class Local:
     def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
         run = self._run
         check_vocabulary(self._source, max(int(p[name].max()) for p in prompts for name in ("tokens", "answer_tokens")))
-        with loaded(run, self._source, self._machine) as model:
+        with loaded(run, self._source, self._machine, self._correction) as model:
             subject = Subject(model)
             run.require({"dtype": dtype_name(subject.dtype)})
             with evaluating(model), fast_layers(model, onednn=uses_onednn(run, subject.device)), own_attention(model):

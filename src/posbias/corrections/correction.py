@@ -1,0 +1,131 @@
+"""A correction as users hold it: tied to its model, and saved as JSON beside safetensors."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from posbias.corrections.export import write_checkpoint
+from posbias.corrections.method import Method, NoFold
+from posbias.corrections.owner import check_owner, weight_sample
+from posbias.corrections.registry import METHODS
+from posbias.errors import InputError, first_line
+from posbias.models.patching import patched
+from posbias.models.source import unwrapped
+from posbias.storage.atomic import replacing, write_text, writing
+
+FORMAT = 1
+_CONFIG, _VALUES = "correction.json", "correction.safetensors"
+_SAMPLED, _ACTIVE = "model/", "_posbias_corrected"
+
+
+class Correction:
+    """A change to one model that reduces its position bias. Get one from `load`.
+
+    with correction(model):
+        model.generate(...)
+    """
+
+    def __init__(self, method: Method, owner: str, sample: dict[str, Tensor]) -> None:
+        self._method, self._owner, self._sample = method, owner, sample
+
+    @property
+    def method(self) -> str:
+        """`gains`, `lora`, `rope` or `bias`."""
+        return self._method.name
+
+    @contextmanager
+    def __call__(self, model: Any) -> Iterator[None]:
+        """Correct `model` while the `with` lasts. Do not carry a cache into it or out of it."""
+        model = self._checked(model)
+        with patched(model, _ACTIVE, True), self._method.applied(model):
+            yield
+
+    def export(
+        self, model: Any, folder: str | os.PathLike[str], *, tokenizer: Any = None, dtype: torch.dtype | None = None
+    ) -> Path:
+        """Save the corrected model as an ordinary checkpoint, which runs without posbias. `model` stays as it was.
+
+        Args:
+            folder: A new or empty folder.
+            tokenizer: A loaded tokenizer to save beside the model.
+            dtype: Of the saved weights. By default, the model's own.
+        """
+        path = Path(folder).expanduser()
+        try:
+            write_checkpoint(self._method, self._checked(model), path, tokenizer, dtype)
+        except NoFold as reason:
+            raise InputError(
+                f"This correction cannot be exported, because {reason}. Apply it with `with correction(model):`."
+            ) from None
+        return path
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the correction into `folder`, in place of any that is there."""
+        path, (config, values) = Path(folder).expanduser(), self._files()
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+        with replacing(path / _VALUES) as file:
+            file.write(values)
+        write_text(path / _CONFIG, json.dumps(config, indent=1) + "\n")
+        return path
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for equal corrections. A run records it, and is not resumed with another."""
+        return _digest(json.dumps(self._files()[0], sort_keys=True).encode())[:16]
+
+    def _files(self) -> tuple[dict[str, Any], bytes]:
+        tensors = {**self._method.values, **{_SAMPLED + name: sample for name, sample in self._sample.items()}}
+        values = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+        about = {"format": FORMAT, "method": self.method, "model": self._owner, "sha256": _digest(values)}
+        return {**about, "options": self._method.options}, values
+
+    def _checked(self, model: Any) -> Any:
+        if isinstance(model, str | os.PathLike):
+            raise InputError("A correction takes a loaded model, not its name. Load it with transformers first.")
+        model = unwrapped(model)
+        if vars(model).get(_ACTIVE):
+            raise InputError("The model is already inside the `with` of a correction. Leave that first.")
+        check_owner(model, self._sample, self._owner)
+        return model
+
+    def __repr__(self) -> str:
+        return f"<posbias correction: {self.method} for {self._owner}>"
+
+
+def correction_of(model: Any, method: Method) -> Correction:
+    """`method`, tied to `model` as that is now."""
+    return Correction(method, model.name_or_path or type(model).__name__, weight_sample(model))
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def load(path: str | os.PathLike[str]) -> Correction:
+    """Read a saved correction from its folder. Nothing in it is run or unpickled."""
+    folder = Path(path).expanduser()
+    folder = folder.parent if folder.name in (_CONFIG, _VALUES) else folder
+    if not os.path.isfile(folder / _CONFIG):  # noqa: PTH113 - Path.is_file raises on long names
+        raise InputError(f"{folder} is not a saved correction: it has no {_CONFIG}. Name the folder that holds one.")
+    try:
+        config = json.loads((folder / _CONFIG).read_bytes())
+        if config["format"] > FORMAT or config["method"] not in METHODS:
+            raise InputError(f"{folder} was saved by a newer posbias. Upgrade posbias to open it.")
+        if _digest(values := (folder / _VALUES).read_bytes()) != config["sha256"]:
+            raise ValueError(f"{_VALUES} is not the file that was saved")
+        tensors = safetensors.torch.load(values)
+        sample = {name.removeprefix(_SAMPLED): tensors.pop(name) for name in list(tensors) if name.startswith(_SAMPLED)}
+        return Correction(METHODS[config["method"]](dict(config["options"]), tensors), str(config["model"]), sample)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"The correction in {folder} is damaged ({first_line(error)}). Copy it again.") from error
