@@ -9,6 +9,7 @@ import contextlib
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import posbias
 from posbias.storage.folder import FORMAT, ROWS, SUMMARY
@@ -39,6 +40,10 @@ def make() -> None:
     posbias.retrieve(
         "llama", template="{context}{question}", items=3, positions=3, trials=2, max_new_tokens=3, out="retrieve"
     )
+    for part in (tiny("llama", max_position_embeddings=4096), tokenizer()):
+        part.save_pretrained("long")
+    with mock.patch.multiple("posbias.fixing.plan", _VALIDATION=8, _READING=8, _READING_ITEMS=2):
+        posbias.fix("long", steps=1, trials=8, positions=2, items=6, max_new_tokens=2, out="fix")
     trainer = trainer_of(tiny("llama"), "trainer")
     trainer.add_callback(ProfileCallback(trainer, every=2, out="monitor", **text))
     trainer.train()

@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import peft
@@ -330,6 +331,15 @@ def test_commands_measure_a_correction_that_does_not_fold(method, family):
     assert asked["log_probability"] == pytest.approx(
         logs[range(len(logs)), asked["answer_tokens"]].sum().item(), rel=1e-4
     )
+
+
+@pytest.mark.parametrize("method", MAKERS)
+def test_corrections_saved_in_format_1_give_the_logits_that_they_gave(method):
+    model = AutoModelForCausalLM.from_pretrained(Path(__file__).parent / "release" / "ecf125e" / "model")
+    folder = Path(__file__).parent / "corrections" / "format1" / method
+    with load(folder)(model):
+        found = logits(model, torch.arange(4, 28)[None])[0, -1, :8]
+    assert found.tolist() == pytest.approx(json.loads((folder / "logits.json").read_text()), abs=1e-4)
 
 
 def test_the_flag_and_resuming_with_another_correction(model_folder, tmp_path, cli):

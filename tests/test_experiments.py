@@ -93,7 +93,7 @@ def test_an_alibi_model_exports_yaml_that_predict_reads_back(tmp_path):
 )
 def test_scaling_equals_editing_the_weights(family, part):
     model, edited, scales = tiny(family), tiny(family), [0.5, 1.7, 0.9]
-    result = run("intervene", model, scales=[1], layer_scales=scales)
+    result = run("intervene", model, prompts=8, scales=[1], layer_scales=scales)
     for module, scale in zip((m for name, m in edited.named_modules() if name.endswith(part)), scales, strict=True):
         for weight in module.parameters():
             weight.data *= scale

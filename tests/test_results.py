@@ -39,7 +39,7 @@ for folder in {list(map(str, FIXTURES))}:
     for folder, line in zip(FIXTURES, without_torch(code).splitlines(), strict=True):
         summary, rows = json.loads(line)
         assert summary == json.loads((folder / "summary.json").read_text())
-        assert rows == {"retrieve": 6}.get(folder.name, summary.get("sample", {}).get("prompts", 0))
+        assert rows == {"retrieve": 6, "fix": 176}.get(folder.name, summary.get("sample", {}).get("prompts", 0))
     assert len(list(tmp_path.glob("*/report.html"))) == len(FIXTURES) > 0
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from posbias.api.birth import birth
     from posbias.api.check import check
     from posbias.api.compare import compare
+    from posbias.api.fix import fix
     from posbias.api.intervene import intervene
     from posbias.api.load import load
     from posbias.api.predict import predict
@@ -35,6 +36,7 @@ __all__ = [
     "birth",
     "check",
     "compare",
+    "fix",
     "intervene",
     "load",
     "predict",

@@ -9,7 +9,8 @@ import torch
 from posbias.api.finish import finish
 from posbias.errors import InputError, check_count, first_line
 from posbias.families.alibi import alibi_slopes
-from posbias.families.config import context_length, size
+from posbias.families.config import Config, context_length, size
+from posbias.fixing.fitting import PASS_GROWTH
 from posbias.measure.rollout import kernel_for
 from posbias.models.memory import GB, activation_bytes
 from posbias.models.source import DTYPES, ModelSource
@@ -62,7 +63,17 @@ def check(
             "context": context_length(config),
             "kernel": kernel_for("auto", alibi_slopes(config)),
         }
-        return finish(run, {**_support(source), "architecture": architecture, "memory_gb": memory})
+        fitting = {name: _fix_memory(config, length, DTYPES[name].itemsize, memory[name]["weights"]) for name in memory}
+        found = {"architecture": architecture, "memory_gb": memory, "fix_memory_gb": fitting}
+        return finish(run, {**_support(source), **found})
+
+
+def _fix_memory(config: Config, length: int, itemsize: int, weights: float) -> dict[str, float]:
+    """A step of fitting reads several questions after one prompt."""
+    return {
+        key: weights + _RUNTIME_GB + activation_bytes(config, PASS_GROWTH * length, itemsize, checkpointing=on) / GB
+        for key, on in (("run", False), ("checkpointed", True))
+    }
 
 
 def _support(source: ModelSource) -> dict[str, Any]:

@@ -108,12 +108,10 @@ def retrieve(
         correction: A saved correction, or its folder, to ask a local model with.
         same_function: Keep the replies saved in `out`, although the function `model` has changed since.
     """
-    spec = TASKS[check_choice("--task", task, TASKS)]
-    lengths = check_counts("--length", spec.length if length is None and items is None else length, 2, _MOST_TOKENS)
+    settings = task_settings(task, data, positions, items, length, seed)
+    spec = TASKS[task]
     body, options = check_object("--extra-body", extra_body), check_object("--template-options", template_options)
     is_function = callable(model) and not hasattr(model, "named_modules")
-    if lengths and items is not None:
-        raise InputError("--items and --length both set the size of a prompt. Choose one.")
     if base_url is not None and not isinstance(model, str):
         raise InputError("--base-url needs the name that the server knows the model by. Give it as MODEL.")
     if base_url is None and body:
@@ -122,14 +120,6 @@ def retrieve(
         raise InputError("--correction changes a local model. Leave it out, and serve the exported checkpoint.")
     if is_function and options:
         raise InputError("A function has no chat template. Leave out template_options.")
-    settings = {
-        "task": task,
-        "data": None if data is None else describe(data),
-        "positions": check_count("--positions", positions, least=2),
-        "items": None if items is None else check_count("--items", items, 2, _MOST_ITEMS),
-        "lengths": lengths,
-        "seed": check_count("--seed", seed, least=0),
-    }
     check_count("--influence-trials", influence_trials, least=0)
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, read_only=dry_run) as run:
         run.require({"template": spec.template if template is None else read_template(template, run.warn)})
@@ -173,6 +163,22 @@ def retrieve(
         answerer.answer(prompts, budget)
         _score(run, judge, spec)
         return finish(run, summarise(run.measured.rows, run.settings, depth_in_tokens=spec.depth_in_tokens))
+
+
+def task_settings(task: str, data: Data, positions: int, items: int | None, length: Any, seed: int) -> dict[str, Any]:
+    """The checked settings that make a task's prompts."""
+    spec = TASKS[check_choice("--task", task, TASKS)]
+    lengths = check_counts("--length", spec.length if length is None and items is None else length, 2, _MOST_TOKENS)
+    if lengths and items is not None:
+        raise InputError("--items and --length both set the size of a prompt. Choose one.")
+    return {
+        "task": task,
+        "data": None if data is None else describe(data),
+        "positions": check_count("--positions", positions, least=2),
+        "items": None if items is None else check_count("--items", items, 2, _MOST_ITEMS),
+        "lengths": lengths,
+        "seed": check_count("--seed", seed, least=0),
+    }
 
 
 def _scorer(run: Run, task: Task, given: str | Scorer | None) -> tuple[Scorer, bool]:

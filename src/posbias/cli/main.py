@@ -12,6 +12,7 @@ from posbias.cli.adjoint import adjoint
 from posbias.cli.birth import birth
 from posbias.cli.check import check
 from posbias.cli.compare import compare
+from posbias.cli.fix import fix
 from posbias.cli.intervene import intervene
 from posbias.cli.predict import predict
 from posbias.cli.profile import profile
@@ -34,6 +35,7 @@ for command in (
     adjoint,
     train,
     retrieve,
+    fix,
     report,
 ):
     app.command()(command)

@@ -100,12 +100,19 @@ def _has_fixed_dtype(model: Any) -> bool:
 
 
 @contextmanager
-def loaded(run: Run, source: ModelSource, machine: Machine, correction: Correction | None = None) -> Iterator[Any]:
+def loaded(
+    run: Run,
+    source: ModelSource,
+    machine: Machine,
+    correction: Correction | None = None,
+    *,
+    recorded_as: str = "weights",
+) -> Iterator[Any]:
     """The pretrained model, neither checked nor tapped. `auto` is float32 where that fits."""
     device = machine.place(source)
     dtype = DTYPES[run.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))]
     model = source.load(dtype, device, machine.device_map)
-    run.require({"weights": weights_fingerprint(model)})
+    run.require({recorded_as: weights_fingerprint(model)})
     with ExitStack() as stack:
         if source.given is not None and Subject(model).dtype != dtype:
             if _has_fixed_dtype(model):
@@ -179,7 +186,7 @@ def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) 
     if machine.dtype != "auto":
         return machine.dtype
     model = source.given
-    stored = dtype_name(Subject(model).dtype) if model is not None else str(source.config.get("dtype"))
+    stored = source.stored_dtype
     if model is not None and (stored == "float64" or _has_fixed_dtype(model)):
         return stored
     if stored not in ("bfloat16", "float16"):

@@ -118,9 +118,10 @@ def _query_site(attention: nn.Module, args: Any, kwargs: Any) -> QuerySite | Non
         plain = replayed()
     runs = Counter(module for module, _ in finished)
     # Of the modules that the query comes from, those with weights are tried first, since only they can hold a gain.
+    ordered = sorted(finished, key=lambda entry: (not list(entry[0].parameters()), -finished.index(entry)))
     sources = [
         (module, width)
-        for module, width in sorted(finished[::-1], key=lambda entry: not list(entry[0].parameters()))
+        for module, width in ordered
         if runs[module] == 1 and not probe(module, torch.zeros(width)).query.any()
     ]
     traces = {module: _traced(partial(probe, module), width, plain.query) for module, width in sources}

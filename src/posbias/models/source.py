@@ -65,6 +65,7 @@ class ModelSource:
             self.given = unwrapped(model)
             self.name = self.given.name_or_path or type(self.given).__name__
             self.hf_config = self.given.config
+        self._given_dtype = None if self.given is None else dtype_name(self.given.get_input_embeddings().weight.dtype)
         self.config: dict[str, Any] = self.hf_config.to_dict()
         refuse_encoder(self.config, self.name)
 
@@ -100,6 +101,11 @@ class ModelSource:
                     f"{self.name} needs to run its own Python code. If you trust it, pass --trust-remote-code."
                 ) from error
             raise InputError(f"{failure} {self.name} ({first_line(error)}). Check the model's files.") from error
+
+    @property
+    def stored_dtype(self) -> str:
+        """Of the checkpoint, or of the caller's model before any cast of ours."""
+        return self._given_dtype or str(self.config.get("dtype"))
 
     def check_length(self, length: int) -> None:
         if (limit := context_length(self.config)) and length > limit:

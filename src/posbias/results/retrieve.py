@@ -65,15 +65,12 @@ def _table(rows: Sequence[Row], name: str, positions: int) -> Floats:
     return values.reshape(rows[-1]["document"] + 1, -1, positions)
 
 
-def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
-    scores = slot_means(_table(rows, "score", positions))  # a trial counts once, however many lengths it has
+def accuracy_figures(scores: Floats) -> dict[str, Any]:
+    """`accuracy` by slot, `overall`, `worst` and `gap`, each with its interval, from `[trials, slots]`."""
     accuracy, enough = slot_means(scores), np.isfinite(scores).sum(axis=0) >= ENOUGH_UNITS
     found: dict[str, Any] = {
         "accuracy": accuracy,
         "accuracy_interval": np.where(enough[:, None], slots.wilson(scores), np.nan),
-        "accuracy_error": paired_errors(scores),
-        "p_value": p_value(scores, seed),
-        "counts": replies.counts(rows, positions),
     }
     for name, value, interval in (
         ("overall", accuracy.mean(), slots.overall_interval),
@@ -81,6 +78,17 @@ def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
         ("gap", np.ptp(accuracy), slots.gap_interval),
     ):
         found.update({name: value, f"{name}_interval": interval(scores) if enough.all() else [np.nan, np.nan]})
+    return found
+
+
+def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
+    scores = slot_means(_table(rows, "score", positions))  # a trial counts once, however many lengths it has
+    found = {
+        **accuracy_figures(scores),
+        "accuracy_error": paired_errors(scores),
+        "p_value": p_value(scores, seed),
+        "counts": replies.counts(rows, positions),
+    }
     return {"verdict": {"shape": _shape(found)}, **found}
 
 

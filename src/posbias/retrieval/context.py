@@ -16,11 +16,20 @@ _BORDER, _EDGE = 5, 32
 """Characters kept of what comes before a piece, and of each end of a text that stands in for a long one."""
 
 
+def prompt_text(task: Task, template: str, question: str, items: Sequence[str]) -> str:
+    head, tail = _frame(task, template, question)
+    return head + task.separator.join(task.label.format(number=n) + item for n, item in enumerate(items, 1)) + tail
+
+
+def _frame(task: Task, template: str, question: str) -> tuple[str, str]:
+    before, after = (part.replace("{question}", question) for part in template.split("{context}"))
+    return before + task.opening, task.closing + after
+
+
 class Context:
     def __init__(self, task: Task, template: str, trial: Trial, ruler: Ruler) -> None:
         self.trial, self._task, self._ruler = trial, task, ruler
-        before, after = (part.replace("{question}", trial.question) for part in template.split("{context}"))
-        self._head, self._tail = before + task.opening, task.closing + after
+        self._head, self._tail = _frame(task, template, trial.question)
         self._others: list[str] = []
         self._whole: dict[int, int] = {}
         self._borders: dict[str, int] = {}
@@ -36,23 +45,30 @@ class Context:
             self._others.append(item)
         return min(wanted, len(self._others))
 
+    def distractors(self, wanted: int) -> list[str]:
+        return self._others[: self.take(wanted)]
+
     def fill(self, length: int) -> int:
+        """`most_within`, unless the distractors run out first."""
+        fitting = self.most_within(length)
+        if self.take(fitting + 1) == fitting and self._size(fitting) <= length:
+            raise InputError(
+                f"The data fills only {self._size(fitting):,} of {length:,} tokens. Lower --length, or add data."
+            )
+        return fitting
+
+    def most_within(self, length: int) -> int:
         """How many distractors fit within `length` tokens, with the relevant items at either end."""
         fitting, too_many, last = 0, None, 0
         while True:
             guess = self._most(length - (self._size(last) - self._estimate(last)))
             last = max(fitting, guess if too_many is None else min(guess, too_many - 1))
             if last == fitting:
-                break
+                return fitting
             if self._size(last) + max(self._shift(last, 0), 0) <= length:
                 fitting = last
             else:
                 too_many = last
-        if self.take(fitting + 1) == fitting and self._size(fitting) <= length:
-            raise InputError(
-                f"The data fills only {self._size(fitting):,} of {length:,} tokens. Lower --length, or add data."
-            )
-        return fitting
 
     def text(self, others: int, place: int) -> tuple[str, list[int]]:
         """The prompt, and where in it the relevant items start and stop."""

@@ -33,7 +33,7 @@ def scored(rows: Sequence[Row], scorer: Scorer, rules: Mapping[str, Scorer], *, 
         if reasoned and not answer.strip():
             return {"outcome": "cut_off" if at_limit else "empty", "reasoned": True}
         answer = answer.lstrip() if reasoned else answer
-        score = _checked(scorer(answer, row["answers"]))
+        score = checked_score(scorer(answer, row["answers"]))
         found = {
             "reasoned": reasoned,
             "right_by": [name for name, rule in rules.items() if rule(answer, row["answers"])],
@@ -46,7 +46,7 @@ def scored(rows: Sequence[Row], scorer: Scorer, rules: Mapping[str, Scorer], *, 
     return [{"error": None, **row, "score": None, "reasoned": False, "right_by": None, **judged(row)} for row in rows]
 
 
-def _checked(value: object) -> float:
+def checked_score(value: object) -> float:
     return check_number("The scorer's value", float(value) if isinstance(value, bool | np.bool_) else value, 0, 1)
 
 

@@ -47,6 +47,14 @@ def is_answer(text: str, answers: Sequence[str]) -> bool:
     )
 
 
+def answer_span(text: str, answers: Sequence[str]) -> tuple[int, int] | None:
+    """Where `text` first has an answer just as that is written, apart from case."""
+    found = [
+        regex.search(rf"(?<!{_PART}){regex.escape(answer)}(?!{_PART})", text, regex.V1 | regex.I) for answer in answers
+    ]
+    return min((match.span() for match in found if match), default=None)
+
+
 def _holds_as_written(text: str, answer: str) -> bool:
     """For an answer of only articles or symbols, such as "A" or "*", which normalising would leave empty."""
     found = regex.search(rf"(?<!\w){regex.escape(answer.strip())}(?!\w)", text)

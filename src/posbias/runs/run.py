@@ -111,22 +111,24 @@ class Run:
         batch_size: int,
         label: str = "Measuring",
         enough: Callable[[list[Row]], bool] | None = None,
+        only: Sequence[int] | None = None,
     ) -> list[Row]:
         """Add a measurement's values to the row of each prompt that lacks the value `gives`.
 
         Several measurements can fill the same rows in turn. `enough` sees the rows after each batch, and
         can end the loop early. Batches start at multiples of `batch_size`, so a resumed or shared run
-        repeats the arithmetic of an unbroken one.
+        repeats the arithmetic of an unbroken one. With `only`, just the prompts of those indices are measured.
         """
         rows = self.measured.rows
-        left = self.missing(prompts, gives)
+        order = {index: place for place, index in enumerate(range(len(prompts)) if only is None else only)}
+        left = [index for index in self.missing(prompts, gives) if index in order]
         done = left[0] if left else len(prompts)
         if not left or (done and enough and enough(rows[:done])):
             return rows[:done]
-        if done := len(prompts) - len(left):
-            self.tell(f"Resuming after {done:,} of {len(prompts):,} prompts.")
-        batches = [list(batch) for _, batch in groupby(left, key=lambda index: index // batch_size)]
-        with progress(label, len(prompts), done, quiet=self.quiet) as advance:
+        if done := len(order) - len(left):
+            self.tell(f"Resuming after {done:,} of {len(order):,} prompts.")
+        batches = [list(batch) for _, batch in groupby(left, key=lambda index: order[index] // batch_size)]
+        with progress(label, len(order), done, quiet=self.quiet) as advance:
             for batch, new in self._results(prompts, batches, measurement):
                 self._add(prompts, batch, new)
                 done += len(batch)

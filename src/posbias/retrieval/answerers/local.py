@@ -1,6 +1,8 @@
 """Replies from a model on this machine, with the log-probability of the right answer and the gradient profile."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -55,7 +57,7 @@ class Local:
         source.check_length(max(run.settings["lengths"], default=0))
         self._tokenizer, self._encoder = source.tokenizer, encoder_of(source.tokenizer)
         self._chat = self._chat_of(chat_template, template_options)
-        self.ruler = Ruler(lambda text: len(self._encoder.encode(text)), lambda text: len(self._ids(self._final(text))))
+        self.ruler = Ruler(lambda text: len(self._encoder.encode(text)), lambda text: len(self.prompt_tokens(text)))
         self.margin = _REASONING_MARGIN if self._chat and self._chat.may_reason else _MARGIN
         run.settings.update(
             influence_trials=influence_trials, opens_reasoning=bool(self._chat and self._chat.opens_reasoning)
@@ -108,6 +110,17 @@ class Local:
     def _ids(self, final: str) -> list[int]:
         return [*self._start, *self._encoder.encode(final)]
 
+    def prompt_tokens(self, text: str) -> list[int]:
+        return self._ids(self._final(text))
+
+    def plain_tokens(self, text: str) -> list[int]:
+        """Of a text that does not go through the chat template."""
+        return [*self._encoder.start, *self._encoder.encode(text)]
+
+    def tokens_until(self, reply: list[int], characters: int) -> int:
+        """How many of a reply's tokens spell its first `characters`."""
+        return bisect_left(range(len(reply)), characters, key=lambda count: len(self._text(reply[:count])))
+
     def prepared(self, prompt: Row) -> Row:
         """The prompt with its tokens, those of its answer, and its item's exact place among them."""
         text, (start, stop) = prompt["prompt"], prompt["span"]
@@ -139,17 +152,24 @@ class Local:
         run = self._run
         check_vocabulary(self._source, max(int(p[name].max()) for p in prompts for name in ("tokens", "answer_tokens")))
         with loaded(run, self._source, self._machine, self._correction) as model:
-            subject = Subject(model)
-            run.require({"dtype": dtype_name(subject.dtype)})
-            with evaluating(model), fast_layers(model, onednn=uses_onednn(run, subject.device)), own_attention(model):
-                self._ask(subject, prompts, max_new_tokens)
+            run.settings["shared_prefix"] = run.earlier.get("shared_prefix")
+            with self.answering(model):
+                if run.missing(prompts, "reply"):
+                    replies = self.asking(model, prompts, max_new_tokens)
+                    run.measure(prompts, replies, gives="reply", batch_size=replies.size, label="Asking")
             self._measure_influence(model, [p for p in prompts if p["document"] < self._influence_trials])
 
-    def _ask(self, subject: Subject, prompts: Sequence[Row], steps: int) -> None:
-        run, model, stops = self._run, subject.model, stop_tokens(subject.model, self._tokenizer)
-        if not run.missing(prompts, "reply"):
-            run.settings["shared_prefix"] = run.earlier.get("shared_prefix")
-            return
+    @contextmanager
+    def answering(self, model: Any) -> Iterator[None]:
+        """The loaded model, frozen and with its own attention."""
+        subject = Subject(model)
+        self._run.require({"dtype": dtype_name(subject.dtype)})
+        with evaluating(model), fast_layers(model, onednn=uses_onednn(self._run, subject.device)), own_attention(model):
+            yield
+
+    def asking(self, model: Any, prompts: Sequence[Row], steps: int, *, with_tokens: bool = False) -> Batched:
+        """The measurement that gives replies to `prompts`, by the fastest way that agrees with `generate`."""
+        run, subject, stops = self._run, Subject(model), stop_tokens(model, self._tokenizer)
         shared = run.settings["shared_prefix"] = run.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
 
         def replies(batch: Sequence[Row]) -> Measured:
@@ -166,13 +186,14 @@ class Local:
                     f"{self._source.name} cannot generate ({first_line(error)}). Check that transformers' own "
                     "`generate` runs it with this --dtype and --device."
                 ) from error
-            return Measured([self._row(*pair, stops) for pair in zip(batch, decoded, strict=True)])
+            rows = [self._row(*pair, stops) for pair in zip(batch, decoded, strict=True)]
+            tokens = [{"reply_tokens": np.array(one.reply)} if with_tokens else {} for one in decoded]
+            return Measured([{**row, **more} for row, more in zip(rows, tokens, strict=True)])
 
         slots, asked = run.settings["positions"], self._machine.batch_size
         fitting = _DECODING_TOKENS.get(subject.device.type, 8192) // (max(len(p["tokens"]) for p in prompts) + steps)
         size = (asked or max(min(fitting, 64) // slots, 1) * slots) if shared else 1
-        batched = Batched(replies, subject, size, asked is None, run.tell, ragged=True)
-        run.measure(prompts, batched, gives="reply", batch_size=size, label="Asking")
+        return Batched(replies, subject, size, asked is None, run.tell, ragged=True)
 
     def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
         stopped = decoded.reply[-1] in stops

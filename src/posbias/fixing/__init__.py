@@ -1,0 +1,1 @@
+"""Finding a correction for a model, choosing it and proving it."""

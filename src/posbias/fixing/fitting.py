@@ -1,0 +1,122 @@
+"""The loop that fits a correction's values to the objective, resumably and in any number of processes."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from posbias.errors import PosbiasError
+from posbias.fixing.objective import TERMS, Objective, Switch
+from posbias.models.calling import input_device
+from posbias.models.memory import activation_budget, activation_bytes, is_out_of_memory
+from posbias.models.patching import patched
+from posbias.runs.progress import progress
+from posbias.runs.run import Run
+from posbias.storage.atomic import replacing
+
+_READING_WEIGHT, _WRITING_WEIGHT = 1.0, 3.0
+_WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
+_SECONDS_BETWEEN_SAVES = 20
+PASS_GROWTH = 3
+"""The longest pass of a fit, as a multiple of a prompt."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    run: Run
+    objective: Objective
+    steps: int
+    allowed_divergence: float
+    """The weight of the writing term rises while its KL divergence is over this, and falls while it is under."""
+    saved: Path
+    """The file that holds an unfinished fit."""
+
+    def __call__(self, name: str, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
+        """Change `values` in place, with Adam at a rate that falls to a tenth."""
+        optimizer = torch.optim.Adam(values, learning_rate)
+        start, weight = self._restore(values, optimizer)
+        next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+        with progress(f"Fitting {name}", self.steps, start, quiet=self.run.quiet) as advance, self._frugal():
+            for step in range(start, self.steps):
+                losses = self._gradients(values, switch, step, (1.0, _READING_WEIGHT, weight))
+                if not all(map(math.isfinite, losses)):
+                    raise PosbiasError(f"The loss of {name} is not finite at step {step + 1}. Pass --dtype float32.")
+                torch.nn.utils.clip_grad_norm_(values, 1.0)
+                optimizer.param_groups[0]["lr"] = learning_rate * (1 - 0.9 * step / max(self.steps - 1, 1))
+                optimizer.step()
+                excess = min(losses[-1] / max(self.allowed_divergence, 1e-9) - 1, 2.0)
+                weight = min(max(weight * math.exp(_WRITING_RATE * excess), _WRITING_RANGE[0]), _WRITING_RANGE[1])
+                advance(1)
+                if self.run.folder and time.monotonic() >= next_save:
+                    self._save(values, optimizer, step + 1, weight)
+                    next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
+
+    def _gradients(self, values: Sequence[Tensor], switch: Switch, step: int, weights: Sequence[float]) -> list[float]:
+        """Sets each value's `grad`, and returns the terms. The processes share the terms out, and all get the sum."""
+        team = self.run.team
+
+        def term(place: int) -> tuple[int, float, list[Tensor]]:
+            for value in values:
+                value.grad = torch.zeros_like(value)
+            try:
+                loss = self.objective.loss(TERMS[place], step, switch, lambda part: (weights[place] * part).backward())
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise PosbiasError("Out of memory while fitting. Pass --dtype bfloat16, or lower --length.") from error
+            return place, loss, [value.grad.cpu() for value in values if value.grad is not None]
+
+        own = range(team.rank, len(TERMS), team.size)
+        terms = sorted((one for share in team.each(lambda: list(map(term, own))) for one in share), key=lambda t: t[0])
+        for value, parts in zip(values, zip(*(gradients for *_, gradients in terms), strict=True), strict=True):
+            value.grad = torch.stack(parts).sum(dim=0).to(value.device)
+        return [loss for _, loss, _ in terms]
+
+    @contextmanager
+    def _frugal(self) -> Iterator[None]:
+        """Recompute each block in the backward pass, if a pass's activations would not fit."""
+        model = self.objective.model
+        weights = list(model.parameters())
+        length = PASS_GROWTH * self.objective.finding.length
+        needed = activation_bytes(model.config.to_dict(), length, weights[0].element_size())
+        budget = activation_budget(input_device(model), sum(w.numel() * w.element_size() for w in weights))
+        is_on = self.run.settings["checkpointing"] = needed > budget or any(w.is_meta for w in weights)
+        with ExitStack() as stack:
+            for block in model.modules() if is_on else ():
+                if isinstance(block, GradientCheckpointingLayer):
+                    stack.enter_context(
+                        patched(block, "forward", partial(checkpoint, block.forward, use_reentrant=False))
+                    )
+            yield
+
+    def _save(self, values: Sequence[Tensor], optimizer: torch.optim.Optimizer, step: int, weight: float) -> None:
+        tensors = {"progress": torch.tensor([step, weight], dtype=torch.float64)}
+        for place, value in enumerate(values):
+            tensors.update({f"{place}/{key}": t for key, t in {"value": value, **optimizer.state[value]}.items()})
+        with replacing(self.saved) as file:
+            file.write(safetensors.torch.save({key: t.detach().cpu().contiguous() for key, t in tensors.items()}))
+
+    def _restore(self, values: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> tuple[int, float]:
+        data = self.run.team.first(lambda: self.saved.read_bytes() if self.saved.exists() else None)
+        if data is None:
+            return 0, _WRITING_WEIGHT
+        tensors = safetensors.torch.load(data)
+        step, weight = tensors.pop("progress").tolist()
+        state: dict[int, dict[str, Any]] = {place: {} for place in range(len(values))}
+        for key, tensor in tensors.items():
+            state[int(key.partition("/")[0])][key.partition("/")[2]] = tensor
+        for place, value in enumerate(values):
+            value.data.copy_(state[place].pop("value"))
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+        self.run.tell(f"Resuming the fit after {step:,.0f} of {self.steps:,} steps.")
+        return int(step), weight

@@ -1,0 +1,99 @@
+"""How each method's correction is found: fitted with gradients, or searched for among a few settings."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from itertools import product
+from statistics import mean
+
+import numpy as np
+import torch
+
+from posbias.corrections.bias import Bias
+from posbias.corrections.gains import Gains
+from posbias.corrections.lora import Lora
+from posbias.corrections.method import Method
+from posbias.corrections.rope import Rope
+from posbias.errors import import_extra
+from posbias.fixing.fitting import Fit
+from posbias.measure.profile import ProfileMeasurement
+from posbias.models.layout import Untappable
+from posbias.models.subject import tapped
+from posbias.models.tap import working_route
+from posbias.runs.progress import progress
+
+_GAINS_RATE, _LORA_RATE, _LORA_RANK = 0.025, 1e-3, 8
+_RATIOS, _STRENGTHS = (1.1, 1.2, 1.5), (0.1, 0.25, 0.5)
+SEARCHED_SETTINGS, SEARCH_LESSONS = 6, 8
+
+
+def _switch(method: Method, model: torch.nn.Module) -> Callable[[bool], AbstractContextManager[object]]:
+    return lambda on: method.applied(model) if on else nullcontext()
+
+
+def _gains(fit: Fit) -> Method:
+    model = fit.objective.model
+    gains = Gains.zero(model)
+    if lacking := sum(not layer["query"] for layer in gains.options["layers"]):
+        fit.run.warn(f"In {lacking} layers no module scales the query alone, so only the heads' outputs get gains.")
+    values = [value.requires_grad_() for value in gains.values.values() if value.is_floating_point()]
+    fit("gains", values, _switch(gains, model), _GAINS_RATE)
+    return Gains(gains.options, {name: value.detach() for name, value in gains.values.items()})
+
+
+def _lora(fit: Fit) -> Method:
+    peft, model = import_extra("peft", "peft", "--method lora"), fit.objective.model
+    attending = working_route(model)[1]
+    inner = {module for attention in attending for module in attention.modules()}
+    targets = [
+        name for name, m in model.named_modules() if m in inner and getattr(getattr(m, "weight", None), "ndim", 0) == 2
+    ]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(fit.objective.seed)
+        adapted = peft.get_peft_model(
+            model, peft.LoraConfig(r=_LORA_RANK, lora_alpha=_LORA_RANK, target_modules=targets)
+        )
+    try:
+        values = [weight for weight in adapted.parameters() if weight.requires_grad]
+        fit("lora", values, lambda on: nullcontext() if on else adapted.disable_adapter(), _LORA_RATE)
+        return Lora.of_adapter(model)
+    finally:
+        adapted.unload()
+
+
+def _best(fit: Fit, name: str, settings: Iterable[Method]) -> Method:
+    """The setting with the lowest loss on finding items. Whether it beats no change is for the validation to say."""
+    objective, methods = fit.objective, list(settings)
+    with progress(f"Searching {name}", len(methods), quiet=fit.run.quiet) as advance, torch.no_grad():
+
+        def loss(method: Method) -> float:
+            switch = _switch(method, objective.model)
+            found = mean(objective.loss("finding", step, switch) for step in range(SEARCH_LESSONS))
+            advance(1)
+            return found
+
+        return methods[fit.run.team.first(lambda: int(np.argmin(list(map(loss, methods)))))]
+
+
+def _rope(fit: Fit) -> Method:
+    model = fit.objective.model
+    layers = len(working_route(model)[1])
+    firsts = dict.fromkeys((min(2, layers - 1), layers // 2))
+    return _best(fit, "rope", (Rope.of(model, ratio, first) for ratio, first in product(_RATIOS, firsts)))
+
+
+def _bias(fit: Fit) -> Method:
+    model, tokens = fit.objective.model, np.array(fit.objective.texts[0])
+    with tapped(model, tokens, "The model") as subject:
+        if subject.refusal:
+            raise Untappable(subject.refusal)
+        alike = [{"tokens": np.array(text)} for text in fit.objective.texts if len(text) == len(tokens)][:4]
+        measurement, layers = ProfileMeasurement(subject, "contribution"), len(subject.layers)
+        rollout = np.mean([measurement([prompt]).rows[0]["adaptive"] for prompt in alike], axis=0)
+    lasts = dict.fromkeys(max(layers // share, 1) for share in (4, 2))
+    return _best(
+        fit, "bias", (Bias.of(model, rollout, strength, last) for strength, last in product(_STRENGTHS, lasts))
+    )
+
+
+MAKERS: dict[str, Callable[[Fit], Method]] = {"gains": _gains, "lora": _lora, "rope": _rope, "bias": _bias}
+FITTED = ("gains", "lora")

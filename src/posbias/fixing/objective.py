@@ -1,0 +1,66 @@
+"""The three terms that a correction is fitted to: finding items, and still reading and writing as before."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from posbias.fixing.lessons import Exchange, Lessons
+from posbias.fixing.packing import can_pack, fitting_together, reply_losses
+from posbias.measure.generation import as_batch
+from posbias.models.attention import at_least_float32
+from posbias.models.calling import logits_of
+
+Switch: TypeAlias = Callable[[bool], AbstractContextManager[object]]
+"""Turns the correction on or off for a `with`."""
+
+TERMS = ("finding", "reading", "writing")
+_UNPACKED_QUESTIONS = 2
+
+
+@dataclass
+class Objective:
+    """Each term of a step depends on the seed and the step alone, so any process can take any term."""
+
+    model: Any
+    finding: Lessons
+    reading: Lessons
+    texts: Sequence[Sequence[int]]
+    seed: int
+
+    def __post_init__(self) -> None:
+        self._packs = can_pack(self.model, self.finding.lesson(0, np.random.default_rng(self.seed)))
+
+    def loss(self, term: str, step: int, switch: Switch, use: Callable[[Tensor], None] = lambda _: None) -> float:
+        """`use` gets each part of the loss while the correction is still on, as a checkpointed backward pass needs."""
+        generator = np.random.default_rng([self.seed, step, TERMS.index(term)])
+        if term == "writing":
+            tokens = as_batch(self.model, self.texts[int(generator.integers(len(self.texts)))])
+            with switch(False), torch.no_grad():
+                before = log_probabilities(self.model, tokens)
+            with switch(True):
+                use(loss := divergence(before, log_probabilities(self.model, tokens)))
+            return loss.item()
+        passes = self._passes((self.finding if term == "finding" else self.reading).lesson(step, generator))
+        total = 0.0
+        with switch(True):
+            for exchanges in passes:
+                use(loss := reply_losses(self.model, exchanges).mean() / len(passes))
+                total += loss.item()
+        return total
+
+    def _passes(self, lesson: Sequence[Exchange]) -> list[Sequence[Exchange]]:
+        return [fitting_together(lesson)] if self._packs else [[one] for one in lesson[:_UNPACKED_QUESTIONS]]
+
+
+def log_probabilities(model: Any, tokens: Tensor) -> Tensor:
+    return at_least_float32(logits_of(model, tokens)[0]).log_softmax(dim=-1)
+
+
+def divergence(before: Tensor, after: Tensor) -> Tensor:
+    """The mean KL divergence of `after` from `before`, in nats a token."""
+    return torch.where(before.exp() > 0, before.exp() * (before - after), 0).sum(dim=-1).mean()

@@ -1,0 +1,186 @@
+"""The stages of a fix, each of which is skipped once its outcome is saved."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from posbias.corrections import Correction, load
+from posbias.corrections.correction import correction_of
+from posbias.engine.measuring import Machine, loaded
+from posbias.errors import InputError
+from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
+from posbias.fixing.fitting import Fit
+from posbias.fixing.lessons import lessons_of
+from posbias.fixing.makers import FITTED, MAKERS, SEARCH_LESSONS, SEARCHED_SETTINGS
+from posbias.fixing.objective import Objective, log_probabilities
+from posbias.fixing.plan import Plan
+from posbias.measure.generation import as_batch
+from posbias.models.layout import Untappable
+from posbias.models.source import DTYPES, ModelSource
+from posbias.results.fix import candidates_of, chosen_of
+from posbias.retrieval.answerers.local import Local
+from posbias.retrieval.outcomes import checked_score
+from posbias.retrieval.reasoning import answer_of
+from posbias.retrieval.scoring import Scorer
+from posbias.runs.progress import duration
+from posbias.runs.run import Run
+from posbias.storage.atomic import writing
+from posbias.storage.folder import REPORT, SUMMARY
+from posbias.storage.rows import Measured
+
+CORRECTIONS, MODEL = "corrections", "model"
+_SHARE_OF_HARM = 0.5
+"""A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
+
+
+@dataclass(frozen=True)
+class Procedure:
+    run: Run
+    plan: Plan
+    local: Local
+    source: ModelSource
+    machine: Machine
+    scorer: Scorer
+    folder: Path
+
+    def __call__(self, methods: Sequence[str]) -> None:
+        """Fill the rows, and record in the settings what was `tried` and `chosen`, and whether it was `exported`."""
+        run, rows = self.run, self.run.measured.rows
+        new = [{"index": index, **self.plan.prompts[index]} for index in range(len(rows), len(self.plan.prompts))]
+        run.measured = Measured([*rows, *new]) if new else run.measured
+        with self._examining(self.source) as examiner:
+            run.save(even_unchanged=True)
+            run.team.first(self._prepare_folder)
+            self._announce(examiner.model, methods)
+            self._examine(examiner, "none", "validation", None)
+            run.settings["tried"] = dict(run.earlier.get("tried", {}))
+            corrections = {name: self._correction(examiner, name) for name in methods}
+            for name, correction in corrections.items():
+                if correction:
+                    self._examine(examiner, name, "validation", correction)
+            self._score()
+            chosen = chosen_of(candidates_of(run.measured.rows, run.settings))
+            run.require({"chosen": chosen})
+            self._examine(examiner, "none", "test", None)
+            if correction := corrections.get(chosen):
+                examiner.read("after", "test text", correction, gives=["kl"])
+                run.settings["exported"] = run.team.first(lambda: self._export(correction, examiner.model))
+                run.save(even_unchanged=True)
+                if not run.settings["exported"]:
+                    self._examine(examiner, "after", "test", correction)
+        del examiner  # it holds the model, whose memory the checkpoint needs
+        if run.settings.get("exported"):
+            checkpoint = ModelSource(self.folder / MODEL, trust_remote_code=self.source.trusted)
+            with self._examining(checkpoint) as examiner:
+                self._examine(examiner, "after", "test", None)
+        self._score()
+
+    @contextmanager
+    def _examining(self, source: ModelSource) -> Iterator[Examiner]:
+        key = "weights" if source is self.source else "exported_weights"
+        with loaded(self.run, source, self.machine, recorded_as=key) as model, self.local.answering(model):
+            yield Examiner(self.run, self.plan, self.local, model)
+
+    def _prepare_folder(self) -> None:
+        """A run that starts afresh removes the corrections and the model of the one before, and their proof."""
+        with writing(self.folder / CORRECTIONS):
+            if "tried" not in self.run.earlier and (self.folder / CORRECTIONS).exists():
+                for name in (SUMMARY, REPORT):
+                    (self.folder / name).unlink(missing_ok=True)
+                shutil.rmtree(self.folder / MODEL, ignore_errors=True)
+                shutil.rmtree(self.folder / CORRECTIONS)
+            (self.folder / CORRECTIONS).mkdir(exist_ok=True)
+
+    def _examine(self, examiner: Examiner, name: str, split: str, correction: Correction | None) -> None:
+        examiner.ask(name, split, correction)
+        examiner.ask(name, f"{split} reading", correction)
+        examiner.read(name, f"{split} text", correction, gives=["loss", *["kl"] * (correction is not None)])
+
+    def _correction(self, examiner: Examiner, name: str) -> Correction | None:
+        """None if the method does not apply to this model."""
+        run, tried, folder = self.run, self.run.settings["tried"], self.folder / CORRECTIONS / name
+        if name in tried:
+            return None if tried[name]["refusal"] else run.team.first(lambda: load(folder))
+        run.save(even_unchanged=True)
+        fit, began = self._fit(examiner, folder.with_name(f".{name}.unfinished")), time.monotonic()
+        try:
+            correction = correction_of(examiner.model, MAKERS[name](fit))
+        except Untappable as reason:
+            run.warn(f"The method {name} cannot be used on this model, because {reason}.")
+            tried[name] = {"refusal": str(reason)}
+            return None
+        run.team.first(lambda: correction.save(folder))
+        tried[name] = {"refusal": None, "seconds": round(time.monotonic() - began)}
+        run.save(even_unchanged=True)
+        run.team.first(lambda: fit.saved.unlink(missing_ok=True))
+        return correction
+
+    def _fit(self, examiner: Examiner, saved: Path) -> Fit:
+        for part in ("practice", "practice reading"):
+            examiner.ask("none", part)
+        examiner.write(self.source.tokenizer)
+        rows, settings = self.run.measured.rows, self.run.settings
+        finding = lessons_of(self.plan, rows, "practice", self.local, whole=False)
+        reading = lessons_of(self.plan, rows, "practice reading", self.local, whole=True)
+        texts = [rows[index]["tokens"].tolist() for index in self.plan.indices("practice text")]
+        texts += [rows[index]["written"].tolist() for index in self.plan.indices("openings")]
+        loss = float(np.mean([rows[index]["none/loss"] for index in self.plan.indices("validation text")]))
+        objective = Objective(examiner.model, finding, reading, texts, settings["seed"])
+        return Fit(self.run, objective, settings["steps"], _SHARE_OF_HARM * settings["max_harm"] * loss, saved)
+
+    def _export(self, correction: Correction, model: Any) -> bool:
+        """Whether the correction folds, and is now in the folder `model`."""
+        if self.run.earlier.get("exported") and (self.folder / MODEL).exists():
+            return True
+        shutil.rmtree(self.folder / MODEL, ignore_errors=True)  # of a run that was stopped just after writing it
+        stored = self.source.stored_dtype
+        try:
+            correction.export(model, self.folder / MODEL, tokenizer=self.source.tokenizer, dtype=DTYPES.get(stored))
+        except InputError as error:
+            self.run.warn(str(error))
+            return False
+        return True
+
+    def _score(self) -> None:
+        """A reply without an answer counts as wrong: a correction must not gain by losing replies."""
+        opened = self.run.settings["opens_reasoning"]
+
+        def scores(row: dict[str, Any]) -> dict[str, float]:
+            return {
+                f"{key.removesuffix('/reply')}/score": checked_score(
+                    self.scorer(answer_of(reply, opened=opened), row["answers"])
+                )
+                for key, reply in row.items()
+                if key.endswith("/reply") and not row["part"].startswith("practice")
+            }
+
+        self.run.measured = Measured([{**row, **scores(row)} for row in self.run.measured.rows])
+
+    def _announce(self, model: Any, methods: Sequence[str]) -> None:
+        """Say how long all will take, from the time of one forward pass and the tokens that each stage reads."""
+        if self.run.earlier:
+            return
+        plan, fitted = self.plan, sum(name in FITTED for name in methods)
+        tokens = as_batch(model, plan.prompts[plan.indices("test")[0]]["tokens"].tolist()[:512])
+        with torch.no_grad():
+            for _ in range(2):
+                began = time.perf_counter()
+                log_probabilities(model, tokens).sum().item()
+
+        def asked(split: str) -> int:
+            return sum(
+                len(plan.prompts[i]["tokens"]) + 50 for i in plan.indices(split, f"{split} reading", f"{split} text")
+            )
+
+        asking = asked("practice") + (1 + len(methods)) * asked("validation") + 2 * asked("test")
+        fitting = fitted * self.run.settings["steps"] * (7 * plan.length + 4 * WRITTEN_TOKENS)
+        searching = (len(methods) - fitted) * SEARCHED_SETTINGS * SEARCH_LESSONS * 2 * plan.length
+        seconds = (time.perf_counter() - began) / tokens.shape[1] * (asking + fitting + searching) / self.run.team.size
+        self.run.tell(f"Trying {', '.join(methods)}. This will take about {duration(seconds)}, and can be resumed.")

@@ -1,0 +1,125 @@
+"""The report of `posbias fix`."""
+
+import numpy as np
+
+from posbias.render import parts
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.parts import number, with_interval
+from posbias.render.tables import as_csv
+
+_METHOD = (
+    "Corrections are fitted on one set of trials and chosen on a second. The figures before and after come from a "
+    "third, which was used for nothing else. Decoding is greedy. Brackets are 95% intervals. Changes are paired "
+    "by trial, and allow for picking the worst and the best slot. Drift is the share of words in the replies to "
+    "reading questions that changed."
+)
+_FIGURES = {"worst": "Worst slot", "overall": "Mean", "gap": "Gap"}
+
+
+def page(summary: Summary) -> Page:
+    settings = summary["settings"]
+    subtitle = (
+        f"Proved on the task {settings['task']}: {summary['trials']:,} trials at {settings['positions']} positions, "
+        f"on average {summary['prompt_tokens']:,.0f} tokens"
+    )
+    rows = zip(
+        range(1, 1 + len(summary["positions"])),
+        summary["positions"],
+        *(summary[s]["accuracy"] for s in ("before", "after")),
+        strict=True,
+    )
+    return Page(
+        f"Fixing the position bias of {settings['model']}",
+        subtitle,
+        _verdict(summary),
+        [_proof(summary), _candidates(summary), parts.method_section(summary, _METHOD)],
+        summary["warnings"],
+        files={"accuracy.csv": as_csv(["slot", "depth", "before", "after"], rows)},
+    )
+
+
+def _points(values: Summary, name: str) -> str:
+    """A change of a share, in percentage points."""
+    scaled = {key: (100 * np.array(values[key])).tolist() for key in (name, f"{name}_interval")}
+    return with_interval(scaled, name, "+.0f")
+
+
+def _verdict(summary: Summary) -> list[str]:
+    chosen, before, after, harm = (summary[key] for key in ("chosen", "before", "after", "harm"))
+    if chosen == "none":
+        reasons = [
+            f"{name} was not chosen: {c['ruled_out']}." for name, c in summary["candidates"].items() if c["ruled_out"]
+        ]
+        accuracy = f"The mean accuracy is {before['overall']:.0%}, and that of the worst slot {before['worst']:.0%}."
+        return ["No change: no correction was shown to help within the bounds on harm.", accuracy, *reasons]
+    low, high = summary["change"]["overall_interval"]
+    finding = "raises accuracy on" if low > 0 else "lowers accuracy on" if high < 0 else "shows no clear gain on"
+    where = "as the checkpoint in the folder model, and " * summary["exported"]
+    return [
+        f"The correction {chosen} {finding} the test trials.",
+        f"The worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and the mean from "
+        f"{before['overall']:.0%} to {after['overall']:.0%}.",
+        f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading questions "
+        f"goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}.",
+        f"It is saved {where}in corrections/{chosen}.",
+    ]
+
+
+def _curve(summary: Summary, side: str) -> Series:
+    low, high = np.array(summary[side]["accuracy_interval"], dtype=np.float64).T
+    return Series(side, summary[side]["accuracy"], 100 * np.array(summary["positions"]), low, high, "points")
+
+
+def _proof(summary: Summary) -> Section:
+    sides = ("before", "after")[: 1 + (summary["chosen"] != "none")]
+    lines = Lines([_curve(summary, side) for side in sides], "depth of the item (%)", "accuracy", y_range=(-0.03, 1.03))
+    blocks: list[Block] = [Figure("accuracy", "Accuracy by position on the test trials, with 95% intervals.", [lines])]
+    if len(sides) > 1:
+        harm = summary["harm"]
+        rows = [
+            [title, *(with_interval(summary[side], name, ".0%") for side in sides), _points(summary["change"], name)]
+            for name, title in _FIGURES.items()
+        ]
+        costs = [
+            [
+                "Loss on text",
+                number(harm["loss_before"]),
+                number(harm["loss"]),
+                with_interval(harm, "loss_change", "+.2%"),
+            ],
+            ["KL on text, nats", "", with_interval(harm, "kl", ".4f"), ""],
+            [
+                "Reading accuracy",
+                f"{harm['reading_before']:.0%}",
+                f"{harm['reading']:.0%}",
+                _points(harm, "reading_change"),
+            ],
+            ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
+        ]
+        blocks += [
+            Table(["", "Before", "After", "Change, points"], rows, "Accuracy", in_terminal=True),
+            Table(["", "Before", "After", "Change"], costs, "Harm", in_terminal=True),
+        ]
+    return Section("Before and after", blocks)
+
+
+def _candidates(summary: Summary) -> Section:
+    def cells(found: Summary) -> list[str]:
+        accuracy = [number(found.get(name), ".0%") for name in ("worst", "overall")]
+        if "harm" not in found:
+            return [*accuracy, "", "", ""]
+        harm = found["harm"]
+        return [
+            *accuracy,
+            _points(found["change"], "overall"),
+            number(harm["loss_change"], "+.2%"),
+            _points(harm, "reading_change"),
+        ]
+
+    candidates = summary["candidates"]
+    rows = [[name + " (chosen)" * (name == summary["chosen"]), *cells(found)] for name, found in candidates.items()]
+    header = ["Candidate", "Worst", "Mean", "Gain, points", "Text loss", "Reading, points"]
+    reasons = [
+        f"{name} is ruled out: {found['ruled_out']}." for name, found in candidates.items() if found["ruled_out"]
+    ]
+    return Section("Candidates", [Table(header, rows, "The candidates on the validation trials", True), *reasons])

@@ -1,0 +1,39 @@
+"""95% intervals for how accuracy changed on the same trials. Scores are `[trials, slots]`, from 0 to 1."""
+
+from itertools import permutations
+
+import numpy as np
+from scipy.special import stdtrit
+
+from posbias.stats.distances import Floats
+from posbias.stats.slots import SIGNIFICANCE
+
+
+def overall_change(before: Floats, after: Floats, level: float = SIGNIFICANCE) -> Floats:
+    """The change of the mean, then its bounds."""
+    return _change_of_largest(before.mean(axis=1, keepdims=True), after.mean(axis=1, keepdims=True), level)
+
+
+def worst_change(before: Floats, after: Floats) -> Floats:
+    """The change of the lowest slot, which need not be the same slot before and after."""
+    return -_change_of_largest(-before, -after, SIGNIFICANCE)[[0, 2, 1]]
+
+
+def gap_change(before: Floats, after: Floats) -> Floats:
+    first, second = np.array(list(permutations(range(before.shape[1]), 2))).T
+    return _change_of_largest(before[:, first] - before[:, second], after[:, first] - after[:, second], SIGNIFICANCE)
+
+
+def _change_of_largest(before: Floats, after: Floats, level: float) -> Floats:
+    """For the largest column mean of `after` less that of `before`, allowing for the picking of both.
+
+    Every column of one is set against every column of the other. Each bound must hold for all columns of one side at
+    once (Bonferroni), and for the truly largest of the other. Two imagined trials keep it open where none differs.
+    """
+    count, columns = len(before) + 2, before.shape[1]
+    mean = (after.sum(axis=0)[:, None] - before.sum(axis=0)) / count
+    squares = (after**2).sum(axis=0)[:, None] + (before**2).sum(axis=0) - 2 * after.T @ before + 1
+    reach = stdtrit(max(count - 3, 1), 1 - level / 2 / columns) * np.sqrt((squares / count - mean**2) / count)
+    change = after.mean(axis=0).max() - before.mean(axis=0).max()
+    low, high = (mean - reach).min(axis=1).max(), (mean + reach).max(axis=0).min()
+    return np.asarray(np.clip([change, min(low, change), max(high, change)], -1, 1))
