@@ -15,6 +15,11 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_collection_modifyitems(items):
+    """The tests of real models take longest, so they start first and the others run beside them."""
+    items.sort(key=lambda item: item.path.name != "test_real_models.py")
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():
