@@ -2,22 +2,33 @@
 
     .venv/bin/python -m scripts.support_table [FAMILY ...]
 
-Each class's profiles and replies are held against the tests' oracle. The exit status is 1 if one differs or crashes.
+Each class's profiles, replies and corrections are held against the tests' oracle. The exit status is 1 if one
+differs or crashes.
 """
 
 import logging
 import sys
 import warnings
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import posbias
+from posbias.corrections.correction import correction_of
+from posbias.corrections.export import checked_fold
+from posbias.corrections.gains import Gains
+from posbias.corrections.lora import Lora
+from posbias.corrections.method import Method, NoFold
 from posbias.errors import first_line
 from posbias.families.shrink import VOCABULARY
+from posbias.fixing.makers import adapter_on
+from posbias.models.layout import Untappable
 from posbias.models.tiny import byte_tokenizer, tiny_copy
 from tests import oracle
 from tests.models import run
@@ -41,8 +52,16 @@ The script also runs `retrieve` on each class that it builds, and holds every re
 - **One by one** ({alone}): `generate` itself is used, which is slower.
 - **Cannot generate** ({silent}): the library's own `generate` fails on the shrunk model.
 
-| Family | Class | Support | Replies | Why |
-|---|---|---|---|---|
+The columns "Gains" and "LoRA" are for random [corrections](corrections.md) of those kinds.
+
+- **Exports** ({gains} and {lora}): the exported checkpoint, loaded afresh, gives the logits of the corrected model.
+  Zero gains change nothing, and a LoRA gives the logits of PEFT.
+- **Folds**: the same holds for the folded weights in memory, but the library cannot save and load the shrunk model.
+- **Applies**: it works inside `with correction(model)`, and its export is refused.
+- **No**: it is refused, as for a model without attention.
+
+| Family | Class | Support | Replies | Gains | LoRA | Why |
+|---|---|---|---|---|---|---|
 """
 
 
@@ -55,6 +74,14 @@ UNSET = {
     "n_routed_experts": 4,
     "n_shared_experts": 1,
 }
+
+
+class Found(NamedTuple):
+    support: str
+    why: str
+    replies: str = ""
+    gains: str = ""
+    lora: str = ""
 
 
 def build(family: str) -> torch.nn.Module:
@@ -99,14 +126,70 @@ def replies(model: torch.nn.Module) -> str:
     return "batched" if result.to_dict()["settings"]["shared_prefix"] else "one by one"
 
 
-def examined(family: str) -> tuple[str, str, str]:
-    """A family's support, the reason for it, and how it replies."""
+@torch.no_grad()
+def logits(model: torch.nn.Module) -> torch.Tensor:
+    return model(input_ids=torch.arange(4, 23)[None], use_cache=False).logits
+
+
+def assert_same(found: torch.Tensor, expected: torch.Tensor, what: str) -> None:
+    assert (found - expected).norm() <= 1e-4 * expected.norm(), f"{what} gives other logits"
+
+
+def random_gains(model: torch.nn.Module) -> Gains:
+    gains, plain = Gains.zero(model), logits(model)
+    with gains.applied(model):
+        assert logits(model).equal(plain), "zero gains change the logits"
+    for value in gains.values.values():
+        if value.is_floating_point():
+            value.normal_(0, 0.3)
+    return gains
+
+
+def random_lora(model: torch.nn.Module) -> Lora:
+    with adapter_on(model, 0) as adapted:
+        for weight in adapted.parameters():
+            if weight.requires_grad:
+                weight.data.normal_(0, 0.1)
+        lora, expected = Lora.of_adapter(model), logits(model)
+    with lora.applied(model):
+        assert_same(logits(model), expected, "PEFT")
+    return lora
+
+
+def corrected(model: torch.nn.Module, make: Callable[[torch.nn.Module], Method]) -> str:
+    plain = logits(model)
+    try:
+        method = make(model)
+    except Untappable:
+        return "no"
+    with method.applied(model):
+        expected = logits(model)
+    assert not expected.equal(plain), f"{method.name} changes nothing"
+    try:
+        checked_fold(method, model)
+    except NoFold:
+        return "applies"
+    with TemporaryDirectory() as folder:
+        try:
+            model.save_pretrained(f"{folder}/plain")
+            assert_same(logits(type(model).from_pretrained(f"{folder}/plain")), plain, "a plain copy")
+        except Exception:
+            return "folds"
+        exported = correction_of(model, method).export(model, f"{folder}/corrected")
+        assert_same(logits(type(model).from_pretrained(exported)), expected, f"the export of {method.name}")
+    return "exports"
+
+
+def examined(family: str) -> Found:
     try:
         model = build(family)
     except Exception as error:
-        return "not built", first_line(error)[:80], ""
+        return Found("not built", first_line(error)[:80])
     kind, why = support(model)
-    return kind, why, "" if kind == "not built" else replies(model)
+    if kind == "not built":
+        return Found(kind, why)
+    torch.manual_seed(0)
+    return Found(kind, why, replies(model), corrected(model, random_gains), corrected(model, random_lora))
 
 
 def support(model: torch.nn.Module) -> tuple[str, str]:
@@ -129,26 +212,28 @@ def support(model: torch.nn.Module) -> tuple[str, str]:
 def main() -> int:
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
+    transformers.logging.disable_progress_bar()
     found = {}
     for family in sys.argv[1:] or sorted(MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
         try:
             found[family] = examined(family)
         except Exception as error:
-            found[family] = "FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}", ""
+            found[family] = Found("FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
         print(family, *found[family], sep="\t", flush=True)
     kinds = [kind for kind, *_ in found.values()]
     counts = {
         key: kinds.count(kind)
         for key, kind in (("full", "full"), ("gradient", "gradient only"), ("unbuilt", "not built"))
     }
-    ways = [way for *_, way in found.values()]
+    ways = [one.replies for one in found.values()]
+    counts.update({name: sum(getattr(one, name) == "exports" for one in found.values()) for name in ("gains", "lora")})
     counts.update(batched=ways.count("batched"), alone=ways.count("one by one"), silent=ways.count("cannot generate"))
     print(counts)
     if not sys.argv[1:]:
         rows = (
-            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {way} | "
+            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {way} | {gains} | {lora} | "
             f"{why * (kind != 'not built' or why == 'not causal')} |\n"
-            for family, (kind, why, way) in found.items()
+            for family, (kind, why, way, gains, lora) in found.items()
         )
         page = PAGE.format(version=transformers.__version__, **counts) + "".join(rows)
         (Path(__file__).parents[1] / "docs" / "support.md").write_text(page)

@@ -52,6 +52,16 @@ def gradient(model, tokens, target=None):
     return embedding_gradient(eager(model), tokens, probability).norm(dim=-1).numpy()
 
 
+def answer_gradient(model, before, answer):
+    """Of the answer's log-probability, as a sum over one pass for each of its tokens."""
+    model = eager(model)
+    parts = [
+        embedding_gradient(model, [*before, *answer[:n]], lambda logits, t=token: logits.log_softmax(-1)[t])
+        for n, token in enumerate(answer)
+    ]
+    return sum(part[: len(before)] for part in parts).norm(dim=-1).numpy()
+
+
 @torch.no_grad()
 def blank_out(model, tokens):
     model = eager(model)

@@ -1,6 +1,7 @@
 """`posbias fix`: its fit, its choice and its proof."""
 
 import json
+import re
 import subprocess
 from contextlib import nullcontext
 from itertools import islice
@@ -12,16 +13,20 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import posbias
 from posbias.corrections import load
+from posbias.engine.measuring import Machine
 from posbias.fixing import fitting, plan
-from posbias.fixing.lessons import Exchange
-from posbias.fixing.lookups import LOOKUPS
+from posbias.fixing.lessons import Exchange, LookupLessons
+from posbias.fixing.lookups import lookup
 from posbias.fixing.objective import Objective
 from posbias.fixing.packing import can_pack, reply_losses
 from posbias.fixing.reading import READING
+from posbias.models.source import ModelSource
 from posbias.results import fix as choice
+from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import prompt_text
 from posbias.retrieval.tasks.base import Material
 from posbias.retrieval.words import holds_answer
+from posbias.runs.run import started
 from posbias.stats import paired
 from tests import oracle
 from tests.models import tiny, tokenizer
@@ -45,15 +50,35 @@ def test_questions_in_one_pass_get_their_own_losses_or_are_not_packed(family):
     )
 
 
-@pytest.mark.parametrize("name", [*LOOKUPS, *READING])
-def test_built_in_trials_have_one_answer_and_nothing_of_kv(name):
-    task = {**LOOKUPS, **READING}[name]
-    for trial in islice(task.trials(Material(None, 0, print, print)), 12):
-        others = list(islice(trial.distractors, 20))
-        assert holds_answer(trial.relevant[0], trial.answers) and not holds_answer(trial.question, trial.answers)
-        assert not any(holds_answer(item, trial.answers) for item in others)
-        text = prompt_text(task, task.template, trial.question, others)
-        assert not any(mark in text for mark in ("{", '": "', "value for key"))
+def test_built_in_trials_have_one_answer_and_nothing_of_kv():
+    forms = [lookup(np.random.default_rng(seed)) for seed in range(150)]
+    tasks = [form.task(list(islice(form.entries, 21))) for form in forms]
+    assert len({(form.template, form.item) for form in forms}) > 140
+    for task in (*tasks, *READING):
+        for trial in islice(task.trials(Material(None, 0, print, print)), 12):
+            others = list(islice(trial.distractors, 20))
+            assert holds_answer(trial.relevant[0], trial.answers) and not holds_answer(trial.question, trial.answers)
+            assert not any(holds_answer(item, trial.answers) for item in others)
+            text = prompt_text(task, task.template, trial.question, others)
+            assert not any(mark in text for mark in ("{", '": "', "value for key"))
+
+
+def test_a_lesson_teaches_the_value_that_follows_the_key_at_every_depth():
+    with started("fix", {"lengths": []}, out=None, overwrite=False, quiet=True) as run:
+        source, machine = ModelSource(build(), tokenizer()), Machine("auto", "cpu", None, "auto")
+        local = Local(run, source, machine, chat_template=False, template_options={}, influence_trials=0)
+    depths = []
+    for seed in range(40):
+        lesson = LookupLessons(local, 1500)(np.random.default_rng(seed))
+        texts = [[tokenizer().decode(part, skip_special_tokens=True) for part in exchange] for exchange in lesson]
+        assert len(texts) == 10 and len({prompt.rpartition("\n\n")[0] for prompt, _ in texts}) == 1
+        for prompt, value in texts:
+            context, _, ending = prompt.rpartition("\n\n")
+            before, _ = re.split(rf"\b{value}\b", context)
+            key = [word for word in re.findall(r"\w+", before) if len(word) > 3 and context.count(word) < 4][-1]
+            assert ending.count(key) == 2 and value not in ending and 700 < len(prompt) < 1600
+            depths.append(len(before) / len(context))
+    assert np.histogram(depths, 4, (0, 1))[0].min() > 0.17 * len(depths)
 
 
 def simulated(generator, before, after, trials=24):
@@ -159,7 +184,7 @@ def test_no_change_wins_and_every_tried_correction_is_kept(small, tmp_path):
 
 
 def test_the_proof_is_run_on_the_exported_checkpoint(small, tmp_path, monkeypatch):
-    force(monkeypatch, "gains")
+    force(monkeypatch, "lora")
     result = fix(tmp_path, build().bfloat16(), dtype="float32", max_new_tokens=8)
     assert AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype="auto").dtype == torch.bfloat16
     exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype="float32")
@@ -184,26 +209,26 @@ def test_the_proof_is_run_on_the_exported_checkpoint(small, tmp_path, monkeypatc
     assert not (tmp_path / "model").exists() and [p.name for p in (tmp_path / "corrections").iterdir()] == ["rope"]
 
 
-def test_fitting_lowers_the_loss_also_with_checkpointing(small, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["gains", "lora"])
+def test_fitting_lowers_the_loss_also_with_checkpointing_and_in_16_bits(method, small, tmp_path, monkeypatch):
     objectives, create = [], Objective.__post_init__
     monkeypatch.setattr(Objective, "__post_init__", lambda own: objectives.append(own) or create(own))
-    model, options = build(), {"steps": 12, "max_harm": 1}
+    model, options = build(), {"steps": 12, "max_harm": 1, "method": method}
     fix(tmp_path / "a", model, **options)
-    correction = load(tmp_path / "a" / "corrections" / "gains")
-    with torch.no_grad():
-        before, after = (
-            np.mean(
-                [
-                    objectives[0].loss("finding", step, lambda _, on=on: correction(model) if on else nullcontext())
-                    for step in range(100, 116)
-                ]
-            )
-            for on in (False, True)
-        )
-    assert after < before - 0.01
-    monkeypatch.setattr(fitting, "activation_budget", lambda *_: 0)
+    halved = fix(tmp_path / "half", dtype="bfloat16", **options)
+    assert halved.to_dict()["settings"]["dtype"] == "bfloat16"
+
+    @torch.no_grad()
+    def loss(correction):
+        return np.mean([objectives[0].loss("finding", step, lambda _: correction(model)) for step in range(100, 116)])
+
+    before, after, half = map(
+        loss, (nullcontext, *(load(tmp_path / n / "corrections" / method) for n in ("a", "half")))
+    )
+    assert after < before - 0.01 and before - half > (before - after) / 2
+    monkeypatch.setattr(fitting, "passes_that_fit", lambda *_: 0)
     assert fix(tmp_path / "b", **options).to_dict()["settings"]["checkpointing"]
-    plain, frugal = (values_of(tmp_path / name / "corrections" / "gains") for name in "ab")
+    plain, frugal = (values_of(tmp_path / name / "corrections" / method) for name in "ab")
     for name, value in plain.items():
         np.testing.assert_allclose(frugal[name], value, atol=1e-4)
 
@@ -265,6 +290,6 @@ def test_two_processes_find_the_same_correction(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, env=LOOPBACK, timeout=300)
     assert done.returncode == 0 and "This will take about" in done.stderr, done.stderr
     alone = posbias.fix(tmp_path / "llama", out=tmp_path / "one", **options).to_dict()
-    assert json.loads(done.stdout)["candidates"]["gains"]["harm"]["kl"] == pytest.approx(
-        alone["candidates"]["gains"]["harm"]["kl"], rel=1e-2
+    assert json.loads(done.stdout)["candidates"]["lora"]["harm"]["kl"] == pytest.approx(
+        alone["candidates"]["lora"]["harm"]["kl"], rel=1e-2
     )

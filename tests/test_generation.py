@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 import tokenizers
 import torch
@@ -9,7 +10,10 @@ from transformers import AutoModelForCausalLM
 
 import posbias
 from posbias.measure import generation, shared_prefix
+from posbias.measure.answer import answer_norms
+from posbias.models.subject import tapped
 from posbias.models.tiny import byte_tokenizer
+from posbias.retrieval.answerers.local import Local
 from tests import oracle
 from tests.models import FAMILIES, UNTAPPABLE, run, tiny, tiny_family, tokenizer
 
@@ -117,12 +121,43 @@ def test_a_near_tie_is_decided_by_generate_itself(monkeypatch):
 def test_influence_is_the_gradient_and_a_model_without_one_still_answers():
     model = tiny("llama")
     result = ask(model, influence_trials=1)
-    oracle.assert_close(result.rows[1]["gradient"], oracle.gradient(model, result.rows[1]["tokens"]))
+    row = result.rows[1]
+    assert (row["wording"], row["explained"].strip()) == ("", row["answers"][0])  # it was never right
+    oracle.assert_close(row["gradient"], oracle.answer_gradient(model, row["tokens"], row["answer_tokens"].tolist()))
     assert "gradient" not in result.rows[3]
     with model.lm_head.register_forward_hook(lambda _, __, logits: logits.detach()):
         quantised = ask(model, influence_trials=1)
     assert [row["reply"] for row in quantised.rows] == [row["reply"] for row in result.rows]
     assert "influence could not be measured" in " ".join(quantised.to_dict()["warnings"])
+
+
+def test_influence_is_on_the_answer_in_the_wording_of_a_right_reply_to_the_trial(monkeypatch):
+    model, written = tiny("llama"), Local._row
+
+    def right_in_one_slot(self, prompt, *rest):
+        reply = f" Its value is '{prompt['answers'][0].upper()}', yes." if prompt["slot"] == 1 else "No idea."
+        return {**written(self, prompt, *rest), "reply": reply}
+
+    monkeypatch.setattr(Local, "_row", right_in_one_slot)
+    for row in ask(model, influence_trials=2).rows[::2]:
+        assert (row["wording"], row["explained"]) == (" Its value is '", row["answers"][0].upper())
+        wording, answer = (tokenizer().encode(row[key], add_special_tokens=False) for key in ("wording", "explained"))
+        expected = oracle.answer_gradient(model, [*row["tokens"], *wording], answer)
+        oracle.assert_close(row["gradient"], expected[: len(row["tokens"])])
+
+
+def test_influence_on_a_certain_answer_does_not_vanish():
+    model, tokens = tiny("llama"), list(range(40, 60))
+    model.lm_head.weight.data *= 300
+    answer = oracle.reply(model, tokens, 1)
+    with tapped(model, np.array(tokens), "model") as subject:
+        found = answer_norms(subject, tokens, answer)
+    assert oracle.last_logits(model, tokens).softmax(-1).max() == 1
+    expected = oracle.embedding_gradient(
+        model, tokens, lambda x: (x - x[answer[0]])[torch.arange(len(x)) != answer[0]].exp().sum().log1p()
+    ).norm(dim=-1)
+    assert found.min() > 0
+    oracle.assert_close(found / found.sum(), (expected / expected.sum()).numpy())
 
 
 @pytest.mark.parametrize(("trials", "positions"), [(4, 8), (8, 3), (8, 8)])

@@ -10,9 +10,8 @@ from posbias.api.finish import finish
 from posbias.errors import InputError, check_count, first_line
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import Config, context_length, size
-from posbias.fixing.fitting import PASS_GROWTH
 from posbias.measure.rollout import kernel_for
-from posbias.models.memory import GB, activation_bytes
+from posbias.models.memory import GB, PASS_GROWTH, activation_bytes
 from posbias.models.source import DTYPES, ModelSource
 from posbias.models.subject import tapped
 from posbias.models.tiny import tiny_copy
@@ -44,18 +43,7 @@ def check(
         config, parameters = source.config, source.parameter_count()
         if config.get("quantization_config"):
             run.warn("The weights are quantised. Whether they give gradients shows only once they are loaded.")
-        memory = {
-            name: {
-                "weights": (weights := parameters * DTYPES[name].itemsize / GB),
-                **{
-                    key: weights
-                    + _RUNTIME_GB
-                    + activation_bytes(config, length, DTYPES[name].itemsize, checkpointing=on) / GB
-                    for key, on in (("run", False), ("checkpointed", True))
-                },
-            }
-            for name in ("float32", "bfloat16")
-        }
+        memory, fitting = (_memory(config, parameters, tokens) for tokens in (length, PASS_GROWTH * length))
         architecture = {
             "family": config.get("model_type"),
             "parameters": parameters,
@@ -63,17 +51,20 @@ def check(
             "context": context_length(config),
             "kernel": kernel_for("auto", alibi_slopes(config)),
         }
-        fitting = {name: _fix_memory(config, length, DTYPES[name].itemsize, memory[name]["weights"]) for name in memory}
         found = {"architecture": architecture, "memory_gb": memory, "fix_memory_gb": fitting}
         return finish(run, {**_support(source), **found})
 
 
-def _fix_memory(config: Config, length: int, itemsize: int, weights: float) -> dict[str, float]:
-    """A step of fitting reads several questions after one prompt."""
-    return {
-        key: weights + _RUNTIME_GB + activation_bytes(config, PASS_GROWTH * length, itemsize, checkpointing=on) / GB
-        for key, on in (("run", False), ("checkpointed", True))
-    }
+def _memory(config: Config, parameters: int, length: int) -> dict[str, dict[str, float]]:
+    def in_dtype(itemsize: int) -> dict[str, float]:
+        weights = parameters * itemsize / GB
+        totals = {
+            key: weights + _RUNTIME_GB + activation_bytes(config, length, itemsize, checkpointing=on) / GB
+            for key, on in (("run", False), ("checkpointed", True))
+        }
+        return {"weights": weights, **totals}
+
+    return {name: in_dtype(DTYPES[name].itemsize) for name in ("float32", "bfloat16")}
 
 
 def _support(source: ModelSource) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from posbias.corpus.files import check_encoding
 from posbias.corpus.sources import Data, describe
 from posbias.corpus.windows import packed
 from posbias.engine.measuring import Machine
-from posbias.engine.prompts import encoder_of
+from posbias.engine.prompts import CHARACTERS_A_TOKEN, encoder_of
 from posbias.errors import (
     InputError,
     check_choice,
@@ -21,7 +21,6 @@ from posbias.errors import (
     check_number,
     check_object,
     function_name,
-    import_extra,
     listed,
 )
 from posbias.fixing.makers import MAKERS
@@ -46,8 +45,8 @@ def fix(
     model: Any = None,
     *,
     out: str | os.PathLike[str],
-    method: str | Sequence[str] = "gains",
-    steps: int = 100,
+    method: str | Sequence[str] = "lora",
+    steps: int = 60,
     max_harm: float = 0.01,
     text: Data = None,
     task: str | None = None,
@@ -92,8 +91,6 @@ def fix(
     methods = list(dict.fromkeys(check_choice("--method", name, MAKERS) for name in listed(method)))
     if not methods or out is None:
         raise InputError("fix needs a --method, and an --out folder for what it finds.")
-    if "lora" in methods:
-        import_extra("peft", "peft", "--method lora")
     settings = {
         **task_settings(task or "kv", data, positions, items, length, seed),
         "own_task": task is not None or data is not None,
@@ -117,7 +114,7 @@ def fix(
         layout = Layout(spec, run.settings["template"], positions, local.ruler, spec.depth_in_tokens)
         material = Material(data, seed, run.warn, run.tell, column, check_encoding(encoding))
         proof = Proof(layout, material, items, settings["lengths"], trials, settings["own_task"])
-        documents = Documents(text, run.warn, tell=run.tell, most_text=32 * _TEXT_TOKENS * TEXT_WINDOWS)
+        documents = Documents(text, run.warn, tell=run.tell, most_text=CHARACTERS_A_TOKEN * _TEXT_TOKENS * TEXT_WINDOWS)
         windows = list(islice(packed(documents, encoder_of(source.tokenizer), _TEXT_TOKENS), TEXT_WINDOWS))
         plan = make_plan(proof, local, windows, steps)
         run.expect(plan.prompts)

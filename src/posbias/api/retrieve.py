@@ -102,7 +102,7 @@ def retrieve(
             scored again, not asked again.
         max_new_tokens: By default 32 more than the longest answer, 256 more on a chat server, and 2,048 more for a
             local model that thinks. Raising it asks again only where a reply ran into the limit.
-        influence_trials: For a local model, how many trials also get a gradient profile.
+        influence_trials: For a local model, how many trials also get the gradient profile of their answer.
         extra_body: Further fields of each request. A null removes a field, such as `temperature`.
         dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
         correction: A saved correction, or its folder, to ask a local model with.
@@ -148,7 +148,7 @@ def retrieve(
                 template_options=options,
                 influence_trials=influence_trials,
             )
-        run.settings["prompt_rules"] = run.earlier.get("prompt_rules", 1) if run.earlier else _PROMPT_RULES
+        run.settings["prompt_rules"] = run.earlier.get("prompt_rules", _PROMPT_RULES)
         first_rules = run.settings["prompt_rules"] == 1
         material = Material(data, seed, run.warn, run.tell, column, check_encoding(encoding), first_rules)
         prompts = _prompts(run, spec, material, answerer, check_count("--trials", trials))
@@ -183,10 +183,8 @@ def task_settings(task: str, data: Data, positions: int, items: int | None, leng
 
 def _scorer(run: Run, task: Task, given: str | Scorer | None) -> tuple[Scorer, bool]:
     """The scorer, and whether it replaces another in a saved run."""
-    # The first release saved no name for the paper's rule, and a name only for a function.
-    saved = run.earlier.get("scorer") or ("study" if run.earlier else "words")
-    was_function = run.earlier.get("scorer_is_function", bool(run.earlier.get("scorer")))
-    if given is None and was_function:
+    saved = run.earlier.get("scorer", "words")
+    if given is None and run.earlier.get("scorer_is_function"):
         raise InputError(
             f"The run in the output folder was scored by the function {saved}. Pass it as scorer= again, "
             f"or score the saved replies by a rule with --scorer {'|'.join(RULES)}."

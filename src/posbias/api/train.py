@@ -24,7 +24,6 @@ from posbias.errors import (
     check_count,
     check_number,
     first_line,
-    import_extra,
     listed,
 )
 from posbias.measure.held_out import HeldOut
@@ -197,7 +196,8 @@ def _fit(
     torch.manual_seed(recipe.seed)
     model.requires_grad_(True)
     if rank := run.settings["lora"]:
-        peft = import_extra("peft", "peft", "--lora")
+        import peft
+
         transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
         config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", fan_in_fan_out=transposed)
         model = peft.get_peft_model(model, config)

@@ -16,8 +16,8 @@ def fix(
     model: Annotated[
         str | None, typer.Argument(help="A model name or a folder. Default: SmolLM2-135M-Instruct.")
     ] = None,
-    method: Annotated[str, o.flag("Any of gains, lora, rope and bias, with commas.")] = "gains",
-    steps: Annotated[int, o.flag("Steps of fitting gains and lora.")] = 100,
+    method: Annotated[str, o.flag("Any of gains, lora, rope and bias, with commas.")] = "lora",
+    steps: Annotated[int, o.flag("Steps of fitting gains and lora.")] = 60,
     max_harm: Annotated[float, o.flag("The largest relative rise of the loss on ordinary text.")] = 0.01,
     text: Annotated[str | None, o.flag("That ordinary text. Default: built-in English text.", metavar="PATH")] = None,
     task: Annotated[

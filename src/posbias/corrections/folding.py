@@ -44,7 +44,7 @@ def first_inputs(model: nn.Module, names: Sequence[str]) -> dict[str, Call]:
     with ExitStack() as stack, evaluating(model), torch.no_grad():
         for name in names:
             stack.enter_context(model.get_submodule(name).register_forward_pre_hook(keeper(name), with_kwargs=True))
-        logits_of(model, probe_tokens(model), last_only=True)
+        logits_of(model, probe_tokens(model), last=1)
     return calls
 
 

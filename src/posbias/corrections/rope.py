@@ -25,9 +25,9 @@ class Rope(Method):
         modules = [names[module] for module in working_route(model)[1][first_layer:]]
         tokens = probe_tokens(model)
         with evaluating(model), torch.no_grad():
-            plain = logits_of(model, tokens, last_only=True)
+            plain = logits_of(model, tokens, last=1)
             with cls({"ratio": 4.0, "modules": modules}, {}).applied(model):
-                if logits_of(model, tokens, last_only=True).equal(plain):
+                if logits_of(model, tokens, last=1).equal(plain):
                     raise Untappable("its attention layers are not handed rotary position embeddings")
         return cls({"ratio": float(ratio), "modules": modules}, {})
 

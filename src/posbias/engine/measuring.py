@@ -15,7 +15,7 @@ from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.fast import onednn_is_faster
-from posbias.models.memory import activation_budget, activation_bytes, find_device, free_memory
+from posbias.models.memory import find_device, free_memory, needs_checkpointing, passes_that_fit
 from posbias.models.patching import cast_weights
 from posbias.models.source import DTYPES, ModelSource, dtype_name, weights_fingerprint
 from posbias.models.subject import Subject, tapped
@@ -87,8 +87,6 @@ def correction_from(given: Correction | str | os.PathLike[str] | None) -> Correc
 
 def identify(run: Run, source: ModelSource, machine: Machine, correction: Correction | None = None) -> None:
     """Record the model, so that resuming with another is refused before anything is loaded."""
-    if run.earlier:
-        run.earlier.setdefault("correction", None)  # the first release had none
     corrected = correction and f"{correction.method} {correction.fingerprint}"
     run.require({"model": source.name, "revision": source.revision, "correction": corrected})
     if machine.dtype != "auto":
@@ -170,11 +168,8 @@ def measuring_on(
     longest = max((prompt["tokens"] for prompt in prompts), key=len)
     device = Subject(model).device
     with tapped(model, longest, source.name, onednn=uses_onednn(run, device)) as subject:
-        weights = list(model.parameters())
-        budget = activation_budget(device, sum(w.numel() * w.element_size() for w in weights))
-        fitting = budget // activation_bytes(source.config, len(longest), subject.dtype.itemsize)
-        # Without checkpointing, the backward pass would hold on to every offloaded weight.
-        subject.checkpointing = bool(subject.layers) and (fitting < 1 or any(w.is_meta for w in weights))
+        fitting = passes_that_fit(model, source.config, len(longest))
+        subject.checkpointing = bool(subject.layers) and needs_checkpointing(model, fitting)
         automatic = max(min(fitting, _BATCH_TOKENS.get(device.type, 4096) // len(longest)), 1)
         size = machine.batch_size or run.choose("batch_size", lambda: automatic)
         run.settings["batch_size"] = size

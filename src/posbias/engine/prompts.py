@@ -15,7 +15,7 @@ from posbias.models.source import ModelSource
 from posbias.runs.run import Run
 from posbias.storage.rows import Row, fingerprint
 
-_CHARACTERS_A_TOKEN = 32  # far more than any real text averages
+CHARACTERS_A_TOKEN = 32  # far more than any real text averages
 
 
 def encoder_of(tokenizer: Any) -> Encoder:
@@ -86,7 +86,7 @@ def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra:
             encoding=run.settings["encoding"],
             tell=run.tell,
             render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
-            most_text=_CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
+            most_text=CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
         )
         cut = whole if whole_prompts else packed if pack else windows
         found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length + extra)

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import GenerationConfig
 
 from posbias.corrections import Correction
 from posbias.fixing.objective import divergence, log_probabilities
 from posbias.fixing.plan import Plan
-from posbias.measure.generation import as_batch, stop_tokens
-from posbias.models.patching import patched
+from posbias.measure.generation import as_batch, generate, stop_tokens
 from posbias.retrieval.answerers.local import Local
 from posbias.runs.run import Measurement, Run
 from posbias.storage.rows import Measured, Row
@@ -30,10 +28,8 @@ class Examiner:
     local: Local
     model: Any
 
-    def _fill(
-        self, parts: Sequence[str], gives: str, label: str, make: Callable[[list[Row]], tuple[Measurement, int]]
-    ) -> None:
-        only = self.plan.indices(*parts)
+    def _fill(self, part: str, gives: str, label: str, make: Callable[[list[Row]], tuple[Measurement, int]]) -> None:
+        only = self.plan.indices(part)
         if set(only) & set(self.run.missing(self.plan.prompts, gives)):
             measurement, size = make([self.plan.prompts[index] for index in only])
             self.run.measure(self.plan.prompts, measurement, gives=gives, batch_size=size, label=label, only=only)
@@ -53,7 +49,7 @@ class Examiner:
             return named, replies.size
 
         with self._with(correction):
-            self._fill([part], f"{name}/reply", f"Asking ({name}, {part})", make)
+            self._fill(part, f"{name}/reply", f"Asking ({name}, {part})", make)
 
     def read(self, name: str, part: str, correction: Correction | None = None, *, gives: Sequence[str]) -> None:
         """Gives any of the `loss` on the text, and its `kl` divergence from the model without `correction`."""
@@ -69,18 +65,11 @@ class Examiner:
             return {f"{name}/{key}": found[key].item() for key in gives}
 
         label = f"Reading ({name}, {part})"
-        self._fill([part], f"{name}/{gives[0]}", label, lambda _: (lambda b: Measured(list(map(measured, b))), 1))
+        self._fill(part, f"{name}/{gives[0]}", label, lambda _: (lambda b: Measured(list(map(measured, b))), 1))
 
     def write(self, tokenizer: Any) -> None:
         """Let the unchanged model go on from each opening, by sampling."""
-        stops = sorted(stop_tokens(self.model, tokenizer))
-        settings = GenerationConfig(
-            max_new_tokens=WRITTEN_TOKENS,
-            do_sample=True,
-            top_k=50,
-            eos_token_id=stops or None,
-            pad_token_id=min(stops, default=0),
-        )
+        stops = stop_tokens(self.model, tokenizer)
 
         @torch.no_grad()
         def written(batch: Sequence[Row]) -> Measured:
@@ -91,10 +80,10 @@ class Examiner:
                 [as_batch(self.model, [0] * n + [1] * len(o)) for o, n in zip(openings, pads, strict=True)]
             )
             devices = [tokens.device] * (tokens.device.type == "cuda")
-            with torch.random.fork_rng(devices), patched(self.model, "generation_config", settings):
+            with torch.random.fork_rng(devices):
                 torch.manual_seed(self.run.settings["seed"])
-                texts = self.model.generate(input_ids=tokens, attention_mask=mask, generation_config=settings).tolist()
+                texts = generate(self.model, tokens, mask, WRITTEN_TOKENS, stops, do_sample=True, top_k=50).tolist()
             ends = [next((at + 1 for at in range(tokens.shape[1], len(t)) if t[at] in stops), None) for t in texts]
             return Measured([{"written": np.array(t[n:end])} for t, n, end in zip(texts, pads, ends, strict=True)])
 
-        self._fill(["openings"], "written", "Sampling text", lambda prompts: (written, len(prompts)))
+        self._fill("openings", "written", "Sampling text", lambda prompts: (written, len(prompts)))

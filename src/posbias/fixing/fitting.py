@@ -17,8 +17,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from posbias.errors import PosbiasError
 from posbias.fixing.objective import TERMS, Objective, Switch
-from posbias.models.calling import input_device
-from posbias.models.memory import activation_budget, activation_bytes, is_out_of_memory
+from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
 from posbias.models.patching import patched
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
@@ -27,8 +26,7 @@ from posbias.storage.atomic import replacing
 _READING_WEIGHT, _WRITING_WEIGHT = 1.0, 3.0
 _WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
 _SECONDS_BETWEEN_SAVES = 20
-PASS_GROWTH = 3
-"""The longest pass of a fit, as a multiple of a prompt."""
+_WARM_UP_STEPS, _BETAS = 3, (0.9, 0.99)
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,8 @@ class Fit:
     """The file that holds an unfinished fit."""
 
     def __call__(self, name: str, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
-        """Change `values` in place, with Adam at a rate that falls to a tenth."""
-        optimizer = torch.optim.Adam(values, learning_rate)
+        """Change `values` in place, with Adam at a rate that warms up and then falls to a tenth."""
+        optimizer = torch.optim.Adam(values, learning_rate, _BETAS)
         start, weight = self._restore(values, optimizer)
         next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
         with progress(f"Fitting {name}", self.steps, start, quiet=self.run.quiet) as advance, self._frugal():
@@ -52,7 +50,8 @@ class Fit:
                 if not all(map(math.isfinite, losses)):
                     raise PosbiasError(f"The loss of {name} is not finite at step {step + 1}. Pass --dtype float32.")
                 torch.nn.utils.clip_grad_norm_(values, 1.0)
-                optimizer.param_groups[0]["lr"] = learning_rate * (1 - 0.9 * step / max(self.steps - 1, 1))
+                share = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - 0.9 * step / max(self.steps - 1, 1))
+                optimizer.param_groups[0]["lr"] = learning_rate * share
                 optimizer.step()
                 excess = min(losses[-1] / max(self.allowed_divergence, 1e-9) - 1, 2.0)
                 weight = min(max(weight * math.exp(_WRITING_RATE * excess), _WRITING_RANGE[0]), _WRITING_RANGE[1])
@@ -86,11 +85,8 @@ class Fit:
     def _frugal(self) -> Iterator[None]:
         """Recompute each block in the backward pass, if a pass's activations would not fit."""
         model = self.objective.model
-        weights = list(model.parameters())
-        length = PASS_GROWTH * self.objective.finding.length
-        needed = activation_bytes(model.config.to_dict(), length, weights[0].element_size())
-        budget = activation_budget(input_device(model), sum(w.numel() * w.element_size() for w in weights))
-        is_on = self.run.settings["checkpointing"] = needed > budget or any(w.is_meta for w in weights)
+        passes = passes_that_fit(model, model.config.to_dict(), PASS_GROWTH * self.objective.length)
+        is_on = self.run.settings["checkpointing"] = needs_checkpointing(model, passes)
         with ExitStack() as stack:
             for block in model.modules() if is_on else ():
                 if isinstance(block, GradientCheckpointingLayer):

@@ -1,16 +1,13 @@
-"""What one step of fitting learns from: a context with several questions, and the model's own right replies to them.
-
-A right reply is the one that the unchanged model gives when it sees the relevant item alone, as in Pos2Distill (EMNLP
-2025). Fitting thus asks the model to find the item, and not to speak differently.
-"""
+"""What one step of fitting learns from: a context with several questions, and the right replies to them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from posbias.fixing.lookups import Lookup, lookup
 from posbias.fixing.plan import Plan, Practice
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import prompt_text
@@ -19,30 +16,58 @@ from posbias.retrieval.scoring import words
 from posbias.retrieval.words import answer_span
 from posbias.storage.rows import Row
 
-_QUESTIONS, _SHORTEST = 8, 0.6
+QUESTIONS, _SHORTEST = 10, 0.5
 
 
 class Exchange(NamedTuple):
     prompt: list[int]
     reply: list[int]
+    """The tokens that are learnt."""
+
+
+Lessons: TypeAlias = Callable[[np.random.Generator], list[Exchange]]
 
 
 @dataclass
-class Lessons:
+class LookupLessons:
+    """Each is in a new format. Only the answers are learnt, and the wording before them is given."""
+
+    local: Local
+    length: int
+
+    def __call__(self, generator: np.random.Generator) -> list[Exchange]:
+        form = lookup(generator)
+        entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.local.ruler, least=2)
+        return [self.exchange(form, entries, place) for place in generator.permutation(len(entries))[:QUESTIONS]]
+
+    def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
+        key, value = entries[place]
+        text = form.prompt(key, entries)
+        wording, answer = self.local.worded(text, form.wording.format(key) + value, len(value))
+        return Exchange([*self.local.prompt_tokens(text), *wording], answer)
+
+
+@dataclass
+class PracticeLessons:
+    """A right reply is the unchanged model's, when it sees the relevant item alone, as in Pos2Distill (EMNLP 2025).
+
+    Fitting thus asks the model to find the item, and not to speak differently.
+    """
+
     local: Local
     length: int
     pools: list[list[tuple[Practice, list[int]]]]
     """For each kind of task, its trials with the tokens of their replies."""
 
-    def lesson(self, step: int, generator: np.random.Generator) -> list[Exchange]:
+    def __call__(self, generator: np.random.Generator) -> list[Exchange]:
         """The relevant items of some trials, shuffled among distractors, so that every depth is as likely."""
-        pool = self.pools[step % len(self.pools)]
-        drawn = [pool[place] for place in generator.permutation(len(pool))[:_QUESTIONS]]
+        pool = self.pools[generator.integers(len(self.pools))]
+        drawn = [pool[place] for place in generator.permutation(len(pool))[:QUESTIONS]]
         lead = drawn[0][0]
         others = lead.context.most_within(int(self.length * generator.uniform(_SHORTEST, 1)))
         asked = list({practice.context.trial.question: (practice, reply) for practice, reply in drawn}.values())
         # Long items, such as documents, leave room for fewer questions.
-        asked = asked[: max(others // len(lead.context.trial.relevant), 1)]
+        asked = asked[: others // len(lead.context.trial.relevant) + 1]
         blocks = [practice.context.trial.relevant for practice, _ in asked]
         spare = max(others + len(blocks[0]) - sum(map(len, blocks)), 0)
         blocks += [[item] for item in lead.context.distractors(spare)]
@@ -53,7 +78,7 @@ class Lessons:
         ]
 
 
-def lessons_of(plan: Plan, rows: Sequence[Row], part: str, local: Local, *, whole: bool) -> Lessons:
+def practice_lessons(plan: Plan, rows: Sequence[Row], part: str, local: Local, *, whole: bool) -> Lessons:
     """From the practice trials that the model gets right. Unless replies are kept `whole`, they end with the answer."""
     right: dict[str, list[tuple[Practice, list[int]]]] = defaultdict(list)
     bare: dict[str, list[tuple[Practice, list[int]]]] = defaultdict(list)
@@ -61,9 +86,11 @@ def lessons_of(plan: Plan, rows: Sequence[Row], part: str, local: Local, *, whol
         if (row := rows[practice.row])["part"] != part:
             continue
         reply, tokens = row["none/reply"], row["none/reply_tokens"].tolist()
-        bare[practice.kind].append((practice, row["answer_tokens"].tolist()))
+        bare[practice.template].append((practice, row["answer_tokens"].tolist()))
         if answer_of(reply) == reply and words(reply, row["answers"]):
-            span = None if whole else answer_span(reply, row["answers"])
-            right[practice.kind].append((practice, tokens[: local.tokens_until(tokens, span[1])] if span else tokens))
+            if not whole and (span := answer_span(reply, row["answers"])):
+                wording, answer = local.worded(row["prompt"], reply[: span[1]], span[1] - span[0])
+                tokens = [*wording, *answer]
+            right[practice.template].append((practice, tokens))
     # A model that gets none right, even alone, has no wording to keep.
-    return Lessons(local, plan.length, list((right or bare).values()))
+    return PracticeLessons(local, plan.length, list((right or bare).values()))

@@ -1,103 +1,129 @@
-"""Generated look-up tasks in many formats, on which corrections are fitted and chosen.
+"""Look-up tasks in formats drawn at random, on which corrections are fitted and chosen.
 
 None of them is JSON or uses the wording of `kv`, which is kept for the proof.
 """
 
 import string
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import count
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 
+from posbias.retrieval.context import prompt_text
+from posbias.retrieval.counting import Ruler
 from posbias.retrieval.scoring import contains_value
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
 
-Draw: TypeAlias = Callable[[np.random.Generator], str]
+T = TypeVar("T")
 
-_ALPHABETS = {"9": string.digits, "a": string.ascii_lowercase, "A": string.ascii_uppercase}
-_ALPHABETS.update(x=_ALPHABETS["a"] + 3 * string.digits, X=_ALPHABETS["A"] + 2 * string.digits)
+_SUBJECTS = (
+    *(("room", "extension"), ("order", "tracking code"), ("part", "shelf"), ("locker", "code")),
+    *(("device", "serial"), ("session", "token"), ("account", "password"), ("file", "checksum")),
+    *(("ticket", "seat"), ("car", "plate"), ("sample", "label"), ("product", "barcode")),
+)
+_HEADINGS = (
+    "This list gives the {field} of each {thing}.\n\n",
+    "Each {thing} below comes with its {field}.\n",
+    "Records ({thing}, {field}):\n",
+    "",
+)
+# An item, and what separates it from the next.
+_ITEMS = (
+    *(("{thing} {0}: {field} {1}", "\n"), ("{thing} {0} has the {field} {1}.", " "), ("{0},{1}", "\n")),
+    *(("{0} = {1}", "\n"), ('{0} = "{1}"', "\n"), ("{0}={1}", "; "), ("| {0} | {1} |", "\n"), ("[{0}] {1}", "\n")),
+    *(('<{thing} id="{0}">{1}</{thing}>', "\n"), ("- '{0}' -> '{1}'", "\n"), ("('{0}', '{1}')", ", ")),
+    ('"{0}";"{1}"', "\n"),
+)
+# A question, and a reply up to its answer.
+_QUESTIONS = (
+    ("What is the {field} of {thing} {0}?", "The {field} of {thing} {0} is"),
+    ("Which {field} does {thing} {0} have?", "The {thing} {0} has the {field}"),
+    ("Tell me the {field} for {thing} {0}. Be brief.", "The {field} for {thing} {0} is"),
+    ("Question: What {field} is listed for {0}?", "The {field} listed for {0} is"),
+    ("Look up {thing} {0} and give its {field}.", "The {field} of {thing} {0} is"),
+)
+_QUOTES = ("", '"', '"', "'")
+_ALPHABETS = (
+    string.digits,
+    string.ascii_uppercase,
+    string.ascii_lowercase + 3 * string.digits,
+    string.ascii_uppercase + 2 * string.digits,
+    string.digits + "abcdef",
+    None,
+)
 _ONSETS, _VOWELS = "b br d dr f g k l m n p r s st t tr v z".split(), "aeiou"  # noqa: SIM905
+_MOST_DRAWS = 100_000
 
 
-def like(pattern: str) -> Draw:
-    """Strings of this pattern: 9 is a digit, a and A are letters, x and X are either, and all else is itself."""
+@dataclass(frozen=True)
+class Lookup:
+    template: str
+    separator: str
+    item: str
+    """With `{0}` for a key and `{1}` for its value."""
+    wording: str
+    """A reply up to its answer, with `{0}` for the key."""
+    entries: Iterator[tuple[str, str]]
 
-    def draw(generator: np.random.Generator) -> str:
-        return "".join(generator.choice(list(_ALPHABETS.get(mark, mark))) for mark in pattern)
+    def prompt(self, key: str, entries: Sequence[tuple[str, str]]) -> str:
+        return prompt_text(self.task(entries), self.template, key, [self.item.format(*entry) for entry in entries])
 
-    return draw
+    def fill(self, length: int, ruler: Ruler, *, least: int) -> list[tuple[str, str]]:
+        """New entries: enough for a prompt of about `length` tokens, and at `least` so many."""
+        entries = list(islice(self.entries, least))
+        size = ruler.count_prompt(self.prompt(entries[0][0], entries))
+        for entry in self.entries:
+            if (size := size + ruler.count(self.separator + self.item.format(*entry))) > length:
+                break
+            entries.append(entry)
+        return entries
+
+    def task(self, entries: Sequence[tuple[str, str]]) -> Task:
+        """Its one trial asks for the first of `entries`."""
+
+        def trials(_: Material) -> Trials:
+            first, *others = (self.item.format(*entry) for entry in entries)
+            yield Trial(entries[0][0], [entries[0][1]], [first], iter(others), len(entries))
+
+        return Task(trials, self.template, contains_value, self.separator)
+
+
+def lookup(generator: np.random.Generator) -> Lookup:
+    (thing, field), (item, separator) = _one_of(_SUBJECTS, generator), _one_of(_ITEMS, generator)
+    heading, (question, wording) = _one_of(_HEADINGS, generator), _one_of(_QUESTIONS, generator)
+    quote = _one_of(_QUOTES, generator)
+
+    def filled(text: str, *others: str) -> str:
+        return text.format(*others, thing=thing, field=field)
+
+    template = filled(heading) + "{context}\n\n" + filled(question, quote + "{question}" + quote)
+    return Lookup(
+        template,
+        separator,
+        filled(item, "{0}", "{1}"),
+        filled(wording, quote + "{0}" + quote) + " " + quote,
+        _entries(_codes(generator), _codes(generator)),
+    )
 
 
 def made_up_word(generator: np.random.Generator) -> str:
     return "".join(generator.choice(_ONSETS) + generator.choice(list(_VOWELS)) for _ in range(3))
 
 
-def _trials(item: str, keys: Draw, values: Draw, material: Material) -> Trials:
-    def entries(number: int) -> Iterator[tuple[str, str]]:
-        generator, used = np.random.default_rng([material.seed, number, *item.encode()]), set[str]()
-        for _ in range(1_000_000):
-            key, value = keys(generator), values(generator)
-            if not {key, value} & used:
-                used.update((key, value))
-                yield key, value
-
-    for number in count():
-        stream = entries(number)
-        key, value = next(stream)
-        yield Trial(key, [value], [item.format(key, value)], (item.format(*entry) for entry in stream))
+def _one_of(options: Sequence[T], generator: np.random.Generator) -> T:
+    return options[int(generator.integers(len(options)))]
 
 
-def _format(template: str, item: str, keys: Draw, values: Draw, separator: str = "\n") -> Task:
-    return Task(partial(_trials, item, keys, values), template, contains_value, separator)
+def _codes(generator: np.random.Generator) -> Callable[[], str]:
+    alphabet, length = _one_of(_ALPHABETS, generator), generator.integers(4, 9)
+    return lambda: "".join(generator.choice(list(alphabet), length)) if alphabet else made_up_word(generator)
 
 
-LOOKUPS = {
-    "directory": _format(
-        "Telephone list:\n{context}\n\nWhich extension does room {question} have?",
-        "Room {}: extension {}",
-        like("A9999"),
-        like("99999"),
-    ),
-    "orders": _format(
-        "These are today's parcels.\n\norder,tracking\n{context}\n\nGive the tracking code of order {question}.",
-        "{},{}",
-        like("999999"),
-        like("XXXXXX"),
-    ),
-    "settings": _format(
-        "This is my settings file:\n\n{context}\n\nWhat is {question} set to?", "{}={}", like("AAA_AAA"), like("xxxxx")
-    ),
-    "table": _format(
-        "| Part | Shelf |\n|---|---|\n{context}\n\nOn which shelf is part {question}? Reply with one sentence.",
-        "| {} | {} |",
-        like("xxxxx"),
-        like("AA-999"),
-    ),
-    "sentences": _format(
-        "Read these notes.\n\n{context}\n\nQuestion: Which number opens locker {question}?",
-        "Locker {} opens with {}.",
-        like("XXXX"),
-        like("9999"),
-        separator=" ",
-    ),
-    "markup": _format(
-        "<devices>\n{context}\n</devices>\n\nFind the serial of the device with the id {question}.",
-        "<device id='{}' serial='{}'/>",
-        like("xxxxxx"),
-        like("xxxxxxx"),
-    ),
-    "log": _format(
-        "Here is a log.\n\n{context}\n\nWhich token was issued to session {question}?",
-        "session {} was issued token {}",
-        like("xxxxxxx"),
-        like("xxxxx"),
-    ),
-    "glossary": _format(
-        "A glossary of an invented language:\n{context}\n\nWhat does the glossary give for '{question}'?",
-        "- {} -> {}",
-        made_up_word,
-        made_up_word,
-    ),
-}
+def _entries(keys: Callable[[], str], values: Callable[[], str]) -> Iterator[tuple[str, str]]:
+    used: set[str] = set()
+    for _ in range(_MOST_DRAWS):
+        if len(new := {(key := keys()), (value := values())} - used) == 2:
+            used |= new
+            yield key, value

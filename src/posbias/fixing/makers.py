@@ -1,19 +1,21 @@
 """How each method's correction is found: fitted with gradients, or searched for among a few settings."""
 
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import product
 from statistics import mean
+from typing import Any
 
 import numpy as np
+import peft
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from posbias.corrections.bias import Bias
 from posbias.corrections.gains import Gains
 from posbias.corrections.lora import Lora
 from posbias.corrections.method import Method
 from posbias.corrections.rope import Rope
-from posbias.errors import import_extra
 from posbias.fixing.fitting import Fit
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.layout import Untappable
@@ -21,7 +23,10 @@ from posbias.models.subject import tapped
 from posbias.models.tap import working_route
 from posbias.runs.progress import progress
 
-_GAINS_RATE, _LORA_RATE, _LORA_RANK = 0.025, 1e-3, 8
+_GAINS_RATE = 0.025
+_LORA_RANK, _LORA_RATE, _LORA_WIDTH = 8, 0.008, 576
+_UNADAPTED = 0.4
+"""The share of the attention layers, from the first on, that get no adapter and need no backward pass."""
 _RATIOS, _STRENGTHS = (1.1, 1.2, 1.5), (0.1, 0.25, 0.5)
 SEARCHED_SETTINGS, SEARCH_LESSONS = 6, 8
 
@@ -40,24 +45,35 @@ def _gains(fit: Fit) -> Method:
     return Gains(gains.options, {name: value.detach() for name, value in gains.values.items()})
 
 
-def _lora(fit: Fit) -> Method:
-    peft, model = import_extra("peft", "peft", "--method lora"), fit.objective.model
+@contextmanager
+def adapter_on(model: Any, seed: int) -> Iterator[Any]:
+    """The model with a new adapter of PEFT on the linear layers of its later attention modules."""
     attending = working_route(model)[1]
-    inner = {module for attention in attending for module in attention.modules()}
-    targets = [
-        name for name, m in model.named_modules() if m in inner and getattr(getattr(m, "weight", None), "ndim", 0) == 2
-    ]
+    inner = {module for late in attending[int(_UNADAPTED * len(attending)) :] for module in late.modules()}
+    targets = {name: m for name, m in model.named_modules() if m in inner and isinstance(m, torch.nn.Linear | Conv1D)}
+    if not targets:
+        raise Untappable("its attention modules have no plain linear layers")
+    if any(getattr(module, "lora_A", None) for module in model.modules()):
+        raise Untappable("it has an adapter that is not merged into it")
+    transposed = any(isinstance(module, Conv1D) for module in targets.values())
+    config = peft.LoraConfig(r=_LORA_RANK, lora_alpha=_LORA_RANK, target_modules=[*targets], fan_in_fan_out=transposed)
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(fit.objective.seed)
-        adapted = peft.get_peft_model(
-            model, peft.LoraConfig(r=_LORA_RANK, lora_alpha=_LORA_RANK, target_modules=targets)
-        )
+        torch.default_generator.manual_seed(seed)
+        adapted = peft.get_peft_model(model, config)
     try:
-        values = [weight for weight in adapted.parameters() if weight.requires_grad]
-        fit("lora", values, lambda on: nullcontext() if on else adapted.disable_adapter(), _LORA_RATE)
-        return Lora.of_adapter(model)
+        yield adapted
     finally:
         adapted.unload()
+
+
+def _lora(fit: Fit) -> Method:
+    model = fit.objective.model
+    # A step of Adam moves an output by about the rate times the number of inputs.
+    rate = _LORA_RATE * min(_LORA_WIDTH / model.get_input_embeddings().weight.shape[1], 1)
+    with adapter_on(model, fit.objective.seed) as adapted:
+        values = [weight for weight in adapted.parameters() if weight.requires_grad]
+        fit("lora", values, lambda on: nullcontext() if on else adapted.disable_adapter(), rate)
+        return Lora.of_adapter(model)
 
 
 def _best(fit: Fit, name: str, settings: Iterable[Method]) -> Method:

@@ -19,7 +19,7 @@ Switch: TypeAlias = Callable[[bool], AbstractContextManager[object]]
 """Turns the correction on or off for a `with`."""
 
 TERMS = ("finding", "reading", "writing")
-_UNPACKED_QUESTIONS = 2
+READING_EVERY, _UNPACKED_QUESTIONS = 2, 2
 
 
 @dataclass
@@ -30,14 +30,18 @@ class Objective:
     finding: Lessons
     reading: Lessons
     texts: Sequence[Sequence[int]]
+    length: int
+    """The tokens of the longest prompts of the lessons."""
     seed: int
 
     def __post_init__(self) -> None:
-        self._packs = can_pack(self.model, self.finding.lesson(0, np.random.default_rng(self.seed)))
+        self._packs = can_pack(self.model, self.finding(np.random.default_rng(self.seed)))
 
     def loss(self, term: str, step: int, switch: Switch, use: Callable[[Tensor], None] = lambda _: None) -> float:
         """`use` gets each part of the loss while the correction is still on, as a checkpointed backward pass needs."""
         generator = np.random.default_rng([self.seed, step, TERMS.index(term)])
+        if term == "reading" and step % READING_EVERY:
+            return 0.0
         if term == "writing":
             tokens = as_batch(self.model, self.texts[int(generator.integers(len(self.texts)))])
             with switch(False), torch.no_grad():
@@ -45,7 +49,7 @@ class Objective:
             with switch(True):
                 use(loss := divergence(before, log_probabilities(self.model, tokens)))
             return loss.item()
-        passes = self._passes((self.finding if term == "finding" else self.reading).lesson(step, generator))
+        passes = self._passes((self.finding if term == "finding" else self.reading)(generator))
         total = 0.0
         with switch(True):
             for exchanges in passes:

@@ -16,7 +16,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from posbias.errors import InputError
-from posbias.fixing.lookups import LOOKUPS
+from posbias.fixing.lookups import lookup
 from posbias.fixing.reading import READING
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import Context
@@ -43,7 +43,6 @@ _TOPICS = (
 class Practice:
     """A trial to fit on. Its row asks the question with the relevant item alone."""
 
-    kind: str
     task: Task
     template: str
     context: Context
@@ -86,9 +85,9 @@ def make_plan(proof: Proof, local: Local, windows: Sequence[Row], steps: int) ->
     def swept(layout: Layout, number: int, trial: Trial, items: int | None, lengths: Sequence[int]) -> list[Row]:
         return list(map(local.prepared, layout.prompts(number, trial, items, lengths)))
 
-    def add_practice(part: str, kind: str, task: Task, template: str, trial: Trial) -> None:
+    def add_practice(part: str, task: Task, template: str, trial: Trial) -> None:
         context = Context(task, template, trial, local.ruler)
-        plan.practice.append(Practice(kind, task, template, context, len(plan.prompts)))
+        plan.practice.append(Practice(task, template, context, len(plan.prompts)))
         plan.add(part, [local.prepared(prompt_row(0, context, 0, 0))])
 
     test = [swept(layout, n, trial, proof.items, proof.lengths) for n, trial in enumerate(trials["test"])]
@@ -97,24 +96,21 @@ def make_plan(proof: Proof, local: Local, windows: Sequence[Row], steps: int) ->
         for number, trial in enumerate(trials["validation"]):
             plan.add("validation", swept(layout, number, trial, proof.items, proof.lengths))
         for trial in trials["practice"]:
-            add_practice("practice", "own", layout.task, layout.template, trial)
+            add_practice("practice", layout.task, layout.template, trial)
     else:
-        lookups = _in_turn(LOOKUPS, material)
-        for number, (_, task, trial) in enumerate(islice(lookups, _VALIDATION)):
-            plan.add(
-                "validation",
-                swept(replace(layout, task=task, template=task.template), number, trial, None, [plan.length]),
-            )
-        for kind, task, trial in islice(lookups, practice):
-            add_practice("practice", kind, task, task.template, trial)
+        for number in range(_VALIDATION):
+            form = lookup(np.random.default_rng([material.seed, number, *b"validation"]))
+            task = form.task(form.fill(plan.length, local.ruler, least=layout.positions))
+            own = replace(layout, task=task, template=task.template)
+            plan.add("validation", swept(own, number, next(task.trials(material)), None, []))
     reading = _in_turn(READING, material)
     for part in ("validation reading", "test reading"):
-        for number, (_, task, trial) in enumerate(islice(reading, _READING)):
+        for number, (task, trial) in enumerate(islice(reading, _READING)):
             context = Context(task, task.template, trial, local.ruler)
             others = context.take(_READING_ITEMS - 1)
             plan.add(part, [local.prepared(prompt_row(number, context, others, number % (others + 1)))])
-    for kind, task, trial in islice(reading, practice_reading):
-        add_practice("practice reading", kind, task, task.template, trial)
+    for task, trial in islice(reading, practice_reading):
+        add_practice("practice reading", task, task.template, trial)
     _add_text(plan, local, windows)
     plan.add("test", [row for rows in test for row in rows])
     return plan
@@ -144,9 +140,8 @@ def _split(proof: Proof, counts: Mapping[str, int]) -> dict[str, list[Trial]]:
     return found
 
 
-def _in_turn(tasks: Mapping[str, Task], material: Material) -> Iterator[tuple[str, Task, Trial]]:
-    streams = {kind: task.trials(material) for kind, task in tasks.items()}
-    return ((kind, tasks[kind], next(streams[kind])) for kind in cycle(tasks))
+def _in_turn(tasks: Sequence[Task], material: Material) -> Iterator[tuple[Task, Trial]]:
+    return ((task, next(trials)) for task, trials in cycle([(task, task.trials(material)) for task in tasks]))
 
 
 def _add_text(plan: Plan, local: Local, windows: Sequence[Row]) -> None:

@@ -2,9 +2,10 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from posbias.engine.measuring import Machine, loaded
 from posbias.errors import InputError
 from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
 from posbias.fixing.fitting import Fit
-from posbias.fixing.lessons import lessons_of
+from posbias.fixing.lessons import LookupLessons, practice_lessons
 from posbias.fixing.makers import FITTED, MAKERS, SEARCH_LESSONS, SEARCHED_SETTINGS
 from posbias.fixing.objective import Objective, log_probabilities
 from posbias.fixing.plan import Plan
@@ -61,7 +62,7 @@ class Procedure:
             self._announce(examiner.model, methods)
             self._examine(examiner, "none", "validation", None)
             run.settings["tried"] = dict(run.earlier.get("tried", {}))
-            corrections = {name: self._correction(examiner, name) for name in methods}
+            corrections = self._corrections(examiner, methods)
             for name, correction in corrections.items():
                 if correction:
                     self._examine(examiner, name, "validation", correction)
@@ -103,15 +104,22 @@ class Procedure:
         examiner.ask(name, f"{split} reading", correction)
         examiner.read(name, f"{split} text", correction, gives=["loss", *["kl"] * (correction is not None)])
 
-    def _correction(self, examiner: Examiner, name: str) -> Correction | None:
+    def _corrections(self, examiner: Examiner, methods: Sequence[str]) -> dict[str, Correction | None]:
+        objective = cache(partial(self._objective, examiner))
+        return {name: self._correction(name, objective) for name in methods}
+
+    def _correction(self, name: str, objective: Callable[[], Objective]) -> Correction | None:
         """None if the method does not apply to this model."""
         run, tried, folder = self.run, self.run.settings["tried"], self.folder / CORRECTIONS / name
         if name in tried:
             return None if tried[name]["refusal"] else run.team.first(lambda: load(folder))
         run.save(even_unchanged=True)
-        fit, began = self._fit(examiner, folder.with_name(f".{name}.unfinished")), time.monotonic()
+        loss = float(np.mean([run.measured.rows[i]["none/loss"] for i in self.plan.indices("validation text")]))
+        allowed = _SHARE_OF_HARM * run.settings["max_harm"] * loss
+        fit = Fit(run, objective(), run.settings["steps"], allowed, folder.with_name(f".{name}.unfinished"))
+        began = time.monotonic()
         try:
-            correction = correction_of(examiner.model, MAKERS[name](fit))
+            correction = correction_of(fit.objective.model, MAKERS[name](fit))
         except Untappable as reason:
             run.warn(f"The method {name} cannot be used on this model, because {reason}.")
             tried[name] = {"refusal": str(reason)}
@@ -122,18 +130,20 @@ class Procedure:
         run.team.first(lambda: fit.saved.unlink(missing_ok=True))
         return correction
 
-    def _fit(self, examiner: Examiner, saved: Path) -> Fit:
+    def _objective(self, examiner: Examiner) -> Objective:
         for part in ("practice", "practice reading"):
             examiner.ask("none", part)
         examiner.write(self.source.tokenizer)
         rows, settings = self.run.measured.rows, self.run.settings
-        finding = lessons_of(self.plan, rows, "practice", self.local, whole=False)
-        reading = lessons_of(self.plan, rows, "practice reading", self.local, whole=True)
+        finding = (
+            practice_lessons(self.plan, rows, "practice", self.local, whole=False)
+            if settings["own_task"]
+            else LookupLessons(self.local, self.plan.length)
+        )
+        reading = practice_lessons(self.plan, rows, "practice reading", self.local, whole=True)
         texts = [rows[index]["tokens"].tolist() for index in self.plan.indices("practice text")]
         texts += [rows[index]["written"].tolist() for index in self.plan.indices("openings")]
-        loss = float(np.mean([rows[index]["none/loss"] for index in self.plan.indices("validation text")]))
-        objective = Objective(examiner.model, finding, reading, texts, settings["seed"])
-        return Fit(self.run, objective, settings["steps"], _SHARE_OF_HARM * settings["max_harm"] * loss, saved)
+        return Objective(examiner.model, finding, reading, texts, self.plan.length, settings["seed"])
 
     def _export(self, correction: Correction, model: Any) -> bool:
         """Whether the correction folds, and is now in the folder `model`."""

@@ -98,7 +98,7 @@ _STYLES = (
     ("{context}\n\nGoing by the passages above: {question}", "\n\n", ""),
     ("Here are some search results.\n\n{context}\n\nIn a few words, {question}", "\n", "[{number}] "),
 )
-READING = {
-    f"reading{style + 1}": Task(partial(_trials, style), template, first_line_mentions, separator, label=label)
+READING = [
+    Task(partial(_trials, style), template, first_line_mentions, separator, label=label)
     for style, (template, separator, label) in enumerate(_STYLES)
-}
+]

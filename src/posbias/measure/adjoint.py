@@ -31,7 +31,7 @@ def loss_mix(length: int, last_token_weight: float) -> Floats:
 def _scored(subject: Subject, prompts: Sequence[Row], shares: Floats) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """The prompts' summed loss, their losses by position, and their embeddings."""
     tokens = subject.tokens(prompts)
-    with subject.run(tokens[:, :-1], last_only=False) as done:
+    with subject.run(tokens[:, :-1], last=0) as done:
         logits = at_least_float32(done.logits).flatten(0, 1)
         losses = cross_entropy(logits, tokens[:, 1:].flatten().to(logits.device), reduction="none").view(
             len(tokens), -1

@@ -36,21 +36,20 @@ def as_batch(model: Any, tokens: Sequence[int]) -> Tensor:
 
 
 @torch.no_grad()
-def generated(model: Any, prompt: Row, steps: int, stops: Collection[int], *, logits: bool = False) -> Any:
-    """The output of `generate`, without the penalties and other settings that a checkpoint may bring."""
-    settings = GenerationConfig(
-        max_new_tokens=steps,
-        do_sample=False,
-        eos_token_id=sorted(stops) or None,
-        pad_token_id=min(stops, default=0),
-        return_dict_in_generate=True,
-        output_logits=logits,
-    )
-    tokens = as_batch(model, prompt["tokens"].tolist())
+def generate(model: Any, tokens: Tensor, mask: Tensor, steps: int, stops: Collection[int], **options: Any) -> Any:
+    """The model's own `generate`, without the penalties and other settings that a checkpoint may bring."""
+    ends: dict[str, Any] = {"eos_token_id": sorted(stops) or None, "pad_token_id": min(stops, default=0)}
+    settings = GenerationConfig(max_new_tokens=steps, **ends, **options)
     reset_rope(model)
     # `generate` fills whatever is unset from the model's own settings, so those are replaced too.
     with patched(model, "generation_config", settings):
-        return model.generate(input_ids=tokens, attention_mask=torch.ones_like(tokens), generation_config=settings)
+        return model.generate(input_ids=tokens, attention_mask=mask, generation_config=settings)
+
+
+def generated(model: Any, prompt: Row, steps: int, stops: Collection[int], *, logits: bool = False) -> Any:
+    tokens = as_batch(model, prompt["tokens"].tolist())
+    options = {"do_sample": False, "return_dict_in_generate": True, "output_logits": logits}
+    return generate(model, tokens, torch.ones_like(tokens), steps, stops, **options)
 
 
 @torch.no_grad()

@@ -61,11 +61,11 @@ def reset_rope(model: nn.Module) -> None:
                 own[name] = original
 
 
-def logits_of(model: nn.Module, tokens: Tensor, *, last_only: bool = False, positions: Tensor | None = None) -> Tensor:
-    """`[batch, positions, vocabulary]`, with only the last position if asked."""
-    wanted = {"use_cache": False, "logits_to_keep": int(last_only), "position_ids": positions}
+def logits_of(model: nn.Module, tokens: Tensor, *, last: int = 0, positions: Tensor | None = None) -> Tensor:
+    """`[batch, positions, vocabulary]`, of the `last` positions or of all."""
+    wanted = {"use_cache": False, "logits_to_keep": last, "position_ids": positions}
     logits: Tensor = model(input_ids=tokens, **accepted(model, wanted), return_dict=True).logits
-    return logits[:, -1:] if last_only else logits
+    return logits[:, -last:]
 
 
 @contextmanager

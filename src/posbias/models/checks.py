@@ -74,7 +74,7 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
     with ExitStack() as stack, implementation(model, "eager"), torch.no_grad():
         for layer in layers:
             stack.enter_context(on_input(layer.projection, lambda x: expected.append(x.clone())))
-        own_logits = logits_of(model, tokens, last_only=True)
+        own_logits = logits_of(model, tokens, last=1)
     remaining = iter(enumerate(expected, 1))
 
     def attend(_: nn.Module, attention: Attention) -> Tensor:
@@ -89,7 +89,7 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         return theirs  # so that rounding does not pile up over the layers
 
     with routed(model, route, attend), torch.no_grad():
-        logits = logits_of(model, tokens, last_only=True)
+        logits = logits_of(model, tokens, last=1)
     if not _error(logits, own_logits) <= _tolerance(logits.dtype):
         raise Untappable("its output changes when its attention is tapped")
 
@@ -124,7 +124,7 @@ def _check_paths(model: nn.Module, tokens: Tensor, route: str, layers: list[Laye
         stack.enter_context(on_input(layers[0].block, partial(cut, 0)))
         for stage, layer in enumerate(layers, 1):
             stack.enter_context(on_output(layer.block, partial(cut, stage)))
-        stages[-1].append(logits_of(model, tokens, last_only=True))
+        stages[-1].append(logits_of(model, tokens, last=1))
     sources.insert(0, embeddings[0])
     for stage, outputs in enumerate(stages):
         place = "its embedding" if stage == 0 else "its head" if stage > len(layers) else f"layer {stage}"

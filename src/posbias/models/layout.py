@@ -97,7 +97,7 @@ def _trace(model: nn.Module, tokens: Tensor, route: str) -> _Call:
     with ExitStack() as stack, routed(model, route, attend), torch.no_grad():
         for module in model.modules():
             watch(stack, module)
-        logits_of(model, tokens, last_only=True)
+        logits_of(model, tokens, last=1)
     return open_calls[0]
 
 

@@ -9,8 +9,11 @@ import torch
 
 from posbias.errors import InputError, first_line
 from posbias.families.config import Config, size
+from posbias.models.calling import input_device
 
 GB = 1e9
+PASS_GROWTH = 3
+"""The longest pass of a fit, which reads several questions after one context, as a multiple of a prompt."""
 
 
 def find_device(name: str) -> torch.device:
@@ -51,6 +54,18 @@ def activation_bytes(config: Config, length: int, itemsize: int, *, checkpointin
     layers, width = size(config, "layers") or 1, size(config, "width") or 1024
     layer = 10 * width + 3 * (size(config, "mlp") or 2 * width)
     return length * itemsize * (5 * width * layers + 2 * layer if checkpointing else layers * layer)
+
+
+def passes_that_fit(model: torch.nn.Module, config: Config, length: int) -> int:
+    """How many prompts of this length can go through a backward pass together."""
+    weights = list(model.parameters())
+    budget = activation_budget(input_device(model), sum(w.numel() * w.element_size() for w in weights))
+    return budget // activation_bytes(config, length, weights[0].element_size())
+
+
+def needs_checkpointing(model: torch.nn.Module, passes: int) -> bool:
+    """Without checkpointing, the backward pass would also hold on to every offloaded weight."""
+    return passes < 1 or any(weight.is_meta for weight in model.parameters())
 
 
 def activation_budget(device: torch.device, weight_bytes: int) -> int:

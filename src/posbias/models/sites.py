@@ -94,7 +94,7 @@ def _projections(model: nn.Module, route: str) -> dict[nn.Module, tuple[int, nn.
         for module in model.modules():
             if getattr(getattr(module, "weight", None), "ndim", 0) == 2 or hasattr(module, "in_features"):
                 stack.enter_context(on_input(module, partial(see, module)))
-        logits_of(model, probe_tokens(model), last_only=True)
+        logits_of(model, probe_tokens(model), last=1)
     see_all_taken()
     return found
 

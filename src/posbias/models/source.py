@@ -23,7 +23,7 @@ from transformers import (
 )
 from transformers.utils import logging as transformers_logging
 
-from posbias.errors import InputError, PosbiasError, first_line, import_extra
+from posbias.errors import InputError, PosbiasError, first_line
 from posbias.families.config import (
     config_path,
     context_length,
@@ -165,7 +165,8 @@ class ModelSource:
                     "They would be random. Use a complete checkpoint."
                 )
             if self._adapter:
-                peft = import_extra("peft", "peft", "Loading an adapter")
+                import peft
+
                 model = unwrapped(peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision))
         return model.eval()
 

@@ -67,15 +67,18 @@ class Subject:
         tokens: Tensor,
         *,
         record: bool = False,
-        last_only: bool = True,
+        last: int = 1,
         edit_embeddings: Callable[[Tensor], Tensor] | None = None,
         positions: Tensor | None = None,
     ) -> Iterator[Pass]:
-        """A forward pass. Take gradients inside the `with`, since checkpointing repeats parts of it."""
+        """A forward pass, with the logits of the `last` positions, or for 0 of all.
+
+        Take gradients inside the `with`, since checkpointing repeats parts of it.
+        """
         done = Pass()
         reset_rope(self.model)
         with ExitStack() as whole:
-            if last_only and self.layers and (mlp := self.layers[-1].mlp):
+            if last == 1 and self.layers and (mlp := self.layers[-1].mlp):
                 whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
             for layer in self.layers if self.checkpointing and torch.is_grad_enabled() else ():
                 again = partial(checkpoint, partial(_frugally, layer.block.forward), use_reentrant=False)
@@ -85,7 +88,7 @@ class Subject:
                     forward.enter_context(self.tap.editing(partial(_keep_attention, done)))
                     for layer in self.layers:
                         _record(forward, layer, done)
-                done.logits = logits_of(self.model, tokens, last_only=last_only, positions=positions)
+                done.logits = logits_of(self.model, tokens, last=last, positions=positions)
             done.embeddings = found[0]
             yield done
 

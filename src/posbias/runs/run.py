@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
+from posbias.runs.earlier import completed
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
@@ -125,8 +126,7 @@ class Run:
         done = left[0] if left else len(prompts)
         if not left or (done and enough and enough(rows[:done])):
             return rows[:done]
-        if done := len(order) - len(left):
-            self.tell(f"Resuming after {done:,} of {len(order):,} prompts.")
+        done = self._resuming(len(order), len(left))
         batches = [list(batch) for _, batch in groupby(left, key=lambda index: order[index] // batch_size)]
         with progress(label, len(order), done, quiet=self.quiet) as advance:
             for batch, new in self._results(prompts, batches, measurement):
@@ -147,8 +147,7 @@ class Run:
         """
         if not left:
             return
-        if done := len(prompts) - left:
-            self.tell(f"Resuming after {done:,} of {len(prompts):,} prompts.")
+        done = self._resuming(len(prompts), left)
         with ExitStack() as stack:
             advance = stack.enter_context(progress(label, len(prompts), done, quiet=self.quiet))
             journal = None
@@ -170,6 +169,11 @@ class Run:
         """Arrivals for `collect`, from one prompt at a time in each process."""
         turns = self._results(prompts, [[index] for index in left], lambda own: Measured([measure(own[0])]))
         return ((batch[0], new.rows[0]) for batch, new in turns)
+
+    def _resuming(self, total: int, left: int) -> int:
+        if done := total - left:
+            self.tell(f"Resuming after {done:,} of {total:,} prompts.")
+        return done
 
     def _results(
         self, prompts: Sequence[Row], batches: list[list[int]], measurement: Measurement
@@ -212,7 +216,7 @@ class Run:
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
             raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {_REMEDY}")
-        self.earlier = header["settings"]
+        self.earlier = completed(self.kind, header["settings"])
         self.measured = self._saved = measured
 
 

@@ -23,10 +23,11 @@ def page(summary: Summary) -> Page:
         "Adjoint channels": summary["channels"],
     }
     supported = [[name, "unknown" if unknown else "yes" if works else "no"] for name, works in features.items()]
-    memory = [[dtype, *(f"{gb:,.1f}" for gb in sizes.values())] for dtype, sizes in summary["memory_gb"].items()]
-    for dtype, fitting in summary.get("fix_memory_gb", {}).items():
-        in_gb = summary["memory_gb"][dtype]["weights"], *fitting.values()
-        memory.append([f"{dtype}, for fix", *(f"{gb:,.1f}" for gb in in_gb)])
+    memory = [
+        [dtype + purpose, *(f"{gb:,.1f}" for gb in sizes.values())]
+        for key, purpose in (("memory_gb", ""), ("fix_memory_gb", ", for fix"))
+        for dtype, sizes in summary.get(key, {}).items()
+    ]
     caption = f"Rough memory in GB at {summary['settings']['length']:,} tokens"
     tables = [
         Table(["Measurement", "Supported"], supported, "What works", in_terminal=True, prose=True),

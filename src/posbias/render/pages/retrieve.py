@@ -212,7 +212,9 @@ def _influence(summary: Summary) -> Section:
             x_range=(0, 100),
         ),
     ]
-    caption = f"The gradient profile of the first {summary['influence_prompts']} of these prompts, above the accuracy."
+    of_answer = summary["settings"].get("influence_target") == "answer"
+    target = "the right answer, in the model's own wording" if of_answer else "the reply's first token"
+    caption = f"The influence on {target}, in the first {summary['influence_prompts']} prompts, above the accuracy."
     blocks: list[Block] = [Figure("influence", caption, panels), parts.NOT_ACCURACY]
     if not _agreement(summary):
         blocks.append("A correlation of the two needs 8 --influence-trials and 8 --positions, and curves that vary.")

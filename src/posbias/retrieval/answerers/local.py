@@ -1,6 +1,6 @@
 """Replies from a model on this machine, with the log-probability of the right answer and the gradient profile."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -17,6 +17,7 @@ from posbias.engine.prompts import check_vocabulary, encoder_of
 from posbias.errors import InputError, PosbiasError, first_line
 from posbias.families.config import context_length
 from posbias.measure import shared_prefix
+from posbias.measure.answer import answer_norms
 from posbias.measure.batching import Batched
 from posbias.measure.generation import Decoded, decode_alone, log_probability, stop_tokens
 from posbias.measure.profile import ProfileMeasurement
@@ -29,6 +30,7 @@ from posbias.models.subject import Subject
 from posbias.retrieval.answerers.chat import Chat, at_time, dates_shown, template_of
 from posbias.retrieval.counting import Ruler
 from posbias.retrieval.reasoning import MARKER
+from posbias.retrieval.words import answer_span
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
 
@@ -117,9 +119,15 @@ class Local:
         """Of a text that does not go through the chat template."""
         return [*self._encoder.start, *self._encoder.encode(text)]
 
-    def tokens_until(self, reply: list[int], characters: int) -> int:
-        """How many of a reply's tokens spell its first `characters`."""
-        return bisect_left(range(len(reply)), characters, key=lambda count: len(self._text(reply[:count])))
+    def worded(self, text: str, reply: str, answer_length: int) -> tuple[list[int], list[int]]:
+        """The tokens of a reply to `text` that ends with its answer: those before the answer, and those of it."""
+        tokens = self._following(self._final(text), reply)
+        start = len(self._text(tokens)) - answer_length
+        count = bisect_right(range(1, len(tokens)), start, key=lambda count: len(self._text(tokens[:count])))
+        return tokens[:count], tokens[count:]
+
+    def _following(self, final: str, reply: str) -> list[int]:
+        return answer_tokens(Document(final[-_ENDING:], "the prompt", self._chat is not None), reply, self._encoder)
 
     def prepared(self, prompt: Row) -> Row:
         """The prompt with its tokens, those of its answer, and its item's exact place among them."""
@@ -134,11 +142,10 @@ class Local:
             first, last = (len(self._start) + int(count) for count in (np.argmax(closes > begin), (opens < end).sum()))
         else:
             tokens, (first, last) = self._ids(final), (len(self._ids(final[:at].rstrip(" "))) for at in (begin, end))
-        ending = Document(final[-_ENDING:], "the prompt", self._chat is not None)
         return {
             **prompt,
             "tokens": np.array(tokens),
-            "answer_tokens": np.array(answer_tokens(ending, prompt["answers"][0], self._encoder)),
+            "answer_tokens": np.array(self._following(final, prompt["answers"][0])),
             "token_start": first,
             "token_stop": max(last, first + 1),
             "token_count": len(tokens),
@@ -208,16 +215,32 @@ class Local:
             return str(decode(tokens, skip_special_tokens=True))
         return str(decode([t for t in tokens if decode([t], skip_special_tokens=True) or MARKER.search(decode([t]))]))
 
+    def _influence(self, subject: Subject, prompt: Row, said: tuple[str, int] | None) -> Row:
+        """`said` is a reply up to the end of its answer, and that answer's length. Without it the answer comes bare."""
+        wording, answer = self.worded(prompt["prompt"], *said) if said else ([], prompt["answer_tokens"].tolist())
+        norms = answer_norms(subject, [*prompt["tokens"].tolist(), *wording], answer)
+        explained = {"wording": self._text(wording), "explained": self._text(answer)}
+        return {"gradient": norms[: len(prompt["tokens"])], **explained}
+
     def _measure_influence(self, model: Any, prompts: Sequence[Row]) -> None:
         run = self._run
+        target = run.choose("influence_target", lambda: "answer")
         if not run.missing(prompts, "gradient"):
             return
+        # One wording serves all slots of a trial, so that only the item's place differs between them.
+        said = {
+            row["document"]: (row["reply"][: span[1]], span[1] - span[0])
+            for row in reversed(run.measured.rows[: len(prompts)])
+            if (span := answer_span(row["reply"], row["answers"]))
+        }
         try:
             with measuring_on(run, model, self._source, self._machine, prompts) as ready:
-                profile = ProfileMeasurement(ready.subject)
 
                 def gradient(batch: Sequence[Row]) -> Measured:
-                    return Measured([{"gradient": row["gradient"]} for row in profile(batch).rows])
+                    if target == "first token":
+                        rows = ProfileMeasurement(ready.subject)(batch).rows
+                        return Measured([{"gradient": row["gradient"]} for row in rows])
+                    return Measured([self._influence(ready.subject, p, said.get(p["document"])) for p in batch])
 
                 ready.measure(prompts, gradient, gives="gradient", label="Measuring influence")
         except InputError as error:  # such as quantised weights, which answer but give no gradients

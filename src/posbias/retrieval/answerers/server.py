@@ -32,7 +32,6 @@ class Server:
         self._run, self._client, self._model, self._concurrency = run, client, model, concurrency
         self._extra_body, self._address = extra_body, client.address
         self.ruler, self.margin = ruler_of(tokenizer), 256 if client.chat else 32
-        run.earlier = {"chat_template": True, **run.earlier} if "base_url" in run.earlier else run.earlier
         run.require({"model": model, "tokens_estimated": tokenizer is None, "base_url": self._address.public})
         run.require({"extra_body": extra_body, "chat_template": client.chat})
         self._worked = any(row.get("ended", "failed") != "failed" for row in run.measured.rows)
