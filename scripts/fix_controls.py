@@ -1,0 +1,67 @@
+"""Fits that `posbias fix` does not offer, as controls for scripts/fix_evidence.py. Each changes one thing in it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+import posbias
+from posbias.fixing.objective import TERMS, Objective, Switch
+from posbias.fixing.procedure import Procedure
+from posbias.measure.generation import as_batch
+from posbias.retrieval.context import prompt_text
+from posbias.retrieval.tasks.base import Task
+from posbias.training import balance
+
+
+class _Fitted(Exception):
+    """Ends a fix once its corrections are saved."""
+
+
+def fit_only(out: Path, **options: Any) -> None:
+    """Save the corrections of `posbias fix`, without choosing or proving."""
+
+    def only_the_loss(_: Procedure, examiner: Any, name: str, split: str, correction: Any) -> None:
+        if correction:
+            raise _Fitted
+        examiner.read(name, f"{split} text", gives=["loss"])
+
+    with suppress(_Fitted), patch.object(Procedure, "_examine", only_the_loss):
+        posbias.fix(out=out, **options)
+
+
+@contextmanager
+def item_always_first() -> Iterator[None]:
+    """The same questions and contexts, but each question gets its own pass, with its item moved to the front."""
+
+    def moved(task: Task, template: str, question: str, items: Sequence[str]) -> str:
+        # A look-up's item holds the key that is asked for. A passage begins with the name that its question has.
+        ordered = sorted(items, key=lambda item: not (question in item or item.partition(":")[0] in question))
+        return prompt_text(task, template, question, ordered)
+
+    with ExitStack() as stack:
+        for module in ("lessons", "lookups"):
+            stack.enter_context(patch(f"posbias.fixing.{module}.prompt_text", moved))
+        stack.enter_context(patch.object(Objective, "_passes", lambda _, lesson: [[one] for one in lesson]))
+        yield
+
+
+def with_balance() -> AbstractContextManager[object]:
+    """Add the penalty of `posbias.training.balance`, on one prompt of each step, whose last target is its answer."""
+    plain = Objective.loss
+
+    def loss(objective: Objective, term: str, step: int, switch: Switch, use: Callable[[Tensor], None]) -> float:
+        if term == "finding":
+            prompt, answer = objective.finding(np.random.default_rng([objective.seed, step, TERMS.index(term)]))[0]
+            tokens = as_batch(objective.model, [*prompt, answer[0]])
+            with switch(True), balance(objective.model) as remedy:
+                logits = objective.model(input_ids=tokens[:, :-1], use_cache=False).logits
+                use(remedy.loss(logits, tokens[:, 1:]) - cross_entropy(logits[0], tokens[0, 1:]))
+        return plain(objective, term, step, switch, use)
+
+    return patch.object(Objective, "loss", loss)
