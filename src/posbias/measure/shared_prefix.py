@@ -4,7 +4,7 @@ Each prompt reuses the keys and values of the prefix that it shares with the one
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice, takewhile
+from itertools import takewhile
 from operator import eq
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 
 from posbias.measure.generation import Decoded, as_batch, decode_alone, generated, with_answer
+from posbias.measure.reserved_cache import ReservedLayer
 from posbias.models.calling import accepted, rope_switch
 from posbias.storage.rows import Row
 
@@ -41,7 +42,7 @@ def agrees(model: Any, prompts: Sequence[Row], steps: int) -> bool:
     steps = min(steps, _CHECKED_STEPS)
     try:
         states, first = _read(model, trial)
-        ours = torch.stack([logits for _, logits in islice(_steps(model, states, first, ()), steps)], dim=1)
+        ours = torch.stack([logits for _, logits in _steps(model, states, first, steps, ())], dim=1)
         # The twin has read half of the longest prompt's states, and the stub is padded.
         theirs = [torch.cat(generated(model, prompt, steps, (), logits=True).logits) for prompt in trial[1:]]
     except Exception:  # a family with a cache of another kind can fail anywhere
@@ -50,11 +51,18 @@ def agrees(model: Any, prompts: Sequence[Row], steps: int) -> bool:
 
 
 @torch.no_grad()
+def token_bytes(model: Any, prompt: Row) -> int:
+    """The memory that one token takes in the cache."""
+    (state,), _ = _read(model, [{**prompt, "tokens": prompt["tokens"][-_SHORT:]}])
+    return sum(part[:, :, 0].nbytes for layer in state for part in layer)
+
+
+@torch.no_grad()
 def decode_together(model: Any, prompts: Sequence[Row], steps: int, stops: Collection[int]) -> list[Decoded]:
     states, answer_logits = _read(model, prompts)
     replies: list[list[int]] = [[] for _ in prompts]
     close_calls: set[int] = set()
-    for active, logits in islice(_steps(model, states, answer_logits, stops), steps):
+    for active, logits in _steps(model, states, answer_logits, steps, stops):
         best, second = logits.topk(2).values.T
         near = (best - second <= 2 * _ROUNDING * logits.abs().amax(dim=-1)).tolist()
         close_calls.update(row for row, is_near in zip(active, near, strict=True) if is_near)
@@ -91,25 +99,23 @@ def _read(model: Any, prompts: Sequence[Row]) -> tuple[list[_States], list[Tenso
 
 
 def _steps(
-    model: Any, states: list[_States], answer_logits: Sequence[Tensor], stops: Collection[int]
+    model: Any, states: list[_States], answer_logits: Sequence[Tensor], steps: int, stops: Collection[int]
 ) -> Iterator[tuple[list[int], Tensor]]:
     """At each step, the prompts that have not stopped and their logits. It empties `states`, to free them."""
-    lengths = [state[0][0].shape[2] for state in states]
-
-    def left_padded(parts: Sequence[Tensor]) -> Tensor:
-        return torch.cat([pad(part, (0, 0, max(lengths) - part.shape[2], 0)) for part in parts])
-
-    cache = _cache([tuple(map(left_padded, zip(*layer, strict=True))) for layer in zip(*states, strict=True)])  # type: ignore[misc]
-    states.clear()
+    lengths, cache = [state[0][0].shape[2] for state in states], DynamicCache()
+    while states[0]:
+        cache.layers.append(ReservedLayer([state.pop(0) for state in states], steps))
     mask = torch.cat([as_batch(model, [0] * (max(lengths) - length) + [1] * length) for length in lengths])
     active, logits = list(range(len(lengths))), torch.stack([scores[0] for scores in answer_logits])
-    while True:
+    for step in range(1, steps + 1):
         yield active, logits
         tokens = logits.argmax(dim=-1).tolist()
         going = [place for place, token in enumerate(tokens) if token not in stops]
-        if not going:
+        if not going or step == steps:
             return
         if len(going) < len(active):
+            # The last rows take the places of those that stopped, so that the others need not be copied.
+            going = [going.pop() if tokens[place] in stops else place for place in range(len(going))]
             cache.batch_select_indices(torch.tensor(going))
             mask, active = mask[going], [active[place] for place in going]
         last = as_batch(model, [tokens[place] for place in going]).T

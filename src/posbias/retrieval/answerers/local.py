@@ -34,7 +34,8 @@ from posbias.retrieval.words import answer_span
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
 
-_DECODING_TOKENS = {"cpu": 8192, "cuda": 131_072}
+_DECODING_TOKENS, _DECODING_BYTES, _MOST_DECODED = {"cpu": 8192, "cuda": 131_072}, 1.2e9, 64
+"""A batch takes as many tokens as the first gives its device, or more if their cache stays within the second."""
 _MARGIN, _REASONING_MARGIN = 32, 2048
 _HEADER, _OLDEST_DAYS = 2000, 3660
 _ENDING = 256
@@ -197,10 +198,16 @@ class Local:
             tokens = [{"reply_tokens": np.array(one.reply)} if with_tokens else {} for one in decoded]
             return Measured([{**row, **more} for row, more in zip(rows, tokens, strict=True)])
 
-        slots, asked = run.settings["positions"], self._machine.batch_size
-        fitting = _DECODING_TOKENS.get(subject.device.type, 8192) // (max(len(p["tokens"]) for p in prompts) + steps)
-        size = (asked or max(min(fitting, 64) // slots, 1) * slots) if shared else 1
+        asked = self._machine.batch_size
+        size = (asked or self._batch_size(subject, prompts, steps)) if shared else 1
         return Batched(replies, subject, size, asked is None, run.tell, ragged=True)
+
+    def _batch_size(self, subject: Subject, prompts: Sequence[Row], steps: int) -> int:
+        """In whole trials, whose prompts share their prefixes."""
+        within = int(_DECODING_BYTES / shared_prefix.token_bytes(subject.model, prompts[0]))
+        tokens, slots = max(_DECODING_TOKENS.get(subject.device.type, 8192), within), self._run.settings["positions"]
+        fitting = min(tokens // (max(len(prompt["tokens"]) for prompt in prompts) + steps), _MOST_DECODED)
+        return int(max(fitting // slots, 1) * slots)
 
     def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
         stopped = decoded.reply[-1] in stops
