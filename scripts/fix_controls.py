@@ -39,10 +39,10 @@ def fit_only(out: Path, **options: Any) -> None:
 def item_always_first() -> Iterator[None]:
     """The same questions and contexts, but each question gets its own pass, with its item moved to the front."""
 
-    def moved(task: Task, template: str, question: str, items: Sequence[str]) -> str:
+    def moved(task: Task, question: str, items: Sequence[str]) -> str:
         # A look-up's item holds the key that is asked for. A passage begins with the name that its question has.
         ordered = sorted(items, key=lambda item: not (question in item or item.partition(":")[0] in question))
-        return prompt_text(task, template, question, ordered)
+        return prompt_text(task, question, ordered)
 
     with ExitStack() as stack:
         for module in ("lessons", "lookups"):

@@ -21,11 +21,11 @@ from posbias.fixing.objective import Objective
 from posbias.fixing.packing import can_pack, reply_losses
 from posbias.fixing.reading import READING
 from posbias.models.source import ModelSource
+from posbias.replies.words import holds_answer
 from posbias.results import fix as choice
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import prompt_text
 from posbias.retrieval.tasks.base import Material
-from posbias.retrieval.words import holds_answer
 from posbias.runs.run import started
 from posbias.stats import paired
 from tests import oracle

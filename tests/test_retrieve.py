@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from langchain_core.documents import BaseDocumentTransformer, Document
 
 import posbias
+from posbias.corrections.ordering import smoothed
 from posbias.langchain import PositionReorder
-from posbias.retrieval.ordering import smoothed
-from posbias.retrieval.words import holds_answer
+from posbias.replies.words import holds_answer
 from tests.conftest import without_torch
 from tests.models import tokenizer
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import posbias
-from posbias.retrieval import scoring
-from posbias.retrieval.reasoning import answer_of
+from posbias.replies import scoring
+from posbias.replies.reasoning import answer_of
 from tests.mock_server import right_answer
 
 CASES = Path(__file__).parent / "cases"

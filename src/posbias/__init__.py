@@ -7,7 +7,7 @@ The public interface is `__all__` of this module, `posbias.corrections`, `posbia
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from posbias.errors import InputError, PosbiasError
+from posbias.errors import GateError, InputError, PosbiasError
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = VERSION
 __all__ = [
+    "GateError",
     "InputError",
     "PosbiasError",
     "Result",

@@ -2,18 +2,32 @@
 
 import json
 import math
+import re
 from collections.abc import Collection, Iterable
 from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
+from posbias.flags import for_caller
+
 
 class PosbiasError(Exception):
     """A failure whose message gives the cause and the remedy. The command line exits with 1."""
 
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
+
 
 class InputError(PosbiasError, ValueError):
     """A mistake in the options, the data or the model given. The command line exits with 2."""
+
+
+class GateError(PosbiasError):
+    """A result that misses a bound which the caller set. It is complete and saved. The command line exits with 3."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> int:
@@ -24,6 +38,13 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
         bounds = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
         raise InputError(f"{name} must be a whole number {bounds}, not {brief(value)}.")
     return count
+
+
+def check_length(name: str, value: object, most: int | None = None) -> int:
+    """A number of tokens, also as text. As in the names of models, 4k is 4,096 and 1M is 1,048,576."""
+    if isinstance(value, str) and (short := re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([kKmM])\s*", value)):
+        value = round(float(short[1]) * 1024 ** (1 + (short[2] in "mM")))
+    return check_count(name, _parsed(value, int), 2, most)
 
 
 def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from posbias.api.load import load
-from posbias.api.reorder import Guide, reorder
-from posbias.errors import import_extra
+from posbias.api.reorder import Guide, correction_in, reorder
+from posbias.errors import InputError, import_extra
 
 if TYPE_CHECKING:
     from langchain_core.documents import BaseDocumentTransformer, Document
 else:
-    BaseDocumentTransformer = import_extra(
-        "langchain_core.documents", "langchain", "posbias.langchain"
-    ).BaseDocumentTransformer
+    _documents = import_extra("langchain_core.documents", "langchain", "posbias.langchain")
+    BaseDocumentTransformer, Document = _documents.BaseDocumentTransformer, _documents.Document
 
 __all__ = ["PositionReorder"]
 
@@ -21,14 +20,26 @@ __all__ = ["PositionReorder"]
 class PositionReorder(BaseDocumentTransformer):
     """Stands in for `LongContextReorder`, with the order that `posbias.reorder` finds for your model.
 
-    `length` measures a document's text; None takes all documents to be equally long.
+    Args:
+        result: A result of `retrieve`, or a correction of the prompt from `fix`, or the folder of either.
+        length: Measures a document's text; None takes all documents to be equally long, as a correction always does.
     """
 
     def __init__(self, result: Guide, *, length: Callable[[str], float] | None = len) -> None:
-        self._result = load(result) if isinstance(result, str | os.PathLike) else result
-        self._length = length
-        reorder([], self._result)  # a result without a curve is refused now, not at the first query
+        self._correction, self._length = correction_in(result), length
+        if self._correction:
+            self._correction.arrange([])  # a correction for options is refused now, not at the first query
+        else:
+            self._result = load(result) if isinstance(result, str | os.PathLike) else result
+            reorder([], self._result)  # and so is a result without a curve
 
     def transform_documents(self, documents: "Sequence[Document]", **kwargs: Any) -> "Sequence[Document]":
-        lengths = [self._length(document.page_content) for document in documents] if self._length else None
-        return reorder(documents, self._result, lengths=lengths)
+        """The correction `question_first` needs `question=`, and `attention` also `model=` and `tokenizer=`."""
+        if not (correction := self._correction):
+            lengths = [self._length(document.page_content) for document in documents] if self._length else None
+            return reorder(documents, self._result, lengths=lengths)
+        given = {name: kwargs.get(name) for name in ("question", "model", "tokenizer")}
+        if correction.lead("") and given["question"] is None:
+            raise InputError("This correction puts the question before the documents. Pass it as question=.")
+        lead = correction.lead(given["question"] or "").strip()
+        return [Document(lead)] * bool(lead) + correction.arrange(documents, **given)

@@ -8,7 +8,7 @@ from posbias.api.finish import finish
 from posbias.corpus.sources import Data
 from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_count, check_number, function_name
+from posbias.errors import InputError, check_count, check_length, check_number, function_name
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
 from posbias.measure.channels import why_no_channels
 from posbias.measure.observability import Observability
@@ -35,7 +35,7 @@ def adjoint(
     data: Data = None,
     column: str | None = None,
     encoding: str | None = None,
-    length: int = 256,
+    length: int | str = 256,
     prompts: int = 100,
     pack: bool = False,
     precision: float | None = None,
@@ -65,6 +65,7 @@ def adjoint(
     """
     if output is not None and not observability:
         raise InputError("output is only used for observability. Pass observability=True too.")
+    length = check_length("--length", length)
     settings = {
         **data_settings(data, column, encoding, length, pack, seed),
         "last_token_weight": check_number("--last-token-weight", last_token_weight, 0, 1),

@@ -33,7 +33,7 @@ def birth(
     data: Data = None,
     column: str | None = None,
     encoding: str | None = None,
-    length: int = 256,
+    length: int | str = 256,
     prompts: int = 16,
     pack: bool = False,
     batch_size: int | str = "auto",

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from posbias.api.finish import finish
-from posbias.errors import InputError, check_count, first_line
+from posbias.errors import InputError, check_length, first_line
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import Config, context_length, size
 from posbias.measure.rollout import kernel_for
@@ -24,7 +24,7 @@ _RUNTIME_GB = 0.7  # Python, torch and the compiled kernels
 def check(
     model: Any,
     *,
-    length: int = 256,
+    length: int | str = 256,
     revision: str | None = None,
     trust_remote_code: bool = False,
     out: str | os.PathLike[str] | None = None,
@@ -35,7 +35,7 @@ def check(
 
     The summary's `support` is `full`, `gradient only`, or `not built` where no tiny copy could be made.
     """
-    settings = {"length": check_count("--length", length, least=2)}
+    settings = {"length": (length := check_length("--length", length))}
     with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
         source = ModelSource(model, None, revision, trust_remote_code)
         run.require({"model": source.name, "revision": source.revision})

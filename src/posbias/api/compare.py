@@ -6,9 +6,11 @@ from pathlib import Path
 
 from posbias.api.finish import finish
 from posbias.api.load import load
-from posbias.errors import InputError, check_count, listed
+from posbias.errors import GateError, InputError, check_count, listed
 from posbias.render.parts import short_names
+from posbias.results import compare_accuracy
 from posbias.results.compare import MAIN_PROFILES, summarise
+from posbias.results.gates import comparison_misses
 from posbias.results.result import Result
 from posbias.runs.run import started
 
@@ -19,6 +21,7 @@ def compare(
     *results: _Saved | Sequence[_Saved],
     labels: str | Sequence[str] | None = None,
     profile: str | None = None,
+    fail_on_regression: bool = False,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
@@ -28,7 +31,10 @@ def compare(
 
     Args:
         labels: A name for each result.
-        profile: The profile to compare. By default each result's main one, such as `gradient`.
+        profile: The profile to compare. By default, results of `retrieve` are compared by their accuracy, and others
+            by their main profile, such as `gradient`.
+        fail_on_regression: Raise `GateError`, once the comparison is saved, if a result is less accurate than the
+            first by more than chance explains.
     """
     given = [one for item in results for one in ([item] if isinstance(item, Result | str | os.PathLike) else item)]
     if len(given) < 2:
@@ -37,17 +43,32 @@ def compare(
     names = listed(labels) or _labels(given)
     if len(set(names)) != len(given) or len(names) != len(given):
         raise InputError(f"--labels needs {len(given)} different names, one for each result.")
-    chosen = {name: (result, _profile_of(result, name, profile)) for name, result in zip(names, loaded, strict=True)}
+    named = dict(zip(names, loaded, strict=True))
+    if dry := [label for label, result in named.items() if result._summary.get("dry_run")]:
+        raise InputError(f"{dry[0]} is a dry run, and holds no replies. Run it without --dry-run.")
+    by_accuracy = profile is None and all(result.kind == "retrieve" for result in loaded)
+    if fail_on_regression and not by_accuracy:
+        raise InputError("--fail-on-regression compares accuracy. Name only results of retrieve, and no --profile.")
+    has_profiles = not by_accuracy or all(result.profiles for result in loaded)
+    chosen = {label: (r, _profile_of(r, label, profile)) for label, r in named.items()} if has_profiles else {}
     compared = {
         label: {
-            "profile": name,
+            "profile": chosen[label][1] if chosen else None,
             **{k: result._summary["settings"].get(k) for k in ("model", "data", "length", "fingerprint")},
         }
-        for label, (result, name) in chosen.items()
+        for label, result in named.items()
     }
     settings = {"results": compared, "seed": check_count("--seed", seed, least=0)}
     with started("compare", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
-        return finish(run, summarise(chosen, seed))
+        findings = summarise(chosen, seed) if chosen else {}
+        if by_accuracy:  # its warnings replace those on the influence, which is only a side note here
+            findings.update(compare_accuracy.summarise(named))
+        elif profile is None and any(result.kind == "retrieve" for result in loaded):
+            run.warn("Only some of these are results of retrieve, so their influence is compared, and not accuracy.")
+        comparison = finish(run, findings)
+    if fail_on_regression and (misses := comparison_misses(findings)):
+        raise GateError(" ".join(misses), comparison)
+    return comparison
 
 
 def _labels(given: Sequence[_Saved]) -> list[str]:

@@ -32,7 +32,7 @@ def intervene(
     data: Data = None,
     column: str | None = None,
     encoding: str | None = None,
-    length: int = 256,
+    length: int | str = 256,
     prompts: int = 100,
     pack: bool = False,
     precision: float | None = None,

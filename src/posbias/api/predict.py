@@ -35,7 +35,7 @@ def predict(
     config: str | os.PathLike[str] | None = None,
     mixing_from: Result | str | os.PathLike[str] | None = None,
     layers: int | None = None,
-    length: int | None = None,
+    length: int | str | None = None,
     heads: int | None = None,
     mixing: float | str | Sequence[float] | None = None,
     alibi: bool | None = None,

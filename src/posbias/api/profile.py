@@ -9,7 +9,7 @@ from posbias.api.finish import finish
 from posbias.corpus.sources import Data
 from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_choice, check_count
+from posbias.errors import InputError, check_choice, check_count, check_length
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import size
 from posbias.measure.ablations import check_room
@@ -36,7 +36,7 @@ def profile(
     data: Data = None,
     column: str | None = None,
     encoding: str | None = None,
-    length: int = 256,
+    length: int | str = 256,
     prompts: int = 100,
     pack: bool = False,
     whole_prompts: bool = False,
@@ -86,6 +86,7 @@ def profile(
     blank_count = check_count("--blank-out-prompts", blank_out_prompts) if blank_out else 0
     check_choice("--kernel", kernel, ("auto", *KERNELS))
     _refuse_conflicts(pack, whole_prompts, target_column, ablations, rollout)
+    length = check_length("--length", length)
     settings = {
         **data_settings(data, column, encoding, length, pack, seed),
         "whole_prompts": bool(whole_prompts),

@@ -59,7 +59,7 @@ def train(
     data: Data = None,
     column: str | None = None,
     encoding: str | None = None,
-    length: int = 64,
+    length: int | str = 64,
     prompts: int = 256,
     dtype: Any = "auto",
     device: Any = "auto",

@@ -5,15 +5,20 @@ from typing import Annotated
 
 import typer
 
-import posbias
 from posbias.cli import options as o
-from posbias.cli.output import show_result
+from posbias.cli.output import run_command
 
 
 def compare(
     results: Annotated[list[Path], typer.Argument(help="Result folders. Each is compared with the first.")],
     labels: Annotated[str | None, o.flag("A name for each result.", metavar="A,B")] = None,
-    profile: Annotated[str | None, o.flag("The profile to compare. Default: each result's main one.")] = None,
+    profile: Annotated[
+        str | None,
+        o.flag("The profile to compare. Default: accuracy for results of retrieve, or else each one's main profile."),
+    ] = None,
+    fail_on_regression: Annotated[
+        bool, o.flag("Exit with 3 if a result is clearly less accurate than the first.", "--fail-on-regression")
+    ] = False,
     seed: o.Seed = 0,
     out: o.Out = None,
     overwrite: o.Overwrite = False,
@@ -21,7 +26,4 @@ def compare(
     quiet: o.Quiet = False,
 ) -> None:
     """Overlay saved results, with intervals on their differences."""
-    result = posbias.compare(
-        *results, labels=labels, profile=profile, seed=seed, out=out, overwrite=overwrite, quiet=quiet
-    )
-    show_result(result, out, as_json=json, quiet=quiet)
+    run_command("compare", {name: value for name, value in locals().items() if name != "results"}, *results)

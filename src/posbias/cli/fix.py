@@ -3,38 +3,55 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from posbias.cli import asking as a
 from posbias.cli import options as o
 from posbias.cli.output import run_command
-
-_TASK = "Task"
 
 
 def fix(
     out: Annotated[Path, o.flag("Save the result, the corrections and the corrected model here.", metavar="DIR")],
-    model: Annotated[
-        str | None, typer.Argument(help="A model name or a folder. Default: SmolLM2-135M-Instruct.")
+    model: a.Model = None,
+    method: Annotated[
+        str | None,
+        o.flag(
+            "Any of gains, lora, rope and bias, with commas; or prompt, which changes only the prompt. "
+            "Default: lora, but prompt for a server and for the tasks choice and judge."
+        ),
     ] = None,
-    method: Annotated[str, o.flag("Any of gains, lora, rope and bias, with commas.")] = "lora",
-    steps: Annotated[int, o.flag("Steps of fitting gains and lora.")] = 60,
+    steps: Annotated[int, o.flag("Steps of fitting gains and lora.")] = 80,
     max_harm: Annotated[float, o.flag("The largest relative rise of the loss on ordinary text.")] = 0.01,
     text: Annotated[str | None, o.flag("That ordinary text. Default: built-in English text.", metavar="PATH")] = None,
     task: Annotated[
-        str | None, o.flag("kv, needle or qa. Default: fit on built-in tasks, and prove on kv.", panel=_TASK)
+        str | None, o.flag(f"{a.TASK_NAMES}. Default: fit on built-in tasks, and prove on kv.", panel=a.TASK)
     ] = None,
-    data: Annotated[str | None, o.flag("Your own rows, as for retrieve.", panel=_TASK, metavar="PATH")] = None,
+    data: a.Data = None,
     column: o.Column = None,
+    columns: a.Columns = None,
     encoding: o.Encoding = None,
-    positions: Annotated[int, o.flag("How many evenly spaced slots the item takes.", panel=_TASK)] = 5,
-    items: Annotated[int | None, o.flag("Items in a prompt.", panel=_TASK)] = None,
-    length: Annotated[int | None, o.flag("Tokens to fill, in place of --items.", panel=_TASK)] = None,
-    trials: Annotated[int, o.flag("Trials of the proof at each slot.", panel=_TASK)] = 24,
-    template: Annotated[str | None, o.flag("A text or a file with {context} and {question}.", panel=_TASK)] = None,
-    chat_template: Annotated[bool, o.flag("Put prompts through the model's chat template.", panel=_TASK)] = True,
-    template_options: Annotated[str | None, o.flag("Variables of that template.", panel=_TASK, metavar="JSON")] = None,
-    scorer: Annotated[str, o.flag("words, study or exact.", panel=_TASK)] = "words",
-    max_new_tokens: Annotated[int | None, o.flag("Default: the longest answer plus 32.", panel=_TASK)] = None,
+    positions: a.Positions = 5,
+    items: a.Items = None,
+    length: Annotated[
+        str | None, o.flag("Tokens to fill, such as 8k, in place of --items.", panel=a.TASK, metavar="N")
+    ] = None,
+    hops: a.Hops = None,
+    distances: a.Distances = None,
+    trials: Annotated[
+        int | None, o.flag("Trials of the proof. Default: 24, or 100 for changes to the prompt.", panel=a.TASK)
+    ] = None,
+    system: a.System = None,
+    template: a.Template = None,
+    item_template: a.ItemTemplate = None,
+    chat_template: a.ChatTemplate = True,
+    template_options: a.TemplateOptions = None,
+    scorer: a.Scorer = None,
+    max_new_tokens: a.MaxNewTokens = None,
+    base_url: a.BaseUrl = None,
+    api_key_env: a.ApiKeyEnv = "OPENAI_API_KEY",
+    concurrency: a.Concurrency = 4,
+    timeout: a.Timeout = 120.0,
+    retries: a.Retries = 4,
+    extra_body: a.ExtraBody = None,
+    dry_run: a.DryRun = False,
     tokenizer: o.Tokenizer = None,
     batch_size: o.BatchSize = "auto",
     dtype: o.Dtype = "auto",
@@ -47,5 +64,5 @@ def fix(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Correct a model's position bias, and prove the gain on separate trials."""
+    """Correct the position bias of a model or a prompt, and prove the gain on separate trials."""
     run_command("fix", locals())

@@ -20,7 +20,8 @@ from posbias.cli.report import report
 from posbias.cli.retrieve import retrieve
 from posbias.cli.study import study
 from posbias.cli.train import train
-from posbias.errors import InputError, PosbiasError
+from posbias.errors import GateError, InputError, PosbiasError
+from posbias.flags import in_shell
 from posbias.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -65,7 +66,7 @@ class _Messages(logging.Handler):
 
 
 def main() -> None:
-    """Exit with 2 for the user's mistakes, 1 for other failures and 130 on Ctrl-C."""
+    """Exit with 2 for the user's mistakes, 3 for a failed gate, 1 for other failures and 130 on Ctrl-C."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -73,8 +74,9 @@ def main() -> None:
     log = logging.getLogger("posbias")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
-    try:
-        app(prog_name="posbias")
-    except PosbiasError as error:
-        log.error(str(error))
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    with in_shell():
+        try:
+            app(prog_name="posbias")
+        except PosbiasError as error:
+            log.error(str(error))
+            sys.exit(2 if isinstance(error, InputError) else 3 if isinstance(error, GateError) else 1)

@@ -24,7 +24,7 @@ Data = Annotated[
 ]
 Column = Annotated[str | None, flag("The column that holds the text.", panel=_DATA)]
 Encoding = Annotated[str | None, flag("The encoding of --data, such as cp1250. Default: detected.", panel=_DATA)]
-Length = Annotated[int, flag("Tokens in each prompt.", panel=_DATA)]
+Length = Annotated[int, flag("Tokens in each prompt, such as 512 or 4k.", panel=_DATA, parser=str, metavar="N")]
 Prompts = Annotated[int, flag("How many prompts to measure.", panel=_DATA)]
 Pack = Annotated[bool, flag("Join short documents to fill prompts.", "--pack", panel=_DATA)]
 Seed = Annotated[int, flag("Seed of everything random, such as the bootstrap.", panel=_DATA)]

@@ -12,12 +12,17 @@ if TYPE_CHECKING:
     from posbias.results.result import Result
 
 
-def run_command(name: str, arguments: Mapping[str, Any]) -> "Result":
-    """Call `posbias.<name>` with a command's `locals()`, which are its options and `json`."""
+def run_command(name: str, arguments: Mapping[str, Any], *values: object) -> "Result":
+    """Call `posbias.<name>` with a command's `locals()`, which are its options and `json`, after any `values`."""
     options = dict(arguments)
     as_json = options.pop("json")
-    result: Result = getattr(posbias, name)(**options)
-    show_result(result, None if options.get("dry_run") else options.get("out"), as_json=as_json, quiet=options["quiet"])
+    out = None if options.get("dry_run") else options.get("out")
+    try:
+        result: Result = getattr(posbias, name)(*values, **options)
+    except posbias.GateError as error:
+        show_result(error.result, out, as_json=as_json, quiet=options["quiet"])
+        raise
+    show_result(result, out, as_json=as_json, quiet=options["quiet"])
     return result
 
 

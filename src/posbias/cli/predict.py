@@ -16,7 +16,10 @@ def predict(
     config: Annotated[Path | None, o.flag("A file in the YAML of the structural paper's authors.")] = None,
     mixing_from: Annotated[Path | None, o.flag("A result of profile, for its measured mixing.", metavar="DIR")] = None,
     layers: Annotated[int | None, o.flag("Number of layers.", panel=_DESIGN)] = None,
-    length: Annotated[int | None, o.flag("Tokens, up to 10,000,000. Default: 256.", panel=_DESIGN)] = None,
+    length: Annotated[
+        int | None,
+        o.flag("Tokens, such as 128k, up to 10,000,000. Default: 256.", panel=_DESIGN, parser=str, metavar="N"),
+    ] = None,
     heads: Annotated[int | None, o.flag("Number of heads.", panel=_DESIGN)] = None,
     mixing: Annotated[
         str | None, o.flag("0.1, or one a layer, or power:0.5,1.2 for 0.5/(t+1)^1.2.", panel=_DESIGN)

@@ -2,53 +2,52 @@
 
 from typing import Annotated
 
-import typer
-
+from posbias.cli import asking as a
 from posbias.cli import options as o
 from posbias.cli.output import run_command
 
-_SERVER = "Server"
+_GATE = "Failing a build"
 
 
 def retrieve(
-    model: Annotated[
-        str | None,
-        typer.Argument(help="A model name, a folder, or a name on the server. Default: SmolLM2-135M-Instruct."),
-    ] = None,
-    task: Annotated[str, o.flag("kv, needle or qa.")] = "kv",
-    data: Annotated[str | None, o.flag("The rows of kv or qa, or the filler text of needle.", metavar="PATH")] = None,
+    model: a.Model = None,
+    task: Annotated[str, o.flag(f"{a.TASK_NAMES}.", panel=a.TASK)] = "kv",
+    data: a.Data = None,
     column: o.Column = None,
+    columns: a.Columns = None,
     encoding: o.Encoding = None,
-    positions: Annotated[int, o.flag("How many evenly spaced slots the item takes.")] = 5,
-    items: Annotated[
-        int | None, o.flag("Items in a prompt. Default: the row's own, or 24 for kv and 10 for qa.")
-    ] = None,
+    positions: a.Positions = 5,
+    items: a.Items = None,
     length: Annotated[
-        list[str] | None, o.flag("Tokens to fill, in place of --items; several give a heat map.", metavar="N,M")
+        list[str] | None,
+        o.flag(
+            "Tokens to fill, such as 8k, in place of --items. Several give a heat map.", panel=a.TASK, metavar="N,M"
+        ),
     ] = None,
-    trials: Annotated[int, o.flag("Trials at each slot.")] = 24,
-    template: Annotated[str | None, o.flag("A text or a file with {context} and {question}.")] = None,
-    chat_template: Annotated[
-        bool, o.flag("Without it, the bare prompt is sent: for a base model on a server, to /completions.")
-    ] = True,
-    template_options: Annotated[
-        str | None, o.flag("""Variables of the chat template, such as '{"enable_thinking": false}'.""", metavar="JSON")
-    ] = None,
-    scorer: Annotated[
-        str | None,
-        o.flag("words (whole words), study (the paper's rule) or exact. Default: that of a saved run, or else words."),
-    ] = None,
-    max_new_tokens: Annotated[
-        int | None, o.flag("Default: the longest answer plus 32; plus 256 on a chat server; more if a model thinks.")
-    ] = None,
+    hops: a.Hops = None,
+    distances: a.Distances = None,
+    trials: Annotated[int, o.flag("Trials at each slot.", panel=a.TASK)] = 24,
+    system: a.System = None,
+    template: a.Template = None,
+    item_template: a.ItemTemplate = None,
+    chat_template: a.ChatTemplate = True,
+    template_options: a.TemplateOptions = None,
+    scorer: a.Scorer = None,
+    max_new_tokens: a.MaxNewTokens = None,
     influence_trials: Annotated[int, o.flag("Trials that also get a gradient profile, on a local model.")] = 4,
-    base_url: Annotated[str | None, o.flag("An OpenAI-compatible server.", panel=_SERVER, metavar="URL")] = None,
-    api_key_env: Annotated[str, o.flag("The variable that holds the key.", panel=_SERVER)] = "OPENAI_API_KEY",
-    concurrency: Annotated[int, o.flag("Requests at a time.", panel=_SERVER)] = 4,
-    timeout: Annotated[float, o.flag("Seconds to wait for a whole reply.", panel=_SERVER)] = 120.0,
-    retries: Annotated[int, o.flag("Further tries of a request that fails.", panel=_SERVER)] = 4,
-    extra_body: Annotated[str | None, o.flag("Further fields of each request.", panel=_SERVER, metavar="JSON")] = None,
-    dry_run: Annotated[bool, o.flag("Only count the requests and tokens left.", "--dry-run", panel=_SERVER)] = False,
+    fail_under: Annotated[
+        float | None, o.flag("Exit with 3 if the worst slot's accuracy is below this, such as 0.8.", panel=_GATE)
+    ] = None,
+    fail_gap: Annotated[
+        float | None, o.flag("Exit with 3 if the best and the worst slot are further apart than this.", panel=_GATE)
+    ] = None,
+    base_url: a.BaseUrl = None,
+    api_key_env: a.ApiKeyEnv = "OPENAI_API_KEY",
+    concurrency: a.Concurrency = 4,
+    timeout: a.Timeout = 120.0,
+    retries: a.Retries = 4,
+    extra_body: a.ExtraBody = None,
+    dry_run: a.DryRun = False,
     tokenizer: o.Tokenizer = None,
     batch_size: o.BatchSize = "auto",
     dtype: o.Dtype = "auto",

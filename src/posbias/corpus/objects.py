@@ -10,6 +10,14 @@ from posbias.corpus.files import Warn
 from posbias.errors import InputError
 
 
+class Fields(dict[str, Any]):
+    """The fields of an object, which a caller's pipeline gets back as the `original`."""
+
+    def __init__(self, original: object, fields: Mapping[str, Any]) -> None:
+        super().__init__(fields)
+        self.original = original
+
+
 def is_splits(data: object) -> bool:
     """Whether `data` is a dictionary of datasets by split."""
     return isinstance(data, dict) and type(data).__name__.endswith("DatasetDict")
@@ -39,7 +47,7 @@ def _plain(value: Any, depth: int = 8) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if hasattr(value, "page_content"):
-        value = {"page_content": value.page_content, "metadata": value.metadata}
+        return Fields(value, {"page_content": value.page_content, "metadata": _plain(value.metadata, depth - 1)})
     if isinstance(value, Mapping):
         return {key: _plain(item, depth - 1) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -11,15 +11,34 @@ _MARKS = ("isgold", "is_gold", "gold", "is_supporting", "is_selected", "is_relev
 _YES, _NO = ("true", "yes", "y", "t", "1", "1.0"), ("false", "no", "n", "f", "0", "0.0", "none", "nan", "")
 
 
+class Item(str):
+    """The text of one item of a prompt, which also knows what it was made from."""
+
+    fields: Mapping[str, Any]
+    """What an item template can name."""
+    original: Any
+    """The item as the data has it."""
+
+    @classmethod
+    def of(cls, text: str, fields: Mapping[str, Any], original: Any = None) -> "Item":
+        item = cls(text)
+        item.fields, item.original = fields, text if original is None else original
+        return item
+
+
 class Passage(NamedTuple):
     title: str | None
     body: str
     marked: bool
     """Whether the data says that it is relevant."""
+    fields: Mapping[str, Any]
+    original: Any
 
-    @property
-    def text(self) -> str:
-        return whole_characters(f"{self.title}: {self.body}" if self.title else self.body)
+    def item(self, beside: Mapping[str, Any]) -> Item:
+        """`beside` are fields that it has only for want of its own."""
+        fields = {**beside, **self.fields, "text": self.body, **({"title": self.title} if self.title else {})}
+        text = whole_characters(f"{self.title}: {self.body}" if self.title else self.body)
+        return Item.of(text, fields, self.original)
 
 
 def passages_in(cell: Any, where: str) -> list[Passage]:
@@ -53,22 +72,22 @@ def _body(document: Mapping[str, Any]) -> Any:
 
 
 def _passage(document: Any, where: str) -> Passage:
-    title, text, marked = None, document, False
+    title, text, marked, named, original = None, document, False, {}, getattr(document, "original", document)
     if isinstance(document, list) and len(document) == 2:  # HotpotQA: a title and its sentences
         title, text = document
     elif isinstance(document, dict):
         document = document["kwargs"] if isinstance(document.get("kwargs"), dict) else document  # LangChain's `dumpd`
-        about = document.get("metadata") if "page_content" in document else None
-        named = {**(about if isinstance(about, dict) else {}), **document}
-        title, text = field(named, "title"), _body(document)
-        marked = any(_is_true(field(named, name), name, where) for name in _MARKS)
+        named = {**(about if isinstance(about := document.get("metadata"), dict) else {}), **document}
+        read = named if "page_content" in document else document
+        title, text = field(read, "title"), _body(document)
+        marked = any(_is_true(field(read, name), name, where) for name in _MARKS)
     if isinstance(text, list) and all(isinstance(sentence, str) for sentence in text):
         text = " ".join(sentence.strip() for sentence in text)
     if not isinstance(text, str):
         raise InputError(
             f"{where}: a document must be text, or have a text field, not {brief(document)}. Mend that row."
         )
-    return Passage(None if is_blank(title) else str(title), text.strip(), marked)
+    return Passage(None if is_blank(title) else str(title), text.strip(), marked, named, original)
 
 
 def _is_true(mark: object, name: str, where: str) -> bool:

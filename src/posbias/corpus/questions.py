@@ -1,18 +1,21 @@
 """Rows with a question, its answers and its documents: which columns those are, and what their cells mean."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from posbias.corpus.cells import field, folded, is_blank, listed_names, structured, whole_characters
+from posbias.corpus.cells import field, folded, is_blank, structured, whole_characters
 from posbias.corpus.columns import column_names, filled, sampled
 from posbias.corpus.files import Reading, Warn
-from posbias.corpus.passages import passages_in, supporting_titles
+from posbias.corpus.passages import Passage, passages_in, supporting_titles
 from posbias.corpus.records import Record
+from posbias.corpus.roles import columns_for, first_filled
 from posbias.corpus.sources import Data, source_tables
 from posbias.errors import InputError, brief
 
+ROLES = ("question", "answers", "documents")
 _QUESTIONS = ("question", "query", "user_input", "input")
 _TRUTHS = ("ground_truth", "ground_truths", "reference_answer", "expected_answer", "expected_output", "golden_answers")
 _DOCUMENTS = (
@@ -33,11 +36,18 @@ class Question:
     marked: list[str]
     """The documents that the data says are relevant."""
     distractors: list[str]
+    row: Mapping[str, Any]
 
 
 class Unusable(NamedTuple):
     where: str
     cause: str
+
+
+def causes(skipped: Sequence[Unusable]) -> str:
+    first = {row.cause: row.where for row in reversed(skipped)}
+    counts = Counter(row.cause for row in skipped)
+    return "; ".join(f"in {count:,}, {cause} (first at {first[cause]})" for cause, count in counts.items())
 
 
 class _Columns(NamedTuple):
@@ -48,13 +58,18 @@ class _Columns(NamedTuple):
     documents: list[str]
 
 
-def questions_of(data: Data, encoding: str | None, warn: Warn, tell: Warn) -> Iterator[Question | Unusable]:
-    told: set[str] = set()
-    for table in source_tables(data, Reading(warn, encoding, _QUESTIONS)):
+def questions_of(
+    data: Data, encoding: str | None, warn: Warn, tell: Warn, given: Mapping[str, str] | None = None
+) -> Iterator[Question | Unusable]:
+    """`given` names the columns of any of the `ROLES`."""
+    told, given = set[str](), given or {}
+    for table in source_tables(
+        data, Reading(warn, encoding, [given["question"]] if "question" in given else _QUESTIONS)
+    ):
         sample, records = sampled(row for record in table for row in _one_question_each(record))
         if not sample:
             continue
-        columns = _columns(sample, warn)
+        columns = _columns(sample, given, warn)
         choice = "Reading questions from {}, answers from {} and documents from {}.".format(*map(" or ".join, columns))
         if choice not in told:
             told.add(choice)
@@ -75,44 +90,36 @@ def _one_question_each(record: Record) -> Iterator[Record]:
         yield Record({key: value for part in (*inner, row) for key, value in part.items()}, record.where)
 
 
-def _columns(sample: Sequence[Record], warn: Warn) -> _Columns:
-    names = column_names(sample)
-    present = set(map(folded, names))
-
-    def among(wanted: Sequence[str]) -> list[str]:
-        known = [name for name in wanted if name in present]
-        if not known:
-            raise InputError(
-                f"{sample[0].where}: nothing in a column named {', '.join(wanted[:4])} or the like. The rows have: "
-                f"{listed_names(names) or 'no columns'}. Rename one, or check --task."
-            )
-        return [name for name in known if filled(sample, name)] or known
-
-    question, documents = among(_QUESTIONS), among(_DOCUMENTS)
+def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> _Columns:
+    present = set(map(folded, column_names(sample)))
+    question = columns_for("question", _QUESTIONS, sample, given)
+    documents = columns_for("documents", _DOCUMENTS, sample, given)
     # Where the truth has a column of its own, as in RAGAS, `answer` is what a model wrote.
     truths = [name for name in (*_TRUTHS, *["reference"] * ("user_input" in present)) if filled(sample, name)]
-    if truths and not filled(sample, "answers"):
+    if truths and not filled(sample, "answers") and "answers" not in given:
         if "answer" in present:
             warn(f"The answers are taken from the column {truths[0]}, since answer may be what a model wrote.")
         return _Columns(question, truths[:1], documents)
-    answers = among(("answers", "answer", "ground_truth", "reference"))
+    answers = columns_for("answers", ("answers", "answer", "ground_truth", "reference"), sample, given)
     return _Columns(question, [name for name in answers if name.startswith("answer")] or answers, documents)
 
 
 def _question(record: Record, columns: _Columns, warn: Warn) -> Question | Unusable:
     row, where = record.value if isinstance(record.value, dict) else {}, record.where
-
-    def first(names: Sequence[str]) -> Any:
-        return next((cell for name in names if not is_blank(cell := field(row, name))), None)
-
-    if (text := first(columns.question)) is None:
+    if (text := first_filled(row, columns.question)) is None:
         return Unusable(where, "there is no question")
-    passages, titles = passages_in(first(columns.documents), where), supporting_titles(field(row, "supporting_facts"))
-    marked = [passage.text for passage in passages if passage.marked or passage.title in titles]
-    marked = list(dict.fromkeys(marked or (p.text for p in passages_in(field(row, "reference_contexts"), where))))
-    documents = [passage.text for passage in passages]
+    passages = passages_in(first_filled(row, columns.documents), where)
+    titles = supporting_titles(field(row, "supporting_facts"))
+
+    def items(found: Sequence[Passage]) -> list[str]:
+        """The other columns of a row with one document, such as its title, are about that document."""
+        return [passage.item(row if len(passages) == 1 and passage in passages else {}) for passage in found]
+
+    marked = items([passage for passage in passages if passage.marked or passage.title in titles])
+    marked = list(dict.fromkeys(marked or items(passages_in(field(row, "reference_contexts"), where))))
+    documents = items(passages)
     aliases = field(row, "answer_aliases") if "paragraphs" in columns.documents else None  # MuSiQue
-    answers = [*_answers(first(columns.answers), where), *_answers(aliases, where)]
+    answers = [*_answers(first_filled(row, columns.answers), where), *_answers(aliases, where)]
     answers = [
         meant for answer in answers for meant in _as_meant(answer, documents, "answers" in columns.answers, warn)
     ]
@@ -120,8 +127,8 @@ def _question(record: Record, columns: _Columns, warn: Warn) -> Question | Unusa
         return Unusable(where, "there is no answer")
     if not documents:
         return Unusable(where, "there is no document")
-    distractors = [passage.text for passage in passages_in(field(row, "distractors"), where)]
-    return Question(where, whole_characters(str(text).strip()), answers, documents, marked, distractors)
+    distractors = items(passages_in(field(row, "distractors"), where))
+    return Question(where, whole_characters(str(text).strip()), answers, documents, marked, distractors, row)
 
 
 def _answers(cell: Any, where: str) -> list[str]:

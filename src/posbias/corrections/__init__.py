@@ -1,5 +1,18 @@
-"""Saved corrections of a model's position bias. docs/corrections.md is the guide."""
+"""Saved corrections of position bias, for a model or for a prompt. docs/corrections.md is the guide."""
 
-from posbias.corrections.correction import Correction, load
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["Correction", "load"]
+from posbias.corrections.loading import load
+from posbias.corrections.prompt import PromptCorrection
+
+if TYPE_CHECKING:
+    from posbias.corrections.correction import Correction
+
+__all__ = ["Correction", "PromptCorrection", "load"]
+
+
+def __getattr__(name: str) -> object:
+    if name != "Correction":
+        raise AttributeError(f"module 'posbias.corrections' has no attribute {name!r}")
+    return import_module("posbias.corrections.correction").Correction  # only this needs torch

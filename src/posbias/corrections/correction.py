@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,14 @@ import torch
 from torch import Tensor
 
 from posbias.corrections.export import write_checkpoint
+from posbias.corrections.files import FORMAT, write_files
 from posbias.corrections.method import Method, NoFold
 from posbias.corrections.owner import check_owner, weight_sample
 from posbias.corrections.registry import METHODS
-from posbias.errors import InputError, first_line
+from posbias.errors import InputError
 from posbias.models.patching import patched
 from posbias.models.source import unwrapped
-from posbias.storage.atomic import replacing, write_text, writing
 
-FORMAT = 1
-_CONFIG, _VALUES = "correction.json", "correction.safetensors"
 _SAMPLED, _ACTIVE = "model/", "_posbias_corrected"
 
 
@@ -69,13 +67,7 @@ class Correction:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write the correction into `folder`, in place of any that is there."""
-        path, (config, values) = Path(folder).expanduser(), self._files()
-        with writing(path):
-            path.mkdir(parents=True, exist_ok=True)
-        with replacing(path / _VALUES) as file:
-            file.write(values)
-        write_text(path / _CONFIG, json.dumps(config, indent=1) + "\n")
-        return path
+        return write_files(Path(folder).expanduser(), *self._files())
 
     @property
     def fingerprint(self) -> str:
@@ -110,22 +102,12 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def load(path: str | os.PathLike[str]) -> Correction:
-    """Read a saved correction from its folder. Nothing in it is run or unpickled."""
-    folder = Path(path).expanduser()
-    folder = folder.parent if folder.name in (_CONFIG, _VALUES) else folder
-    if not os.path.isfile(folder / _CONFIG):  # noqa: PTH113 - Path.is_file raises on long names
-        raise InputError(f"{folder} is not a saved correction: it has no {_CONFIG}. Name the folder that holds one.")
-    try:
-        config = json.loads((folder / _CONFIG).read_bytes())
-        if config["format"] > FORMAT or config["method"] not in METHODS:
-            raise InputError(f"{folder} was saved by a newer posbias. Upgrade posbias to open it.")
-        if _digest(values := (folder / _VALUES).read_bytes()) != config["sha256"]:
-            raise ValueError(f"{_VALUES} is not the file that was saved")
-        tensors = safetensors.torch.load(values)
-        sample = {name.removeprefix(_SAMPLED): tensors.pop(name) for name in list(tensors) if name.startswith(_SAMPLED)}
-        return Correction(METHODS[config["method"]](dict(config["options"]), tensors), str(config["model"]), sample)
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(f"The correction in {folder} is damaged ({first_line(error)}). Copy it again.") from error
+def restored(config: Mapping[str, Any], path: Path) -> Correction | None:
+    """From a saved config and the file of its values. None if the method is unknown."""
+    if config["method"] not in METHODS:
+        return None
+    if _digest(values := path.read_bytes()) != config["sha256"]:
+        raise ValueError(f"{path.name} is not the file that was saved")
+    tensors = safetensors.torch.load(values)
+    sample = {name.removeprefix(_SAMPLED): tensors.pop(name) for name in list(tensors) if name.startswith(_SAMPLED)}
+    return Correction(METHODS[config["method"]](dict(config["options"]), tensors), str(config["model"]), sample)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from posbias.corrections import Correction, load
+from posbias.corrections import Correction, PromptCorrection, load
 from posbias.engine.prompts import adopt
 from posbias.errors import InputError, brief, check_choice, check_count
 from posbias.measure.batching import Batched
@@ -80,9 +80,15 @@ class Measuring:
 
 def correction_from(given: Correction | str | os.PathLike[str] | None) -> Correction | None:
     """The value of `--correction`."""
-    if not isinstance(given, Correction | str | os.PathLike | None):
+    found = load(given) if isinstance(given, str | os.PathLike) else given
+    if isinstance(found, PromptCorrection):
+        raise InputError(
+            f"The correction {found.method} changes the prompt, and --correction takes one that changes the model. "
+            "Apply it in your own code, as docs/corrections.md shows."
+        )
+    if not isinstance(found, Correction | None):
         raise InputError(f"correction must be a folder, or come from posbias.corrections.load, not {brief(given)}.")
-    return load(given) if isinstance(given, str | os.PathLike) else given
+    return found
 
 
 def identify(run: Run, source: ModelSource, machine: Machine, correction: Correction | None = None) -> None:

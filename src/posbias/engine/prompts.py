@@ -9,7 +9,7 @@ from posbias.corpus.documents import Documents
 from posbias.corpus.files import RECORD_LIMIT, check_encoding
 from posbias.corpus.sources import BUILT_IN, Data, describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
-from posbias.errors import InputError, check_count
+from posbias.errors import InputError, check_count, check_length
 from posbias.families.config import context_length, text_config
 from posbias.models.source import ModelSource
 from posbias.runs.run import Run
@@ -36,14 +36,14 @@ def encoder_of(tokenizer: Any) -> Encoder:
 
 
 def data_settings(
-    data: Data, column: str | None, encoding: str | None, length: int, pack: bool, seed: int
+    data: Data, column: str | None, encoding: str | None, length: int | str, pack: bool, seed: int
 ) -> dict[str, Any]:
     """The checked settings of a command that cuts text into prompts."""
     return {
         "data": describe(data),
         "column": column,
         "encoding": check_encoding(encoding),
-        "length": check_count("--length", length, least=2),
+        "length": check_length("--length", length),
         "pack": bool(pack),
         "seed": check_count("--seed", seed, least=0),
     }

@@ -23,7 +23,8 @@ from posbias.runs.progress import progress
 from posbias.runs.run import Run
 from posbias.storage.atomic import replacing
 
-_READING_WEIGHT, _WRITING_WEIGHT = 1.0, 3.0
+_FINDING_WEIGHT, _READING_WEIGHT, _WRITING_WEIGHT = 4.0, 1.0, 3.0
+"""The first is so large because only about a quarter of a reply's tokens are its answer."""
 _WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
 _SECONDS_BETWEEN_SAVES = 20
 _WARM_UP_STEPS, _BETAS = 3, (0.9, 0.99)
@@ -46,7 +47,7 @@ class Fit:
         next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
         with progress(f"Fitting {name}", self.steps, start, quiet=self.run.quiet) as advance, self._frugal():
             for step in range(start, self.steps):
-                losses = self._gradients(values, switch, step, (1.0, _READING_WEIGHT, weight))
+                losses = self._gradients(values, switch, step, (_FINDING_WEIGHT, _READING_WEIGHT, weight))
                 if not all(map(math.isfinite, losses)):
                     raise PosbiasError(f"The loss of {name} is not finite at step {step + 1}. Pass --dtype float32.")
                 torch.nn.utils.clip_grad_norm_(values, 1.0)

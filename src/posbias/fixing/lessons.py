@@ -9,11 +9,11 @@ import numpy as np
 
 from posbias.fixing.lookups import Lookup, lookup
 from posbias.fixing.plan import Plan, Practice
+from posbias.replies.reasoning import answer_of
+from posbias.replies.scoring import words
+from posbias.replies.words import answer_span
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import prompt_text
-from posbias.retrieval.reasoning import answer_of
-from posbias.retrieval.scoring import words
-from posbias.retrieval.words import answer_span
 from posbias.storage.rows import Row
 
 QUESTIONS, _SHORTEST = 10, 0.5
@@ -22,7 +22,6 @@ QUESTIONS, _SHORTEST = 10, 0.5
 class Exchange(NamedTuple):
     prompt: list[int]
     reply: list[int]
-    """The tokens that are learnt."""
 
 
 Lessons: TypeAlias = Callable[[np.random.Generator], list[Exchange]]
@@ -30,7 +29,7 @@ Lessons: TypeAlias = Callable[[np.random.Generator], list[Exchange]]
 
 @dataclass
 class LookupLessons:
-    """Each is in a new format. Only the answers are learnt, and the wording before them is given."""
+    """Each is in a new format. The whole reply is learnt, since a model that repeats the key wrongly finds nothing."""
 
     local: Local
     length: int
@@ -43,8 +42,7 @@ class LookupLessons:
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
         key, value = entries[place]
         text = form.prompt(key, entries)
-        wording, answer = self.local.worded(text, form.wording.format(key) + value, len(value))
-        return Exchange([*self.local.prompt_tokens(text), *wording], answer)
+        return Exchange(self.local.prompt_tokens(text), self.local.reply_tokens(text, form.reply.format(key, value)))
 
 
 @dataclass
@@ -70,9 +68,11 @@ class PracticeLessons:
         asked = asked[: others // len(lead.context.trial.relevant) + 1]
         blocks = [practice.context.trial.relevant for practice, _ in asked]
         spare = max(others + len(blocks[0]) - sum(map(len, blocks)), 0)
+        if lead.context.task.distances:
+            blocks = [[item] for block in blocks for item in block]
         blocks += [[item] for item in lead.context.distractors(spare)]
         items = [item for place in generator.permutation(len(blocks)) for item in blocks[place]]
-        prompts = (prompt_text(p.task, p.template, p.context.trial.question, items) for p, _ in asked)
+        prompts = (prompt_text(p.context.task, p.context.trial.question, items) for p, _ in asked)
         return [
             Exchange(self.local.prompt_tokens(text), reply) for text, (_, reply) in zip(prompts, asked, strict=True)
         ]
@@ -86,11 +86,10 @@ def practice_lessons(plan: Plan, rows: Sequence[Row], part: str, local: Local, *
         if (row := rows[practice.row])["part"] != part:
             continue
         reply, tokens = row["none/reply"], row["none/reply_tokens"].tolist()
-        bare[practice.template].append((practice, row["answer_tokens"].tolist()))
+        bare[practice.context.task.template].append((practice, row["answer_tokens"].tolist()))
         if answer_of(reply) == reply and words(reply, row["answers"]):
             if not whole and (span := answer_span(reply, row["answers"])):
-                wording, answer = local.worded(row["prompt"], reply[: span[1]], span[1] - span[0])
-                tokens = [*wording, *answer]
-            right[practice.template].append((practice, tokens))
+                tokens = local.reply_tokens(row["prompt"], reply[: span[1]])
+            right[practice.context.task.template].append((practice, tokens))
     # A model that gets none right, even alone, has no wording to keep.
     return PracticeLessons(local, plan.length, list((right or bare).values()))

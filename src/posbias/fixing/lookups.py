@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from posbias.replies.scoring import contains_value
 from posbias.retrieval.context import prompt_text
 from posbias.retrieval.counting import Ruler
-from posbias.retrieval.scoring import contains_value
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
 
 T = TypeVar("T")
@@ -63,12 +63,12 @@ class Lookup:
     separator: str
     item: str
     """With `{0}` for a key and `{1}` for its value."""
-    wording: str
-    """A reply up to its answer, with `{0}` for the key."""
+    reply: str
+    """Likewise."""
     entries: Iterator[tuple[str, str]]
 
     def prompt(self, key: str, entries: Sequence[tuple[str, str]]) -> str:
-        return prompt_text(self.task(entries), self.template, key, [self.item.format(*entry) for entry in entries])
+        return prompt_text(self.task(entries), key, [self.item.format(*entry) for entry in entries])
 
     def fill(self, length: int, ruler: Ruler, *, least: int) -> list[tuple[str, str]]:
         """New entries: enough for a prompt of about `length` tokens, and at `least` so many."""
@@ -103,7 +103,7 @@ def lookup(generator: np.random.Generator) -> Lookup:
         template,
         separator,
         filled(item, "{0}", "{1}"),
-        filled(wording, quote + "{0}" + quote) + " " + quote,
+        filled(wording, quote + "{0}" + quote) + f" {quote}{{1}}{quote}.",
         _entries(_codes(generator), _codes(generator)),
     )
 

@@ -7,17 +7,17 @@
 | `test`, `test reading`, `test text` | the proof |
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
+from typing import Any
 
 import numpy as np
 
 from posbias.errors import InputError
 from posbias.fixing.lookups import lookup
 from posbias.fixing.reading import READING
+from posbias.fixing.splitting import split
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.context import Context
 from posbias.retrieval.layout import Layout, prompt_row
@@ -43,8 +43,6 @@ _TOPICS = (
 class Practice:
     """A trial to fit on. Its row asks the question with the relevant item alone."""
 
-    task: Task
-    template: str
     context: Context
     row: int
 
@@ -53,91 +51,67 @@ class Practice:
 class Plan:
     prompts: list[Row] = field(default_factory=list)
     practice: list[Practice] = field(default_factory=list)
+    sources: dict[int, Mapping[str, Any]] = field(default_factory=dict)
+    """The data's row behind each prompt of the user's task, by the prompt's index."""
     length: int = 0
     """The tokens of the longest prompts that are fitted on."""
 
     def indices(self, *parts: str) -> list[int]:
         return [index for index, prompt in enumerate(self.prompts) if prompt["part"] in parts]
 
-    def add(self, part: str, rows: Sequence[Row]) -> None:
+    def add(self, part: str, rows: Sequence[Row], source: Mapping[str, Any] | None = None) -> None:
+        if source is not None:
+            self.sources.update(dict.fromkeys(range(len(self.prompts), len(self.prompts) + len(rows)), source))
         self.prompts += [{**row, "part": part} for row in rows]
 
 
-@dataclass(frozen=True)
-class Proof:
-    """The task on which the correction is proved. If it is the user's `own`, its other trials fit and choose."""
+def make_plan(
+    layout: Layout, data: Material, local: Local, windows: Sequence[Row], settings: Mapping[str, Any]
+) -> Plan:
+    """`layout` has the task of the proof. If that is the user's `own_task`, its other trials fit and choose.
 
-    layout: Layout
-    material: Material
-    items: int | None
-    lengths: Sequence[int]
-    trials: int
-    own: bool
-
-
-def make_plan(proof: Proof, local: Local, windows: Sequence[Row], steps: int) -> Plan:
-    """The test trials come last, so that more of them extend a run."""
-    plan, layout, material = Plan(), proof.layout, replace(proof.material, data=None)
+    The test trials come last, so that more of them extend a run.
+    """
+    plan, material, steps, is_own = Plan(), replace(data, data=None), settings["steps"], settings["own_task"]
+    size = settings["items"], settings["lengths"]
     practice, practice_reading = (min(most, max(4 * steps, 16)) for most in (_PRACTICE, _PRACTICE_READING))
-    counts = {"test": proof.trials, **({"validation": _VALIDATION, "practice": practice} if proof.own else {})}
-    trials = _split(proof, counts)
+    counts = {"test": settings["trials"], **({"validation": _VALIDATION, "practice": practice} if is_own else {})}
+    turns = _TURNS if is_own else ("test",)
+    trials = split(layout.task, data, counts, len(turns) * ENOUGH_UNITS, cycle(turns))
 
     def swept(layout: Layout, number: int, trial: Trial, items: int | None, lengths: Sequence[int]) -> list[Row]:
         return list(map(local.prepared, layout.prompts(number, trial, items, lengths)))
 
-    def add_practice(part: str, task: Task, template: str, trial: Trial) -> None:
-        context = Context(task, template, trial, local.ruler)
-        plan.practice.append(Practice(task, template, context, len(plan.prompts)))
+    def add_practice(part: str, task: Task, trial: Trial) -> None:
+        context = Context(task, trial, local.ruler)
+        plan.practice.append(Practice(context, len(plan.prompts)))
         plan.add(part, [local.prepared(prompt_row(0, context, 0, 0))])
 
-    test = [swept(layout, n, trial, proof.items, proof.lengths) for n, trial in enumerate(trials["test"])]
+    test = [swept(layout, n, trial, *size) for n, trial in enumerate(trials["test"])]
     plan.length = min(test[0][0]["token_count"], _LONGEST_PRACTICE)
-    if proof.own:
+    if is_own:
         for number, trial in enumerate(trials["validation"]):
-            plan.add("validation", swept(layout, number, trial, proof.items, proof.lengths))
+            plan.add("validation", swept(layout, number, trial, *size), trial.row)
         for trial in trials["practice"]:
-            add_practice("practice", layout.task, layout.template, trial)
+            add_practice("practice", layout.task, trial)
     else:
         for number in range(_VALIDATION):
             form = lookup(np.random.default_rng([material.seed, number, *b"validation"]))
             task = form.task(form.fill(plan.length, local.ruler, least=layout.positions))
-            own = replace(layout, task=task, template=task.template)
+            own = replace(layout, task=task)
             plan.add("validation", swept(own, number, next(task.trials(material)), None, []))
     reading = _in_turn(READING, material)
     for part in ("validation reading", "test reading"):
         for number, (task, trial) in enumerate(islice(reading, _READING)):
-            context = Context(task, task.template, trial, local.ruler)
+            context = Context(task, trial, local.ruler)
             others = context.take(_READING_ITEMS - 1)
             plan.add(part, [local.prepared(prompt_row(number, context, others, number % (others + 1)))])
     for task, trial in islice(reading, practice_reading):
-        add_practice("practice reading", task, task.template, trial)
+        add_practice("practice reading", task, trial)
     _add_text(plan, local, windows)
-    plan.add("test", [row for rows in test for row in rows])
+    for rows, trial in zip(test, trials["test"], strict=True):
+        plan.add("test", rows, trial.row)
     return plan
-
-
-def _split(proof: Proof, counts: Mapping[str, int]) -> dict[str, list[Trial]]:
-    """Trials go to the parts in turn, so a part keeps its trials however many the others take."""
-    found: dict[str, list[Trial]] = defaultdict(list)
-    seen: set[tuple[str, ...]] = set()
-    turns = cycle(_TURNS if proof.own else ["test"])
-    with closing(proof.layout.task.trials(proof.material)) as trials:
-        for trial in trials:
-            if (key := (trial.question, *trial.answers)) in seen:
-                continue
-            seen.add(key)
-            if len(found[part := next(turns)]) < counts[part]:
-                found[part].append(trial)
-            if all(len(found[part]) == wanted for part, wanted in counts.items()):
-                return found
-    if any(len(found[part]) < min(wanted, ENOUGH_UNITS) for part, wanted in counts.items()):
-        raise InputError(
-            f"The data has {len(seen):,} different questions, and fitting, choosing and proving on separate ones "
-            f"takes at least {len(_TURNS) * ENOUGH_UNITS}. Add rows."
-        )
-    sizes = ", ".join(f"{len(found[part]):,} of {wanted:,} for {part}" for part, wanted in counts.items())
-    proof.material.warn(f"The data gives fewer trials than wanted: {sizes}.")
-    return found
 
 
 def _in_turn(tasks: Sequence[Task], material: Material) -> Iterator[tuple[Task, Trial]]:

@@ -14,10 +14,11 @@ import torch
 
 from posbias.corrections import Correction, load
 from posbias.corrections.correction import correction_of
-from posbias.engine.measuring import Machine, loaded
+from posbias.engine.measuring import loaded
 from posbias.errors import InputError
 from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
 from posbias.fixing.fitting import Fit
+from posbias.fixing.folder import CORRECTIONS, MODEL, prepare_folder
 from posbias.fixing.lessons import LookupLessons, practice_lessons
 from posbias.fixing.makers import FITTED, MAKERS, SEARCH_LESSONS, SEARCHED_SETTINGS
 from posbias.fixing.objective import Objective, log_probabilities
@@ -25,18 +26,15 @@ from posbias.fixing.plan import Plan
 from posbias.measure.generation import as_batch
 from posbias.models.layout import Untappable
 from posbias.models.source import DTYPES, ModelSource
+from posbias.replies.reasoning import answer_of
+from posbias.replies.scoring import words
 from posbias.results.fix import candidates_of, chosen_of
 from posbias.retrieval.answerers.local import Local
-from posbias.retrieval.outcomes import checked_score
-from posbias.retrieval.reasoning import answer_of
-from posbias.retrieval.scoring import Scorer
+from posbias.retrieval.grading import Grader
 from posbias.runs.progress import duration
 from posbias.runs.run import Run
-from posbias.storage.atomic import writing
-from posbias.storage.folder import REPORT, SUMMARY
 from posbias.storage.rows import Measured
 
-CORRECTIONS, MODEL = "corrections", "model"
 _SHARE_OF_HARM = 0.5
 """A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
 
@@ -46,9 +44,7 @@ class Procedure:
     run: Run
     plan: Plan
     local: Local
-    source: ModelSource
-    machine: Machine
-    scorer: Scorer
+    grader: Grader
     folder: Path
 
     def __call__(self, methods: Sequence[str]) -> None:
@@ -56,9 +52,8 @@ class Procedure:
         run, rows = self.run, self.run.measured.rows
         new = [{"index": index, **self.plan.prompts[index]} for index in range(len(rows), len(self.plan.prompts))]
         run.measured = Measured([*rows, *new]) if new else run.measured
-        with self._examining(self.source) as examiner:
-            run.save(even_unchanged=True)
-            run.team.first(self._prepare_folder)
+        with self._examining(self.local.source) as examiner:
+            prepare_folder(run, self.folder)
             self._announce(examiner.model, methods)
             self._examine(examiner, "none", "validation", None)
             run.settings["tried"] = dict(run.earlier.get("tried", {}))
@@ -78,26 +73,16 @@ class Procedure:
                     self._examine(examiner, "after", "test", correction)
         del examiner  # it holds the model, whose memory the checkpoint needs
         if run.settings.get("exported"):
-            checkpoint = ModelSource(self.folder / MODEL, trust_remote_code=self.source.trusted)
+            checkpoint = ModelSource(self.folder / MODEL, trust_remote_code=self.local.source.trusted)
             with self._examining(checkpoint) as examiner:
                 self._examine(examiner, "after", "test", None)
         self._score()
 
     @contextmanager
     def _examining(self, source: ModelSource) -> Iterator[Examiner]:
-        key = "weights" if source is self.source else "exported_weights"
-        with loaded(self.run, source, self.machine, recorded_as=key) as model, self.local.answering(model):
+        key = "weights" if source is self.local.source else "exported_weights"
+        with loaded(self.run, source, self.local.machine, recorded_as=key) as model, self.local.answering(model):
             yield Examiner(self.run, self.plan, self.local, model)
-
-    def _prepare_folder(self) -> None:
-        """A run that starts afresh removes the corrections and the model of the one before, and their proof."""
-        with writing(self.folder / CORRECTIONS):
-            if "tried" not in self.run.earlier and (self.folder / CORRECTIONS).exists():
-                for name in (SUMMARY, REPORT):
-                    (self.folder / name).unlink(missing_ok=True)
-                shutil.rmtree(self.folder / MODEL, ignore_errors=True)
-                shutil.rmtree(self.folder / CORRECTIONS)
-            (self.folder / CORRECTIONS).mkdir(exist_ok=True)
 
     def _examine(self, examiner: Examiner, name: str, split: str, correction: Correction | None) -> None:
         examiner.ask(name, split, correction)
@@ -133,7 +118,7 @@ class Procedure:
     def _objective(self, examiner: Examiner) -> Objective:
         for part in ("practice", "practice reading"):
             examiner.ask("none", part)
-        examiner.write(self.source.tokenizer)
+        examiner.write(self.local.source.tokenizer)
         rows, settings = self.run.measured.rows, self.run.settings
         finding = (
             practice_lessons(self.plan, rows, "practice", self.local, whole=False)
@@ -150,9 +135,11 @@ class Procedure:
         if self.run.earlier.get("exported") and (self.folder / MODEL).exists():
             return True
         shutil.rmtree(self.folder / MODEL, ignore_errors=True)  # of a run that was stopped just after writing it
-        stored = self.source.stored_dtype
+        stored = self.local.source.stored_dtype
         try:
-            correction.export(model, self.folder / MODEL, tokenizer=self.source.tokenizer, dtype=DTYPES.get(stored))
+            correction.export(
+                model, self.folder / MODEL, tokenizer=self.local.source.tokenizer, dtype=DTYPES.get(stored)
+            )
         except InputError as error:
             self.run.warn(str(error))
             return False
@@ -162,11 +149,14 @@ class Procedure:
         """A reply without an answer counts as wrong: a correction must not gain by losing replies."""
         opened = self.run.settings["opens_reasoning"]
 
+        def score(answer: str, row: dict[str, Any]) -> float:
+            if (source := self.plan.sources.get(row["index"])) is None:  # a built-in task
+                return float(words(answer, row["answers"]))
+            return self.grader.score(answer, row, source)
+
         def scores(row: dict[str, Any]) -> dict[str, float]:
             return {
-                f"{key.removesuffix('/reply')}/score": checked_score(
-                    self.scorer(answer_of(reply, opened=opened), row["answers"])
-                )
+                f"{key.removesuffix('/reply')}/score": score(answer_of(reply, opened=opened), row)
                 for key, reply in row.items()
                 if key.endswith("/reply") and not row["part"].startswith("practice")
             }

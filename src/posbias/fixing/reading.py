@@ -7,9 +7,9 @@ from itertools import count
 import numpy as np
 
 from posbias.fixing.lookups import made_up_word
-from posbias.retrieval.scoring import first_line_mentions
+from posbias.replies.scoring import first_line_mentions
+from posbias.replies.words import holds_answer
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
-from posbias.retrieval.words import holds_answer
 
 _CHOICES = {
     "colour": "crimson, amber, violet, turquoise, silver, olive, indigo, scarlet, ochre, ivory",

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
+from posbias.errors import InputError, brief
 from posbias.render.page import Figure, Heat, Lines, Series
 from posbias.render.tables import printable
 from posbias.render.thinning import kept_points
@@ -39,18 +40,36 @@ def draw(figure: Figure) -> Canvas:
         canvas = Canvas(figsize=(width * columns, height * rows + 0.5), layout="constrained")
         legend: dict[str, Any] = {}
         for place, panel in enumerate(figure.panels, 1):
-            axes = canvas.add_subplot(rows, columns, place)
-            if isinstance(panel, Heat):
-                _heat(canvas, axes, panel)
-            else:
-                _lines(axes, panel, legend)
-            axes.set_title(_literal(textwrap.fill(panel.title, int(width * 11))))
-            axes.set(xlabel=_literal(panel.x_label), ylabel=_literal(panel.y_label))
+            _panel(canvas.add_subplot(rows, columns, place), panel, legend, width)
         if len(legend) > 1:
             across = int(width * columns * 12) // (max(map(len, legend)) + 7)
             names = [_literal(textwrap.fill(name, 60)) for name in legend]
             canvas.legend(legend.values(), names, loc="outside lower center", ncols=max(across, 1), frameon=False)
     return canvas
+
+
+def draw_into(figure: Figure, given: Any) -> Canvas:
+    """The figure's first panels, one in each of the `given` axes. Curves that are there keep their colours."""
+    targets = np.ravel(np.array(given, dtype=object)).tolist()
+    if not targets or not all(isinstance(axes, Axes) for axes in targets):
+        raise InputError(f"ax must be matplotlib Axes, or a list of them, not {brief(given)}.")
+    legend: dict[str, Any] = {}
+    for axes, panel in zip(targets, figure.panels, strict=False):
+        _panel(axes, panel, legend, 5.6, first_colour=len(axes.get_legend_handles_labels()[0]))
+        if len(axes.get_legend_handles_labels()[0]) > 1:
+            axes.legend(frameon=False)
+    canvas: Canvas = targets[0].figure.figure  # also from within a subfigure
+    return canvas
+
+
+def _panel(axes: Axes, panel: Lines | Heat, legend: dict[str, Any], width: float, first_colour: int = 0) -> None:
+    if isinstance(panel, Heat):
+        _heat(axes, panel)
+    else:
+        _lines(axes, panel, legend, first_colour)
+    if panel.title:
+        axes.set_title(_literal(textwrap.fill(panel.title, int(width * 11))))
+    axes.set(xlabel=_literal(panel.x_label), ylabel=_literal(panel.y_label))
 
 
 def as_bytes(figure: Figure, form: str) -> bytes:
@@ -71,14 +90,16 @@ def _floats(values: ArrayLike) -> NDArray[np.float64]:
     return np.asarray(values, dtype=np.float64)
 
 
-def _lines(axes: Axes, panel: Lines, legend: dict[str, Any]) -> None:
+def _lines(axes: Axes, panel: Lines, legend: dict[str, Any], first_colour: int) -> None:
     for place, series in enumerate(panel.series):
         if series.label in legend:
             colour = legend[series.label].get_color()
         elif panel.ordered:
             colour = matplotlib.colormaps["viridis"](0.9 * place / max(len(panel.series) - 1, 1))
         else:
-            colour = _COLOURS[len(legend) % len(_COLOURS)]
+            colour = _COLOURS[
+                (first_colour + (len(legend) if series.colour is None else series.colour)) % len(_COLOURS)
+            ]
         legend[series.label] = _series(axes, series, colour, on_top=place == 0 and not panel.ordered)
     if panel.level is not None:
         axes.axhline(panel.level, color="0.55", linewidth=0.8, linestyle=":", zorder=1)
@@ -88,6 +109,9 @@ def _lines(axes: Axes, panel: Lines, legend: dict[str, Any]) -> None:
         axes.axvspan(*panel.shaded, color="0.92", linewidth=0, zorder=0)
     if panel.log_x:
         axes.set_xscale("log")
+    elif panel.x_ticks:
+        axes.set_xticks(range(1, len(panel.x_ticks) + 1), [_literal(tick) for tick in panel.x_ticks])
+        axes.set_xlim(0.6, len(panel.x_ticks) + 0.4)
     elif all(series.x is None for series in panel.series):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     values = np.concatenate([_floats(series.y) for series in panel.series])
@@ -113,10 +137,11 @@ def _series(axes: Axes, series: Series, colour: Any, *, on_top: bool) -> Any:
         else:
             axes.fill_between(x[keep], low, high, color=colour, alpha=0.2, linewidth=0)
     style = {"line": "-", "dashed": "--", "points": "o-"}[series.style]
-    return axes.plot(x[keep], y[keep], style, color=colour, linewidth=1.2, markersize=3.5, zorder=2 + on_top)[0]
+    looks: dict[str, Any] = {"color": colour, "linewidth": 1.2, "markersize": 3.5, "zorder": 2 + on_top}
+    return axes.plot(x[keep], y[keep], style, label=_literal(series.label), **looks)[0]
 
 
-def _heat(canvas: Canvas, axes: Axes, panel: Heat) -> None:
+def _heat(axes: Axes, panel: Heat) -> None:
     values = _floats(panel.values)
     norm = Normalize(*(panel.value_range or (None, None)))
     if panel.log and (values > 0).any():
@@ -132,4 +157,4 @@ def _heat(canvas: Canvas, axes: Axes, panel: Heat) -> None:
         axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     for spine in axes.spines.values():  # they would hide a peak in the outermost column
         spine.set_visible(False)
-    canvas.colorbar(image, ax=axes, label=_literal(panel.value_label))
+    axes.figure.colorbar(image, ax=axes, label=_literal(panel.value_label))

@@ -1,11 +1,12 @@
 """What a report holds, apart from how the terminal or a browser shows it. All strings are plain text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from posbias.errors import InputError
@@ -22,6 +23,14 @@ class Series:
     low: ArrayLike | None = None
     high: ArrayLike | None = None
     style: Literal["line", "dashed", "points"] = "line"
+    colour: int | None = None
+    """Its place in the palette. By default, its place in the figure."""
+
+    def scaled(self, factor: float) -> "Series":
+        y, low, high = (
+            v if v is None else factor * np.array(v, dtype=np.float64) for v in (self.y, self.low, self.high)
+        )
+        return replace(self, y=y, low=low, high=high)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Lines:
     log_x: bool = False
     y_range: tuple[float, float] | None = None
     x_range: tuple[float, float] | None = None
+    x_ticks: Sequence[str] | None = None
+    """Names for 1, 2, 3 and so on."""
     level: float | None = None
     """A dotted horizontal line."""
     marks: Sequence[float] = ()
@@ -113,6 +124,8 @@ class Page:
     """The profile that the terminal draws."""
     files: Mapping[str, str] = field(default_factory=dict)
     """Further text files of the result folder, by name."""
+    next_step: Verbatim | None = None
+    """A command to run next."""
 
     @property
     def blocks(self) -> list[Block]:

@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from posbias.render.page import Lines, Section, Series, Summary, Table
 
 NOT_ACCURACY = (
@@ -36,6 +38,35 @@ def with_interval(values: Mapping[str, Any], name: str, form: str = ".3f") -> st
     low, high = values.get(f"{name}_interval") or (None, None)
     bounds = "" if low is None or high is None else f"\n[{number(low, form)}, {number(high, form)}]"
     return number(values[name], form) + bounds
+
+
+def inline(values: Mapping[str, Any], name: str, form: str = ".3f") -> str:
+    return with_interval(values, name, form).replace("\n", " ")
+
+
+def in_points(values: Mapping[str, Any], name: str, form: str = "+.0f") -> str:
+    """A difference of shares as a number of percentage points, with its interval."""
+    low, high = values.get(f"{name}_interval") or (None, None)
+    value, *bounds = (None if share is None else 100 * share for share in (values[name], low, high))
+    return with_interval({name: value, f"{name}_interval": bounds}, name, form)
+
+
+def points(values: Mapping[str, Any], name: str, form: str = "+.0f") -> str:
+    """The same within a sentence."""
+    value, _, bounds = in_points(values, name, form).partition("\n")
+    return f"{value} point{'s' * (value.lstrip('+−') != '1')} {bounds}".rstrip()
+
+
+def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
+    """The words of a caption for the 95% bounds that the panels show, which are none if they show none."""
+    bounds = [np.array(series.low, dtype=np.float64) for panel in panels for series in panel.series]
+    return f", with 95% {noun}" if any(np.isfinite(low).any() for low in bounds) else ""
+
+
+def plan_sentence(plan: Summary) -> str:
+    tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
+    requests = f"{'At most ' * plan.get('at_most', False)}{plan['requests']:,} requests"
+    return f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones."
 
 
 def profile_series(summary: Summary, name: str, title: str | None = None) -> Series:

@@ -29,17 +29,21 @@ def reply_sections(summary: Summary) -> list[Section]:
         header = ["--scorer", "A reply is right if", "Right", f"Differs from {summary['settings']['scorer']}"]
         blocks: list[Block] = [
             Table(header, rows, f"The {found['replies']:,} scored replies under each rule", prose=True),
-            *(_reply(row, f"right by {' and '.join(row['right_by']) or 'no rule'}") for row in found["examples"]),
+            *(
+                _reply(summary, row, f"right by {' and '.join(row['right_by']) or 'no rule'}")
+                for row in found["examples"]
+            ),
         ]
         sections.append(Section("Where the scorers disagree", blocks))
     if summary["failures"]:
-        failures = [_reply(row, row["outcome"].replace("_", " ")) for row in summary["failures"]]
+        failures = [_reply(summary, row, row["outcome"].replace("_", " ")) for row in summary["failures"]]
         sections.append(Section("Examples of failures", failures))
     return sections
 
 
-def _reply(row: Summary, judgement: str) -> Verbatim:
+def _reply(summary: Summary, row: Summary, judgement: str) -> Verbatim:
     reply = row["error"] or row["reply"]
-    place = f"Item {row['place'] + 1} of {row['items']}"
-    caption = f"{place}, {judgement}: expected {row['answers'][0][:60]!r}, got {reply[:80]!r}"
+    place = f"{summary.get('noun', 'item').capitalize()} {row['place'] + 1} of {row['items']}"
+    expected = f"expected {row['answers'][0][:60]!r}, " if row["answers"] else ""
+    caption = f"{place}, {judgement}: {expected}got {reply[:80]!r}"
     return Verbatim(caption, f"{row['prompt']}\n\n--- reply ---\n{reply[:6100]}")

@@ -26,6 +26,10 @@ def show(page: Page, console: Console) -> None:
     if page.sketch:
         console.print()
         console.print(Text(sketch(page.sketch, max(min(console.width - 12, 64), 16))))
+    if page.next_step:
+        console.print()
+        console.print(Text(page.next_step.caption))
+        console.print(Text(printable(page.next_step.text), style="bold"), soft_wrap=True)  # so that it can be copied
 
 
 def _table(table: Table, width: int) -> RichTable:

@@ -31,6 +31,9 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
     too_few = {
         label: len(draws[label]) == 1 and any(name in row for row in r.rows) for label, (r, name) in results.items()
     }
+    is_relative = len(set(lengths)) > 1 or any(
+        r.kind == "retrieve" or r._summary["settings"].get("whole_prompts") for r, _ in results.values()
+    )
     differences, distances = {}, {}
     for label, _ in others:
         unsure = too_few[first] or too_few[label]
@@ -42,8 +45,8 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
         "distances": {first: distances},
         "differences": differences,
         "shape": {label: estimates.shape(d) for label, d in draws.items()},
-        "relative": set(lengths) != {bins}
-        or any(r._summary["settings"].get("whole_prompts") for r, _ in results.values()),
+        "relative": is_relative,
+        "length": None if is_relative else lengths[0],
         "warnings": warnings,
     }
 

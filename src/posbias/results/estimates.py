@@ -42,6 +42,11 @@ def estimate(name: str, draws: Floats, *, recentre: bool = False) -> dict[str, A
     return {name: draws[0], f"{name}_interval": np.moveaxis(interval(draws, recentre=recentre), 0, -1)}
 
 
+def bounded(name: str, found: Floats) -> dict[str, Any]:
+    """The same from an estimate followed by its two bounds, or from a list of such."""
+    return {name: found.T[0], f"{name}_interval": found[..., 1:]}
+
+
 def profiles_summary(draws: Mapping[str, Floats]) -> dict[str, Any]:
     """`profiles`, their pointwise `bands` and their sampling `noise`, from draws by name."""
     bands = {name: interval(d) for name, d in draws.items() if len(d) > 1}

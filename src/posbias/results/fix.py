@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from posbias.results.estimates import estimate
+from posbias.results.estimates import bounded, estimate
 from posbias.results.retrieve import accuracy_figures
 from posbias.stats import paired
 from posbias.stats.bootstrap import Bootstrap
@@ -56,7 +56,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any
     chosen = settings["chosen"]
     name, test = "none" if chosen == "none" else "after", _part(rows, "test")
     before, after = _scores(rows, "test", "none"), _scores(rows, "test", name)
-    places = np.reshape([row["place"] for row in test], before.shape)
+    places = _table(test, "place")
     harm, warnings = _harm(rows, "test", name, settings["seed"]), []
     if harm["loss_change"] > settings["max_harm"] or harm["reading_change_interval"][1] < 0:
         warnings.append("The correction did more harm on the test rows than was allowed on those that chose it.")
@@ -81,17 +81,18 @@ def _part(rows: Sequence[Row], part: str) -> list[Row]:
 
 def _scores(rows: Sequence[Row], part: str, name: str) -> Floats:
     """`[trials, slots]`."""
-    own = _part(rows, part)
-    return np.array([row[f"{name}/score"] for row in own], dtype=np.float64).reshape(own[-1]["document"] + 1, -1)
+    return _table(_part(rows, part), f"{name}/score")
+
+
+def _table(rows: Sequence[Row], name: str) -> Floats:
+    """`[trials, slots]`, as the mean over the distances of a chain."""
+    shape = rows[-1]["document"] + 1, -1, rows[-1].get("slot", 0) + 1
+    return np.asarray(np.array([row[name] for row in rows], dtype=np.float64).reshape(shape).mean(axis=1))
 
 
 def _changes(before: Floats, after: Floats) -> dict[str, Any]:
     changes = {"overall": paired.overall_change, "worst": paired.worst_change, "gap": paired.gap_change}
-    return {key: item for name, change in changes.items() for key, item in _named(name, change(before, after)).items()}
-
-
-def _named(name: str, found: Floats) -> dict[str, Any]:
-    return {name: found[0], f"{name}_interval": found[1:]}
+    return {key: item for name, change in changes.items() for key, item in bounded(name, change(before, after)).items()}
 
 
 def _harm(rows: Sequence[Row], split: str, name: str, seed: int) -> dict[str, Any]:
@@ -109,6 +110,6 @@ def _harm(rows: Sequence[Row], split: str, name: str, seed: int) -> dict[str, An
         **estimate("kl", kl),
         "reading_before": before.mean(),
         "reading": after.mean(),
-        **_named("reading_change", paired.overall_change(before, after)),
+        **bounded("reading_change", paired.overall_change(before, after)),
         "drift": 1 - np.mean(alike),
     }

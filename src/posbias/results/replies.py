@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from posbias.replies.scoring import RULES
 from posbias.storage.rows import Row
 
 _ALWAYS_COUNTED = ("correct", "wrong", "cut_off", "empty", "failed")
-_RULES = ("words", "study", "exact")
 _EXAMPLES, _LONGEST_TEXT, _MOST_ANSWERS = 5, 6000, 20
 _REJECTED = (400, 403, 413, 422)
 
@@ -22,7 +22,10 @@ def counts(rows: Sequence[Row], positions: int) -> dict[str, list[int]]:
 
 
 def summarise(rows: Sequence[Row]) -> dict[str, Any]:
-    found = {"failures": _examples([row for row in rows if row["outcome"] != "correct"]), "scorers": _scorers(rows)}
+    unreadable = [row for row in rows if row["outcome"] == "unreadable"]
+    others = [row for row in rows if row["outcome"] not in ("correct", "unlabelled", "unreadable")]
+    failures = _examples(unreadable) + _examples(others)
+    found = {"failures": failures, **({} if "labels" in rows[0] else {"scorers": _scorers(rows)})}
     if counted := [row for row in rows if row.get("server_tokens")]:
         read = np.array([row["server_tokens"] for row in counted])
         found["server_tokens"] = {
@@ -45,8 +48,8 @@ def _scorers(rows: Sequence[Row]) -> dict[str, Any]:
     telling = _examples(list({row["index"]: row for row in differing("words") + differing("study")}.values()))
     return {
         "replies": len(graded),
-        "right": {rule: sum(rule in row["right_by"] for row in graded) for rule in _RULES},
-        "disagree": {rule: len(differing(rule)) for rule in _RULES},
+        "right": {rule: sum(rule in row["right_by"] for row in graded) for rule in RULES},
+        "disagree": {rule: len(differing(rule)) for rule in RULES},
         "examples": telling or _examples(differing("exact"))[:2],
     }
 
@@ -82,8 +85,9 @@ def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
         (having("filtered"), "requests were stopped by the server's content filter"),
         (cut_off, f"replies were cut off {when}. Raise --max-new-tokens"),
         (having("empty"), "replies had no answer at all"),
+        (having("unreadable"), "replies did not plainly pick one option. The report shows some"),
     ]
-    found = [_cutting(cut, len(rows)) for cut in [having("prompt_cut")] if cut]
+    found = [cutting(cut, len(rows))] if (cut := having("prompt_cut")) else []
     for some, note in notes:
         if some:
             said = f" ({some[0]['error']})" if some[0]["error"] else ""
@@ -98,7 +102,7 @@ def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
     return found
 
 
-def _cutting(cut: Sequence[Row], total: int) -> str:
+def cutting(cut: Sequence[Row], total: int) -> str:
     longest = max(cut, key=lambda row: row["token_count"])
     return (
         f"The server cut {len(cut):,} of {total:,} prompts short: it reports reading {longest['server_tokens']:,} "

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posbias.errors import InputError, check_choice
+from posbias.errors import InputError, check_choice, import_extra
 from posbias.render.page import Page, page_of
 from posbias.render.tables import as_csv
+from posbias.results.tidy import tidy_rows
 from posbias.stats.distances import Floats
 from posbias.storage import folder as files
 from posbias.storage.rows import Measured, Row, plain_fields
@@ -49,14 +50,23 @@ class Result:
         """The summary, as `--json` prints it."""
         return copy.deepcopy(self._summary)
 
-    def plot(self, name: str | None = None) -> "Figure":
-        """The report's first figure, or the one called `name`, as a matplotlib figure."""
-        from posbias.render.figures import draw
+    def to_pandas(self) -> Any:
+        """A tidy DataFrame, such as one row a reply or one row a position. docs/results.md lists the columns."""
+        return import_extra("pandas", "pandas", "to_pandas").DataFrame(tidy_rows(self._summary, self.rows))
+
+    def plot(self, name: str | None = None, *, ax: Any = None) -> "Figure":
+        """The report's first figure, or the one called `name`, as a matplotlib figure.
+
+        Args:
+            ax: Your own Axes to draw in. Of a figure with several panels, it gets the first; a list gets one each.
+        """
+        from posbias.render.figures import draw, draw_into
 
         figures = {figure.name: figure for figure in self._page().figures}
         if not figures:
             raise InputError(f"A result of `posbias {self.kind}` has no figures. Use `.to_dict()`.")
-        return draw(figures[check_choice("The figure's name", name or next(iter(figures)), figures)])
+        figure = figures[check_choice("The figure's name", name or next(iter(figures)), figures)]
+        return draw(figure) if ax is None else draw_into(figure, ax)
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the result and its report into `folder`, and return the report's path."""

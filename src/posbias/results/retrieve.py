@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posbias.results import estimates, replies
+from posbias.results import estimates, picks, replies
 from posbias.results.estimates import estimate
 from posbias.stats import slots
 from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
@@ -41,7 +41,16 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_toke
         "by_length": by_length,
         "lengths_left_out": left_out,
         **replies.summarise(rows),
+        **(_of_picks(kept, seed) if "labels" in rows[0] else {}),
+        **(_by_distance(kept, settings) if "distance" in rows[0] else {}),
     }
+    if starts.shape[1] == 1:
+        places, items = table("place")[:, 0] + 1, table("items")
+        summary.update(
+            places=places.mean(axis=0),
+            items=items.mean(),
+            items_vary=bool(np.ptp(places, axis=0).any() or np.ptp(items)),
+        )
     warnings = replies.warnings(rows, left_out)
     if len(starts) < ENOUGH_UNITS:
         warnings.append(f"Intervals need {ENOUGH_UNITS} trials, so none are given. Raise --trials.")
@@ -60,9 +69,43 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_toke
 
 
 def _table(rows: Sequence[Row], name: str, positions: int) -> Floats:
-    """`[trials, lengths, slots]`."""
+    """`[trials, lengths and distances, slots]`."""
     values = np.array([row.get(name) for row in rows], dtype=np.float64)
-    return values.reshape(rows[-1]["document"] + 1, -1, positions)
+    return values.reshape(len({row["document"] for row in rows}), -1, positions)
+
+
+def trial_scores(rows: Sequence[Row], positions: int) -> Floats:
+    """`[trials, slots]`. A trial counts once, however many lengths and distances it has."""
+    return slot_means(_table(rows, "score", positions))
+
+
+def _of_picks(rows: Sequence[Row], seed: int) -> dict[str, Any]:
+    found = {
+        "labels": rows[0]["labels"],
+        **picks.pick_figures(rows, [row["pick"] for row in rows], seed),
+        "unreadable": sum(row["outcome"] == "unreadable" for row in rows),
+    }
+    known = [row.get("label_log_probabilities") for row in rows]
+    if any(known):
+        likeliest = [int(np.argmax(logs)) if logs else None for logs in known]
+        scores = [
+            pick == row["slot"] if row["answers"] and pick is not None else None
+            for row, pick in zip(rows, likeliest, strict=True)
+        ]
+        table = np.array(scores, dtype=np.float64).reshape(-1, len(found["labels"]))
+        found["by_probability"] = {**picks.pick_figures(rows, likeliest, seed), **accuracy_figures(table)}
+    return found
+
+
+def _by_distance(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
+    positions, seed = settings["positions"], settings["seed"]
+    parts = {distance: [row for row in rows if row["distance"] == distance] for distance in settings["distances"]}
+    means = np.transpose([slot_means(trial_scores(part, positions).T) for part in parts.values()])
+    entries = [
+        {"distance": distance, "between": np.mean([row["between"] for row in part]), **_accuracy(part, positions, seed)}
+        for distance, part in parts.items()
+    ]
+    return {"by_distance": entries, "distance_p_value": p_value(means, seed)}
 
 
 def accuracy_figures(scores: Floats) -> dict[str, Any]:
@@ -82,14 +125,15 @@ def accuracy_figures(scores: Floats) -> dict[str, Any]:
 
 
 def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
-    scores = slot_means(_table(rows, "score", positions))  # a trial counts once, however many lengths it has
+    scores, labelled = trial_scores(rows, positions), [row for row in rows if row["answers"]]
     found = {
         **accuracy_figures(scores),
         "accuracy_error": paired_errors(scores),
         "p_value": p_value(scores, seed),
         "counts": replies.counts(rows, positions),
     }
-    return {"verdict": {"shape": _shape(found)}, **found}
+    shape = _shape({**found, "counts": replies.counts(labelled, positions)}) if labelled else "unlabelled"
+    return {"verdict": {"shape": shape}, **found}
 
 
 def _shape(found: Mapping[str, Any]) -> str:

@@ -1,8 +1,10 @@
-"""How many tokens a reply may take."""
+"""What a run will ask for: its requests, and how many tokens a reply may take."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from posbias.errors import InputError, check_count
+from posbias.render.parts import plan_sentence
 from posbias.retrieval.answerers import Answerer
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
@@ -12,7 +14,9 @@ _LEAST_MARGIN = 16
 
 def reply_budget(run: Run, answerer: Answerer, prompts: Sequence[Row], asked: int | None) -> int:
     """The budget `asked` for; or else the saved one while it still fits every answer; or else one that does."""
-    answers = {answer for prompt in prompts for answer in prompt["answers"]}
+    answers = {
+        answer for prompt in prompts for name in ("answers", "labels", "options") for answer in prompt.get(name, ())
+    }
     longest, room = max(map(answerer.ruler.count, answers)), answerer.room(prompts)
     saved: int | None = run.earlier.get("max_new_tokens") if run.measured.rows else None
     is_extended = len(prompts) > len(run.measured.rows)
@@ -38,3 +42,16 @@ def reply_budget(run: Run, answerer: Answerer, prompts: Sequence[Row], asked: in
     given = asked is not None or bool(run.earlier.get("max_new_tokens_given"))
     run.settings.update(max_new_tokens=budget, max_new_tokens_given=given)
     return budget
+
+
+def announce(run: Run, left: Sequence[Row], *, at_most: bool = False) -> dict[str, Any]:
+    """Say what it takes to ask the prompts that are `left`, and return those figures."""
+    plan = {
+        "requests": len(left),
+        "prompt_tokens": sum(prompt["token_count"] for prompt in left),
+        "most_new_tokens": len(left) * run.settings["max_new_tokens"],
+        "estimated": run.settings.get("tokens_estimated", False),
+        **({"at_most": True} if at_most else {}),
+    }
+    run.tell(plan_sentence(plan))
+    return plan

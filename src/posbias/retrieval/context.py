@@ -5,7 +5,7 @@ and the sum is then corrected by one count of the whole prompt.
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 from posbias.errors import InputError
@@ -16,32 +16,48 @@ _BORDER, _EDGE = 5, 32
 """Characters kept of what comes before a piece, and of each end of a text that stands in for a long one."""
 
 
-def prompt_text(task: Task, template: str, question: str, items: Sequence[str]) -> str:
-    head, tail = _frame(task, template, question)
-    return head + task.separator.join(task.label.format(number=n) + item for n, item in enumerate(items, 1)) + tail
+def prompt_text(task: Task, question: str, items: Sequence[str]) -> str:
+    head, tail = _frame(task, question)
+    return head + _joined(task, items) + tail
 
 
-def _frame(task: Task, template: str, question: str) -> tuple[str, str]:
-    before, after = (part.replace("{question}", question) for part in template.split("{context}"))
-    return before + task.opening, task.closing + after
+def arranged(
+    task: Task, question: str, items: Sequence[str], marked: Sequence[int], lead: str = ""
+) -> tuple[str, list[int]]:
+    """The prompt, and where in it the `marked` items start and stop. `lead` goes just before the context."""
+    (head, tail), first, end = _frame(task, question, lead), marked[0], marked[-1] + 1
+    before = head + _joined(task, items[:first])
+    through = before + _joined(task, items[first:end], first + 1)
+    return through + _joined(task, items[end:], end + 1) + tail, [len(before + task.lead(first + 1)), len(through)]
+
+
+def _frame(task: Task, question: str, lead: str = "") -> tuple[str, str]:
+    before, after = (part.replace("{question}", question) for part in task.template.split("{context}"))
+    return before + lead + task.opening, task.closing + after
+
+
+def _joined(task: Task, items: Sequence[str], first: int = 1, cut: Callable[[str], str] = str) -> str:
+    return "".join(task.lead(number) + cut(task.body(number, item)) for number, item in enumerate(items, first))
 
 
 class Context:
-    def __init__(self, task: Task, template: str, trial: Trial, ruler: Ruler) -> None:
-        self.trial, self._task, self._ruler = trial, task, ruler
-        self._head, self._tail = _frame(task, template, trial.question)
+    def __init__(self, task: Task, trial: Trial, ruler: Ruler) -> None:
+        self.trial, self.task, self._ruler = trial, task, ruler
+        self._head, self._tail = _frame(task, trial.question)
         self._others: list[str] = []
         self._whole: dict[int, int] = {}
         self._borders: dict[str, int] = {}
-        self._relevant_tokens = ruler.count(self._joined(trial.relevant).removeprefix(self._lead(1)))
-        self.tokens_before = [ruler.count(self._head)]
+        self._relevant_tokens = ruler.count(_joined(task, trial.relevant).removeprefix(task.lead(1)))
+        self.tokens_before = [ruler.before + ruler.count(self._head)]
         """Entry k: the tokens up to the end of the first k distractors."""
 
     def take(self, wanted: int) -> int:
         """How many of `wanted` distractors there are."""
         for item in islice(self.trial.distractors, max(wanted - len(self._others), 0)):
             count = len(self._others)
-            self.tokens_before.append(self.tokens_before[-1] + self._added(count, self._lead(count + 1) + item))
+            self.tokens_before.append(
+                self.tokens_before[-1] + self._added(count, _joined(self.task, [item], count + 1))
+            )
             self._others.append(item)
         return min(wanted, len(self._others))
 
@@ -70,29 +86,27 @@ class Context:
             else:
                 too_many = last
 
-    def text(self, others: int, place: int) -> tuple[str, list[int]]:
+    def items(self, others: int, place: int, between: int = 0) -> tuple[list[str], list[int]]:
+        """The items in their order, and the places of the relevant ones, which have `between` others among them."""
+        items, relevant = self._others[:others], self.trial.relevant
+        places = [place + step + round(between * step / max(len(relevant) - 1, 1)) for step in range(len(relevant))]
+        for at, item in zip(places, relevant, strict=True):
+            items.insert(at, item)
+        return items, places
+
+    def text(self, others: int, place: int, between: int = 0) -> tuple[str, list[int]]:
         """The prompt, and where in it the relevant items start and stop."""
-        relevant = self.trial.relevant
-        before = self._head + self._joined(self._others[:place])
-        through = before + self._joined(relevant, place + 1)
-        after = self._joined(self._others[place:others], place + len(relevant) + 1) + self._tail
-        return through + after, [len(before) + len(self._lead(place + 1)), len(through)]
+        return arranged(self.task, self.trial.question, *self.items(others, place, between))
 
     def tokens(self, others: int, place: int) -> tuple[int, int, int]:
         """Where the relevant items start and stop, and the size of the prompt."""
-        lead = self._lead(place + 1)
+        lead = self.task.lead(place + 1)
         start = self.tokens_before[place] + self._added(place, lead.rstrip(" "))
         return start, start + max(self._relevant_tokens, 1), self._size(others) + self._shift(others, place)
 
-    def _lead(self, number: int) -> str:
-        return self._task.separator * (number > 1) + self._task.label.format(number=number)
-
-    def _joined(self, items: Sequence[str], first: int = 1) -> str:
-        return "".join(self._lead(number) + item for number, item in enumerate(items, first))
-
     def _added(self, others: int, piece: str) -> int:
         """The tokens that `piece` adds after that many distractors."""
-        border = (self._lead(others) + self._others[others - 1] if others else self._head)[-_BORDER:]
+        border = (_joined(self.task, [self._others[others - 1]], others) if others else self._head)[-_BORDER:]
         if border not in self._borders:
             self._borders[border] = self._ruler.count(border)
         return self._ruler.count(border + piece) - self._borders[border]
@@ -105,7 +119,7 @@ class Context:
 
     def _estimate(self, others: int) -> int:
         """`_size`, but for an amount that does not depend on `others`."""
-        ending = self._joined(list(map(_edges, self.trial.relevant)), others + 1) + self._tail[:_EDGE]
+        ending = _joined(self.task, self.trial.relevant, others + 1, _edges) + self._tail[:_EDGE]
         return self.tokens_before[others] + self._added(others, ending)
 
     def _shift(self, others: int, place: int) -> int:
@@ -113,10 +127,12 @@ class Context:
         if place == others:
             return 0
         touched = sorted({0, max(place - 1, 0), place, others - 1})
-        few, relevant = [_edges(self._others[index]) for index in touched], list(map(_edges, self.trial.relevant))
+        few, relevant = [self._others[index] for index in touched], self.trial.relevant
         there, last = (
             self._ruler.count(
-                self._head[-_EDGE:] + self._joined([*few[:at], *relevant, *few[at:]]) + self._tail[:_EDGE]
+                self._head[-_EDGE:]
+                + _joined(self.task, [*few[:at], *relevant, *few[at:]], cut=_edges)
+                + self._tail[:_EDGE]
             )
             for at in (touched.index(place), len(few))
         )

@@ -17,6 +17,12 @@ class Ruler(NamedTuple):
     """The tokens of a bare text."""
     count_prompt: Callable[[str], int]
     """The tokens of the final prompt that a text becomes, as with a chat template."""
+    before: int = 0
+    """The tokens of a system message, where its place in the final prompt cannot be seen."""
+
+    def after(self, system: str | None) -> "Ruler":
+        before = self.count(system) if system else 0
+        return Ruler(self.count, lambda text: before + self.count_prompt(text), before)
 
 
 def estimated_tokens(text: str) -> int:

@@ -10,6 +10,7 @@ def completed(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {**implied, **settings}
     # The first release saved no name for the paper's rule, and a name only for a function.
     implied.update(prompt_rules=1, influence_target="first token", scorer_is_function=bool(settings.get("scorer")))
+    implied.update(system=None, item_template=None, columns=None)
     if "base_url" in settings:
         implied["chat_template"] = True
     return {**implied, **settings, "scorer": settings.get("scorer") or "study"}

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
+from posbias.flags import for_caller
 from posbias.runs.earlier import completed
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
@@ -51,6 +52,7 @@ class Run:
     def tell(self, message: str) -> None:
         if self.quiet:
             return
+        message = for_caller(message)
         if _log.isEnabledFor(logging.INFO):
             _log.info(message)
         else:  # like the progress bar, this is shown without any set-up of logging
@@ -58,7 +60,7 @@ class Run:
 
     def warn(self, message: str) -> None:
         """Say something now, and keep it for the summary."""
-        if message not in self.warnings:
+        if (message := for_caller(message)) not in self.warnings:
             self.warnings.append(message)
             if self.team.rank == 0:
                 _log.warning(message)
@@ -81,10 +83,15 @@ class Run:
         self.settings[name] = choice
         return choice
 
-    def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), why: str = "") -> None:
-        """Refuse to resume rows that were made from other prompts than these. `why` is a likely cause."""
+    def expect(
+        self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), why: str = "", whole: bool = True
+    ) -> None:
+        """Refuse to resume rows that were made from other prompts than these, which may not be the `whole` run yet.
+
+        `why` is a likely cause.
+        """
         rows = self.measured.rows
-        if len(rows) > len(prompts):
+        if whole and len(rows) > len(prompts):
             raise InputError(
                 f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. " + _REMEDY
             )

@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 
 from posbias.corpus.files import Warn
-from posbias.errors import InputError, brief, check_choice, check_count, check_number, check_numbers, listed
+from posbias.errors import (
+    InputError,
+    brief,
+    check_choice,
+    check_count,
+    check_length,
+    check_number,
+    check_numbers,
+    listed,
+)
 from posbias.families.alibi import alibi_slopes, standard_slopes
 from posbias.families.config import Config, refuse_encoder, size
 from posbias.families.positions import plain_frequencies, rope_frequencies, windows
@@ -95,7 +104,7 @@ def design_of(options: Mapping[str, Given], warn: Warn) -> Design:
         raise InputError("Nothing to predict from. Pass a model, --config FILE, --mixing-from RESULT or --layers N.")
     depth = given.get("layers", Given(len(schedule.values), schedule.name))
     layers = check_count(depth.name, depth.value, most=MOST_LAYERS)
-    length = check_count(given["length"].name, given["length"].value, least=2, most=MOST_POSITIONS)
+    length = check_length(given["length"].name, given["length"].value, MOST_POSITIONS)
     if "heads" not in options and given.get("alibi", (False,))[0]:
         raise InputError("--alibi needs the number of heads, which sets the slopes. Pass --heads.")
     lists = (_rows(given[key].value)[0] for key in ("slopes", "diagonal", "head_weights"))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from posbias.corpus.files import Warn, read_small
-from posbias.errors import InputError, brief, check_count, check_counts, check_numbers, listed
+from posbias.errors import InputError, brief, check_count, check_counts, check_length, check_numbers, listed
 from posbias.settings.fields import known_fields
 
 TABLES = range(3, 10)
@@ -74,7 +74,10 @@ def plan(settings: Mapping[str, Any]) -> list[Cell]:
     for table in check_counts("tables", settings.get("tables", TABLES), TABLES[0], TABLES[-1]):
         own = settings.get("table", {}).get(str(table), {})
         grid = {"lengths": 256, "prompts": 100, "pack": False, **settings, **own}
-        models, lengths = _names("models", grid.get("models")), check_counts("lengths", grid["lengths"], least=2)
+        models, lengths = (
+            _names("models", grid.get("models")),
+            [check_length("lengths", n) for n in listed(grid["lengths"])],
+        )
         corpora: list[Any] = _names("data", grid.get("data")) or [None]
         if not models:
             raise InputError("A study needs models. Pass --models A,B, or a TOML file that lists them.")

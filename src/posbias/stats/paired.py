@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from posbias.stats.distances import Floats
-from posbias.stats.slots import SIGNIFICANCE
+from posbias.stats.slots import SIGNIFICANCE, slot_means
 
 
 def overall_change(before: Floats, after: Floats, level: float = SIGNIFICANCE) -> Floats:
@@ -20,8 +20,25 @@ def worst_change(before: Floats, after: Floats) -> Floats:
 
 
 def gap_change(before: Floats, after: Floats) -> Floats:
-    first, second = np.array(list(permutations(range(before.shape[1]), 2))).T
-    return _change_of_largest(before[:, first] - before[:, second], after[:, first] - after[:, second], SIGNIFICANCE)
+    def differences(scores: Floats) -> Floats:
+        first, second = np.array(list(permutations(range(scores.shape[1]), 2))).T
+        return np.asarray(scores[:, first] - scores[:, second])
+
+    return _change_of_largest(differences(before), differences(after), SIGNIFICANCE)
+
+
+def filled(before: Floats, after: Floats) -> tuple[Floats, Floats]:
+    """Both without NaN, so that each slot keeps its mean and that mean's error.
+
+    A missing score becomes its slot's mean, and the known ones spread out to make up for it.
+    """
+    kept = np.isfinite(before).any(axis=1) | np.isfinite(after).any(axis=1)
+
+    def whole(scores: Floats) -> Floats:
+        means = slot_means(scores)
+        return np.asarray(means + np.nan_to_num(scores - means) / np.isfinite(scores).mean(axis=0))
+
+    return whole(before[kept]), whole(after[kept])
 
 
 def _change_of_largest(before: Floats, after: Floats, level: float) -> Floats:
@@ -30,7 +47,7 @@ def _change_of_largest(before: Floats, after: Floats, level: float) -> Floats:
     Every column of one is set against every column of the other. Each bound must hold for all columns of one side at
     once (Bonferroni), and for the truly largest of the other. Two imagined trials keep it open where none differs.
     """
-    count, columns = len(before) + 2, before.shape[1]
+    count, columns = len(before) + 2, max(before.shape[1], after.shape[1])
     mean = (after.sum(axis=0)[:, None] - before.sum(axis=0)) / count
     squares = (after**2).sum(axis=0)[:, None] + (before**2).sum(axis=0) - 2 * after.T @ before + 1
     reach = stdtrit(max(count - 3, 1), 1 - level / 2 / columns) * np.sqrt((squares / count - mean**2) / count)

@@ -1,24 +1,24 @@
 """Statistics of scores by trial and slot, `[trials, slots]`, in which NaN marks a missing score."""
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from posbias.stats.distances import Floats
 from posbias.stats.regions import ratio
 
 SIGNIFICANCE = 0.05
-_PERMUTATIONS, _Z = 2000, 1.959964
+_PERMUTATIONS = 2000
 
 
 def slot_means(scores: Floats) -> Floats:
     return ratio(np.nansum(scores, axis=-2), np.isfinite(scores).sum(axis=-2))
 
 
-def wilson(scores: Floats) -> Floats:
-    """`[slots, 2]`: 95% intervals of the share of successes. Unlike the bootstrap's, they stay open at 0 and 1."""
-    count, share = np.isfinite(scores).sum(axis=0), slot_means(scores)
-    centre = (share * count + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * np.sqrt(share * (1 - share) * count + _Z**2 / 4) / (count + _Z**2)
+def wilson(scores: Floats, level: float = SIGNIFICANCE) -> Floats:
+    """`[slots, 2]`: intervals of the share of successes. Unlike the bootstrap's, they stay open at 0 and 1."""
+    count, share, z = np.isfinite(scores).sum(axis=0), slot_means(scores), ndtri(1 - level / 2)
+    centre = (share * count + z**2 / 2) / (count + z**2)
+    half = z * np.sqrt(share * (1 - share) * count + z**2 / 4) / (count + z**2)
     return np.asarray(np.clip(np.stack([centre - half, centre + half], axis=1), 0, 1))
 
 

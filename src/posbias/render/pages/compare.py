@@ -1,10 +1,13 @@
 """The report of `posbias compare`."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from posbias.render import parts
+from posbias.render import compared_accuracy, parts
 from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
-from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.render.parts import in_points, number, profile_lines, profile_series, with_interval
 
 _METHOD = (
     "Each result is compared with the first. Where two share their prompts, the bootstrap resamples them together "
@@ -14,36 +17,55 @@ _METHOD = (
 
 
 def page(summary: Summary) -> Page:
+    labels, warnings = ", ".join(summary["settings"]["results"]), summary["warnings"]
+    if "accuracies" in summary:
+        influence = [_profiles(summary, "Influence", in_terminal=False)] if summary["profiles"] else []
+        sections = [
+            compared_accuracy.section(summary),
+            *influence,
+            parts.method_section(summary, compared_accuracy.METHOD),
+        ]
+        return Page("Accuracy compared", labels, compared_accuracy.verdict(summary), sections, warnings)
     ((first, distances),) = summary["distances"].items()
-    differences = summary["differences"]
-    lines = profile_lines((profile_series(summary, n, n) for n in summary["profiles"]), relative=summary["relative"])
+    sections = [_profiles(summary, "Differences", in_terminal=True), parts.method_section(summary, _METHOD)]
+    return Page(
+        "Profiles compared", labels, [_sentence(n, first, found) for n, found in distances.items()], sections, warnings
+    )
+
+
+def _profiles(summary: Summary, title: str, *, in_terminal: bool) -> Section:
+    ((first, distances),) = summary["distances"].items()
+    differences, bins = summary["differences"], len(summary["profiles"][first])
+    # A long profile is kept in bins, each of which holds the share of several tokens.
+    span = 100 if summary["relative"] else summary.get("length", bins)
+    x = (np.arange(bins) + 0.5) * span / bins + (0 if summary["relative"] else 0.5)
+    tokens = bins if summary["relative"] else span
+    looks: dict[str, Any] = {name: {"x": x, "colour": place} for place, name in enumerate(summary["profiles"])}
+    series = (replace(profile_series(summary, n, n), **looks[n]).scaled(bins / tokens) for n in summary["profiles"])
+    lines = profile_lines(series, length=tokens)
+    lines = replace(lines, x_label="position in the prompt (%)") if summary["relative"] else lines
     rows = [
         [
             f"{name} ({'paired' if change['paired'] else 'unpaired'})",
-            with_interval(change, "prefix_mass", "+.1%"),
-            with_interval(change, "recency_mass", "+.1%"),
+            in_points(change, "prefix_mass", "+.1f"),
+            in_points(change, "recency_mass", "+.1f"),
             with_interval(change, "index", "+.2f"),
         ]
         for name, change in differences.items()
     ]
+    header = ["Result", "Prefix mass, points", "Recency mass, points", "Index"]
     shifts = Lines(
-        [_shift(n, change) for n, change in differences.items()], lines.x_label, "percentage points", level=0
+        [replace(_shift(n, c), **looks[n]) for n, c in differences.items()], lines.x_label, "points", level=0
     )
     blocks: list[Block] = [
-        Figure("profile", "The profiles, with 95% bands.", [lines]),
-        parts.distance_table(distances, f"Distance to {first}", in_terminal=True),
-        Table(["Result", "Prefix mass", "Recency mass", "Index"], rows, f"Difference from {first}", in_terminal=True),
+        Figure("profile", f"The profiles{parts.with_bounds([lines])}.", [lines]),
+        parts.distance_table(distances, f"Distance to {first}", in_terminal=in_terminal),
+        Table(header, rows, f"Difference from {first}", in_terminal),
         Figure("difference", f"Mass up to each position, less that of {first}. Above zero, it lies earlier.", [shifts]),
         parts.shape_table(summary["shape"]),
         parts.NOT_ACCURACY,
     ]
-    return Page(
-        title="Profiles compared",
-        subtitle=", ".join(summary["profiles"]),
-        verdict=[_sentence(name, first, found) for name, found in distances.items()],
-        sections=[Section("Differences", blocks), parts.method_section(summary, _METHOD)],
-        warnings=summary["warnings"],
-    )
+    return Section(title, blocks)
 
 
 def _sentence(name: str, first: str, found: Summary) -> str:

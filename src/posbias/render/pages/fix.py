@@ -1,10 +1,8 @@
 """The report of `posbias fix`."""
 
-import numpy as np
-
-from posbias.render import parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
-from posbias.render.parts import number, with_interval
+from posbias.render import parts, prompt_fix, slots
+from posbias.render.page import Block, Figure, Lines, Page, Section, Summary, Table
+from posbias.render.parts import in_points, number, plan_sentence, with_interval
 from posbias.render.tables import as_csv
 
 _METHOD = (
@@ -13,11 +11,16 @@ _METHOD = (
     "by trial, and allow for picking the worst and the best slot. Drift is the share of words in the replies to "
     "reading questions that changed."
 )
-_FIGURES = {"worst": "Worst slot", "overall": "Mean", "gap": "Gap"}
+_FIGURES = {"worst": "Worst slot", "overall": "Mean", "gap": "Gap, points"}
 
 
 def page(summary: Summary) -> Page:
     settings = summary["settings"]
+    if summary.get("dry_run"):
+        title, verdict = f"Fixing the prompt of {settings['model']}", [plan_sentence(summary["plan"])]
+        return Page(title, "Dry run: nothing was sent", verdict, [parts.method_section(summary)], summary["warnings"])
+    if summary.get("by_prompt"):
+        return prompt_fix.page(summary)
     subtitle = (
         f"Proved on the task {settings['task']}: {summary['trials']:,} trials at {settings['positions']} positions, "
         f"on average {summary['prompt_tokens']:,.0f} tokens"
@@ -38,12 +41,6 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _points(values: Summary, name: str) -> str:
-    """A change of a share, in percentage points."""
-    scaled = {key: (100 * np.array(values[key])).tolist() for key in (name, f"{name}_interval")}
-    return with_interval(scaled, name, "+.0f")
-
-
 def _verdict(summary: Summary) -> list[str]:
     chosen, before, after, harm = (summary[key] for key in ("chosen", "before", "after", "harm"))
     if chosen == "none":
@@ -57,7 +54,7 @@ def _verdict(summary: Summary) -> list[str]:
     where = "as the checkpoint in the folder model, and " * summary["exported"]
     return [
         f"The correction {chosen} {finding} the test trials.",
-        f"The worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and the mean from "
+        f"Accuracy in the worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and its mean from "
         f"{before['overall']:.0%} to {after['overall']:.0%}.",
         f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading questions "
         f"goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}.",
@@ -65,19 +62,19 @@ def _verdict(summary: Summary) -> list[str]:
     ]
 
 
-def _curve(summary: Summary, side: str) -> Series:
-    low, high = np.array(summary[side]["accuracy_interval"], dtype=np.float64).T
-    return Series(side, summary[side]["accuracy"], 100 * np.array(summary["positions"]), low, high, "points")
+def _figure(found: Summary, name: str) -> str:
+    return in_points(found, name, ".0f") if name == "gap" else with_interval(found, name, ".0%")
 
 
 def _proof(summary: Summary) -> Section:
     sides = ("before", "after")[: 1 + (summary["chosen"] != "none")]
-    lines = Lines([_curve(summary, side) for side in sides], "depth of the item (%)", "accuracy", y_range=(-0.03, 1.03))
+    series = [slots.curve(summary[side], "accuracy", side, summary["positions"]) for side in sides]
+    lines = Lines(series, slots.DEPTH, "accuracy", y_range=slots.SHARES)
     blocks: list[Block] = [Figure("accuracy", "Accuracy by position on the test trials, with 95% intervals.", [lines])]
     if len(sides) > 1:
         harm = summary["harm"]
         rows = [
-            [title, *(with_interval(summary[side], name, ".0%") for side in sides), _points(summary["change"], name)]
+            [title, *(_figure(summary[side], name) for side in sides), in_points(summary["change"], name)]
             for name, title in _FIGURES.items()
         ]
         costs = [
@@ -89,10 +86,10 @@ def _proof(summary: Summary) -> Section:
             ],
             ["KL on text, nats", "", with_interval(harm, "kl", ".4f"), ""],
             [
-                "Reading accuracy",
+                "Reading accuracy (change in points)",
                 f"{harm['reading_before']:.0%}",
                 f"{harm['reading']:.0%}",
-                _points(harm, "reading_change"),
+                in_points(harm, "reading_change"),
             ],
             ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
         ]
@@ -111,9 +108,9 @@ def _candidates(summary: Summary) -> Section:
         harm = found["harm"]
         return [
             *accuracy,
-            _points(found["change"], "overall"),
+            in_points(found["change"], "overall"),
             number(harm["loss_change"], "+.2%"),
-            _points(harm, "reading_change"),
+            in_points(harm, "reading_change"),
         ]
 
     candidates = summary["candidates"]

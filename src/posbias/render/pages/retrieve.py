@@ -1,10 +1,12 @@
 """The report of `posbias retrieve`."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from posbias.render import parts
-from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table
-from posbias.render.parts import number, with_interval
+from posbias.render import parts, picks, slots
+from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table, Verbatim
+from posbias.render.parts import inline, number, plan_sentence, points, with_bounds, with_interval
 from posbias.render.replies import disagreement, reply_sections
 from posbias.render.tables import as_csv
 
@@ -14,6 +16,7 @@ _METHOD = (
     "intervals. The p-value comes from shuffling each trial's scores among the slots."
 )
 _FEWEST_SLOTS_TO_RANK = 8
+_GAPS = ("u-shaped", "primacy", "recency", "uneven")
 _HEADLINES = {
     "u-shaped": "U-shaped: the model finds the item better at both ends than in the middle.",
     "primacy": "Primacy: the model finds the item better at the start than at the end.",
@@ -24,31 +27,36 @@ _HEADLINES = {
     "succeeds everywhere": "The model succeeds everywhere, so accuracy shows no bias at this size. Try longer prompts.",
     "unscored": "Too many replies failed, were empty or were cut off to say anything about position.",
 }
-_DEPTH = "depth of the item (%)"
-
-
-def plan_sentence(plan: Summary) -> str:
-    tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
-    return (
-        f"{plan['requests']:,} requests, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones."
-    )
 
 
 def page(summary: Summary) -> Page:
     settings = summary["settings"]
-    title, method = f"Retrieval by position in {settings['model']}", parts.method_section(summary, _METHOD)
+    has_letters = "labels" in summary
+    title = f"{'Order bias' if has_letters else 'Retrieval by position'} in {settings['model']}"
+    method = parts.method_section(summary, picks.METHOD if has_letters else _METHOD)
     if summary.get("dry_run"):
         return Page(title, "Dry run: nothing was sent", [plan_sentence(summary["plan"])], [method], summary["warnings"])
-    sections = [_by_position(summary)]
+    sections = [picks.section(summary) if has_letters else _by_position(summary)]
+    if len(summary.get("by_distance", ())) > 1:
+        sections.append(_by_distance(summary))
     if "influence" in summary:
         sections.append(_influence(summary))
     sections += [*reply_sections(summary), method]
     subtitle = (
         f"Task {settings['task']}, {summary['trials']:,} trials at {settings['positions']} positions, {_size(summary)}"
     )
-    return Page(
-        title, subtitle, _verdict(summary), sections, summary["warnings"], files={"accuracy.csv": _csv(summary)}
-    )
+    files = {"accuracy.csv": _csv(summary)}
+    return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], None, files, _next_step(summary))
+
+
+def _next_step(summary: Summary) -> Verbatim | None:
+    entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
+    has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
+    is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= 0.05
+    if "fix_command" not in summary or not (has_gap or is_swayed):
+        return None
+    lead = "Add a label to each row, and then run" if summary["verdict"]["shape"] == "unlabelled" else "Run"
+    return Verbatim(f"{lead} this to try corrections, and to prove one on separate trials:", summary["fix_command"])
 
 
 def _size(summary: Summary) -> str:
@@ -71,32 +79,32 @@ def _csv(summary: Summary) -> str:
 
 def _extremes(summary: Summary, name: str, form: str) -> str:
     values = np.array(summary[name], dtype=np.float64)
-    best, worst = (
-        f"{number(values[k], form)} at depth {summary['positions'][k]:.0%}" for k in (values.argmax(), values.argmin())
-    )
+    ends = (int(values.argmax()), int(values.argmin()))
+    best, worst = (f"{number(values[slot], form)} at {slots.slot_name(summary, slot)}" for slot in ends)
     return f"from {best} to {worst}"
-
-
-def _inline(values: Summary, name: str, form: str) -> str:
-    return with_interval(values, name, form).replace("\n", " ")
 
 
 def _verdict(summary: Summary) -> list[str]:
     shape = summary["verdict"]["shape"]
     if "prompt_cut" in summary["counts"]:
         return ["No verdict: the server cut the prompts short, so the model never saw all of them."]
-    sentences = [_HEADLINES[shape]]
+    if "labels" in summary:
+        return picks.verdict(summary)
+    sentences = [
+        _HEADLINES[shape].replace("the item", f"the {summary.get('noun', 'item')}{'s' * ('by_distance' in summary)}")
+    ]
     if shape != "unscored":
         if "overall" in summary:
             sentences.append(
-                f"Overall accuracy is {_inline(summary, 'overall', '.0%')}, "
-                f"and in the worst slot {_inline(summary, 'worst', '.0%')}."
+                f"Overall accuracy is {inline(summary, 'overall', '.0%')}, "
+                f"and in the worst slot {inline(summary, 'worst', '.0%')}."
             )
         if summary["gap"]:
-            sentences.append(
-                f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}: "
-                f"a gap of {_inline(summary, 'gap', '.0%')}, with p = {summary['p_value']:.2g}."
-            )
+            sentences += [
+                f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}.",
+                f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
+            ]
+        sentences += _distance_sentence(summary)
     if "log_probability" in summary:
         p = summary["log_probability_p_value"]
         finding = (
@@ -108,47 +116,52 @@ def _verdict(summary: Summary) -> list[str]:
     return [*sentences, *_agreement(summary), *disagreement(summary)]
 
 
+def _distance_sentence(summary: Summary) -> list[str]:
+    if len(entries := summary.get("by_distance", ())) < 2:
+        return []
+    near, far = (f"{number(e['overall'], '.0%')} with {e['between']:,.0f}" for e in (entries[0], entries[-1]))
+    p = summary["distance_p_value"]
+    finding = "The distance between the facts matters" if p <= 0.05 else "These trials show no effect of the distance"
+    return [f"{finding}: accuracy is {near} other facts between them, and {far} (p = {p:.2g})."]
+
+
 def _agreement(summary: Summary) -> list[str]:
     found = summary.get("agreement", {})
     names = {"accuracy": "accuracy", "log_probability": "the log-probability"}
-    known = [f"{_inline(found, key, '.2f')} with {name}" for key, name in names.items() if found.get(key) is not None]
+    known = [f"{inline(found, key, '.2f')} with {name}" for key, name in names.items() if found.get(key) is not None]
     if not known or len(summary["positions"]) < _FEWEST_SLOTS_TO_RANK:
         return []
     return [f"Across the slots, the rank correlation of influence is {', and '.join(known)}."]
 
 
-def _curve(summary: Summary, name: str, label: str, x: list[float] | None = None) -> Series:
-    low, high = np.array(summary[f"{name}_interval"], dtype=np.float64).T
-    return Series(label, summary[name], 100 * np.array(x or summary["positions"]), low, high, "points")
-
-
 def _by_position(summary: Summary) -> Section:
     def cell(name: str, slot: int, form: str) -> str:
-        return with_interval({key: summary[key][slot] for key in (name, f"{name}_interval")}, name, form)
+        return with_interval(slots.at_slot(summary, name, slot), name, form)
 
-    local, counts = "log_probability" in summary, summary["counts"]
+    local, counts, depths = "log_probability" in summary, summary["counts"], summary["positions"]
     apart = [name for name in counts if name not in ("correct", "wrong") and any(counts[name])]
     rows = [
         [
-            f"{depth:.0%}",
+            slots.slot_name(summary, slot),
             f"{summary['token_positions'][slot]:,.0f}",
             cell("accuracy", slot, ".0%"),
             *([cell("log_probability", slot, ".2f")] if local else []),
             *(str(counts[name][slot]) for name in apart),
         ]
-        for slot, depth in enumerate(summary["positions"])
+        for slot in range(len(depths))
     ]
     header = [
-        "Depth",
+        "Slot",
         "Token",
         "Accuracy",
         *["Log-probability"] * local,
         *(n.replace("_", " ").capitalize() for n in apart),
     ]
-    accuracy = Lines([_curve(summary, "accuracy", "accuracy")], _DEPTH, "accuracy", y_range=(-0.03, 1.03))
-    has_intervals = any(low is not None for low, _ in summary["accuracy_interval"])
+    accuracy = Lines(
+        [slots.curve(summary, "accuracy", "accuracy", depths)], slots.DEPTH, "accuracy", y_range=slots.SHARES
+    )
     blocks: list[Block] = [
-        Figure("accuracy", f"Accuracy by position{', with 95% intervals' * has_intervals}.", [accuracy]),
+        Figure("accuracy", f"Accuracy by position{with_bounds([accuracy], 'intervals')}.", [accuracy]),
         Table(header, rows, "By position", in_terminal=True),
     ]
     if served := summary.get("server_tokens"):
@@ -157,44 +170,43 @@ def _by_position(summary: Summary) -> Section:
             f"and {served['reply']:,} new ones."
         )
     if local:
-        lines = Lines([_curve(summary, "log_probability", "log-probability")], _DEPTH, "log-probability")
+        lines = Lines(
+            [slots.curve(summary, "log_probability", "log-probability", depths)], slots.DEPTH, "log-probability"
+        )
         blocks.append(
             Figure("log_probability", "The log-probability of the right answer as the start of the reply.", [lines])
         )
     if len(by_length := summary["by_length"]) > 1:
-        half = 50 / (len(summary["positions"]) - 1)
-        ticks = [f"{entry['length']:,}" for entry in by_length]
-        heat = Heat(
-            [e["accuracy"] for e in by_length],
-            _DEPTH,
-            "tokens",
-            "accuracy",
-            "",
-            (-half, 100 + half),
-            ticks,
-            value_range=(0, 1),
-        )
-        rows = [
-            [tick, *(number(a, ".0%") for a in entry["accuracy"]), entry.get("verdict", {}).get("shape", "")]
-            for tick, entry in zip(ticks, by_length, strict=True)
-        ]
-        blocks += [
-            Figure("depth_by_length", "Accuracy by depth and length. The curves above pool the lengths.", [heat]),
-            Table(
-                ["Tokens", *(f"{depth:.0%}" for depth in summary["positions"]), "Verdict"],
-                rows,
-                "Accuracy by length and depth",
-                True,
-            ),
-        ]
+        caption = "Accuracy by depth and length. The curves above pool the lengths."
+        blocks += _by_depth(summary, {f"{e['length']:,}": e for e in by_length}, "length", "tokens", caption)
     return Section("By position", blocks)
+
+
+def _by_distance(summary: Summary) -> Section:
+    entries = {f"{entry['between']:,.0f} ({entry['distance']:.0%})": entry for entry in summary["by_distance"]}
+    caption = (
+        "Accuracy by the depth of the chain and by the number of other facts inside it. At depth 0% its first fact "
+        "opens the context, and at 100% its last fact ends it. The curves above pool the distances."
+    )
+    return Section("By distance", _by_depth(summary, entries, "distance", "facts in between", caption))
+
+
+def _by_depth(summary: Summary, entries: Mapping[str, Summary], name: str, unit: str, caption: str) -> list[Block]:
+    half, values = 50 / (len(summary["positions"]) - 1), [entry["accuracy"] for entry in entries.values()]
+    heat = Heat(values, slots.DEPTH, unit, "accuracy", "", (-half, 100 + half), list(entries), value_range=(0, 1))
+    rows = [
+        [tick, *(number(a, ".0%") for a in entry["accuracy"]), entry.get("verdict", {}).get("shape", "")]
+        for tick, entry in entries.items()
+    ]
+    header = [unit.capitalize(), *(f"depth {depth:.0%}" for depth in summary["positions"]), "Verdict"]
+    return [Figure(f"depth_by_{name}", caption, [heat]), Table(header, rows, f"Accuracy by {name} and depth", True)]
 
 
 def _influence(summary: Summary) -> Section:
     profile, band = np.array(summary["profiles"]["gradient"], dtype=np.float64), summary["bands"].get("gradient")
     x, axis = 100 * (np.arange(len(profile)) + 0.5) / len(profile), "position in the final prompt (%)"
     low, high = (np.array(band[side], dtype=np.float64) * len(profile) if band else None for side in ("low", "high"))
-    at_items = _curve(summary, "influence", "influence at the item's slots", summary["item_positions"])
+    at_items = slots.curve(summary, "influence", "influence at the item's slots", summary["item_positions"])
     panels = [
         Lines(
             [Series("influence", profile * len(profile), x, low, high), at_items],
@@ -205,10 +217,10 @@ def _influence(summary: Summary) -> Section:
             x_range=(0, 100),
         ),
         Lines(
-            [_curve(summary, "accuracy", "accuracy", summary["item_positions"])],
+            [slots.curve(summary, "accuracy", "accuracy", summary["item_positions"])],
             axis,
             "accuracy",
-            y_range=(-0.03, 1.03),
+            y_range=slots.SHARES,
             x_range=(0, 100),
         ),
     ]

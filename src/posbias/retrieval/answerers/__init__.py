@@ -7,9 +7,14 @@ from posbias.retrieval.counting import Ruler
 from posbias.storage.rows import Row
 
 REPLY_FIELDS = (
-    *("reply", "ended", "error", "status", "log_probability"),
+    *("reply", "ended", "error", "status", "log_probability", "label_log_probabilities"),
     *("server_tokens", "server_reply_tokens", "fewest_tokens"),
 )
+
+
+def after_system(system: str | None, text: str) -> str:
+    """The one text for a model that takes no messages."""
+    return f"{system}\n\n{text}" if system else text
 
 
 class Answerer(Protocol):
@@ -29,5 +34,6 @@ class Answerer(Protocol):
         """Give each row of the run that lacks one a `reply`, and how that `ended`.
 
         It ends by itself (`stop`), at a token limit (`limit`, or `cut_off` for a chat server, whose model should have
-        stopped), or is `empty`, `filtered`, or `failed` with an `error`.
+        stopped), or is `empty`, `filtered`, or `failed` with an `error`. Where a prompt has `labels`, the row also gets
+        their `label_log_probabilities`, if those can be had.
         """

@@ -7,7 +7,7 @@ from typing import Any
 
 from posbias.errors import InputError, first_line
 from posbias.families.config import model_file, read_config
-from posbias.retrieval import reasoning
+from posbias.replies import reasoning
 
 _PROBE = "Where is the probe?"
 _OUR_OPTIONS = ("conversation", "messages", "tokenize", "add_generation_prompt", "chat_template")
@@ -36,10 +36,27 @@ def at_time(template: str, time: datetime) -> str:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, template: str, options: dict[str, Any]) -> None:
+    def __init__(self, tokenizer: Any, template: str, options: dict[str, Any], system: str | None = None) -> None:
         if taken := [name for name in options if name in _OUR_OPTIONS]:
             raise InputError(f"posbias sets {taken[0]} itself. Leave it out of --template-options.")
         self._tokenizer, self._options = tokenizer, {**options, "chat_template": template}
+        self._system: str | None = None
+        self._find_form(template)
+        if system:
+            self._take(system)
+
+    def _take(self, system: str) -> None:
+        self._system = system
+        try:
+            cause = None if system.strip() in self(_PROBE) else "it leaves that out"
+        except Exception as error:  # a template can raise anything
+            cause = first_line(error)
+        if cause:
+            raise InputError(
+                f"The chat template takes no system message ({cause}). Put the text of --system into --template."
+            )
+
+    def _find_form(self, template: str) -> None:
         cause = "it leaves out the user's message"
         for in_parts in (False, True):
             self._in_parts = in_parts
@@ -57,7 +74,11 @@ class Chat:
         )
 
     def __call__(self, text: str) -> str:
-        messages = [{"role": "user", "content": [{"type": "text", "text": text}] if self._in_parts else text}]
+        messages = [
+            {"role": role, "content": [{"type": "text", "text": said}] if self._in_parts else said}
+            for role, said in (("system", self._system), ("user", text))
+            if said is not None
+        ]
         return str(
             self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **self._options)
         )

@@ -19,18 +19,22 @@ from posbias.families.config import context_length
 from posbias.measure import shared_prefix
 from posbias.measure.answer import answer_norms
 from posbias.measure.batching import Batched
+from posbias.measure.calibrated import calibrated_attention
 from posbias.measure.generation import Decoded, decode_alone, log_probability, stop_tokens
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.fast import fast_layers
+from posbias.models.layout import Untappable
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating
 from posbias.models.routing import own_attention
 from posbias.models.source import ModelSource, dtype_name
 from posbias.models.subject import Subject
+from posbias.replies.reasoning import MARKER
+from posbias.replies.words import answer_span
+from posbias.retrieval.answerers import after_system
 from posbias.retrieval.answerers.chat import Chat, at_time, dates_shown, template_of
 from posbias.retrieval.counting import Ruler
-from posbias.retrieval.reasoning import MARKER
-from posbias.retrieval.words import answer_span
+from posbias.runs.progress import progress
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
 
@@ -54,8 +58,8 @@ class Local:
         influence_trials: int,
         correction: Correction | None = None,
     ) -> None:
-        self._run, self._source, self._machine, self._influence_trials = run, source, machine, influence_trials
-        self._correction = correction
+        self._run, self.source, self.machine, self._influence_trials = run, source, machine, influence_trials
+        self._correction, self._system = correction, run.settings.get("system")
         identify(run, source, machine, correction)
         source.check_length(max(run.settings["lengths"], default=0))
         self._tokenizer, self._encoder = source.tokenizer, encoder_of(source.tokenizer)
@@ -72,7 +76,7 @@ class Local:
             )
 
     def _chat_of(self, wanted: bool, options: dict[str, Any]) -> Chat | None:
-        run, template = self._run, template_of(self._tokenizer, self._source.revision) if wanted else None
+        run, template = self._run, template_of(self._tokenizer, self.source.revision) if wanted else None
         if options and not template:
             raise InputError("--template-options is for a chat template, and none is in use. Leave it out.")
         if template and run.earlier.get("chat_template") is False:
@@ -88,7 +92,7 @@ class Local:
             template = at_time(template, datetime.fromisoformat(time))
         if unused := [name for name in options if name not in template]:
             run.warn(f"The chat template has no variable {unused[0]}, so that option may change nothing.")
-        return Chat(self._tokenizer, template, options)
+        return Chat(self._tokenizer, template, options, self._system)
 
     def _time_of_rows(self, template: str, options: dict[str, Any]) -> str:
         """Now; or for rows of the first release, which did not record it, the day that their prompts show."""
@@ -104,7 +108,7 @@ class Local:
         return now.isoformat()
 
     def _final(self, text: str) -> str:
-        return self._chat(text) if self._chat else text
+        return self._chat(text) if self._chat else after_system(self._system, text)
 
     @property
     def _start(self) -> Sequence[int]:
@@ -120,9 +124,12 @@ class Local:
         """Of a text that does not go through the chat template."""
         return [*self._encoder.start, *self._encoder.encode(text)]
 
+    def reply_tokens(self, text: str, reply: str) -> list[int]:
+        return self._following(self._final(text), reply)
+
     def worded(self, text: str, reply: str, answer_length: int) -> tuple[list[int], list[int]]:
         """The tokens of a reply to `text` that ends with its answer: those before the answer, and those of it."""
-        tokens = self._following(self._final(text), reply)
+        tokens = self.reply_tokens(text, reply)
         start = len(self._text(tokens)) - answer_length
         count = bisect_right(range(1, len(tokens)), start, key=lambda count: len(self._text(tokens[:count])))
         return tokens[:count], tokens[count:]
@@ -146,26 +153,58 @@ class Local:
         return {
             **prompt,
             "tokens": np.array(tokens),
-            "answer_tokens": np.array(self._following(final, prompt["answers"][0])),
+            **self._answer_tokens(final, prompt),
             "token_start": first,
             "token_stop": max(last, first + 1),
             "token_count": len(tokens),
         }
 
+    def _answer_tokens(self, final: str, prompt: Row) -> Row:
+        if "labels" not in prompt:
+            return {"answer_tokens": np.array(self._following(final, prompt["answers"][0]))}
+        labels = [self._following(final, label) for label in prompt["labels"]]
+        # One pass gives the probabilities of all labels only if those differ in their last token alone.
+        is_alike = all(one[:-1] == labels[0][:-1] for one in labels) and len({one[-1] for one in labels}) == len(labels)
+        ends = {"label_tokens": np.array([one[-1] for one in labels])} if is_alike else {}
+        return {"answer_tokens": np.array(labels[prompt["slot"]]), **ends}
+
     def room(self, prompts: Sequence[Row]) -> int | None:
-        limit = context_length(self._source.config)
+        limit = context_length(self.source.config)
         return limit - max(prompt["token_count"] for prompt in prompts) if limit else None
 
     def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
         run = self._run
-        check_vocabulary(self._source, max(int(p[name].max()) for p in prompts for name in ("tokens", "answer_tokens")))
-        with loaded(run, self._source, self._machine, self._correction) as model:
+        check_vocabulary(self.source, max(int(p[name].max()) for p in prompts for name in ("tokens", "answer_tokens")))
+        with loaded(run, self.source, self.machine, self._correction) as model:
             run.settings["shared_prefix"] = run.earlier.get("shared_prefix")
             with self.answering(model):
                 if run.missing(prompts, "reply"):
                     replies = self.asking(model, prompts, max_new_tokens)
                     run.measure(prompts, replies, gives="reply", batch_size=replies.size, label="Asking")
             self._measure_influence(model, [p for p in prompts if p["document"] < self._influence_trials])
+
+    def attention_paid(self, cases: Sequence[tuple[str, Sequence[str]]]) -> list[list[float]] | str:
+        """For each question with its documents, their calibrated attention; or why the model cannot give that."""
+        if not cases:
+            return []
+        run = self._run
+        with loaded(run, self.source, self.machine) as model, self.answering(model):
+
+            def scores() -> list[list[float]] | str:
+                found = []
+                try:
+                    with (
+                        calibrated_attention(model, self._tokenizer) as of,
+                        progress("Ranking", len(cases), quiet=run.quiet) as advance,
+                    ):
+                        for case in cases:
+                            found.append(of(*case))
+                            advance(1)
+                except Untappable as reason:
+                    return str(reason)
+                return found
+
+            return run.team.first(scores)
 
     @contextmanager
     def answering(self, model: Any) -> Iterator[None]:
@@ -191,14 +230,14 @@ class Local:
                 if is_out_of_memory(error):
                     raise
                 raise PosbiasError(
-                    f"{self._source.name} cannot generate ({first_line(error)}). Check that transformers' own "
+                    f"{self.source.name} cannot generate ({first_line(error)}). Check that transformers' own "
                     "`generate` runs it with this --dtype and --device."
                 ) from error
             rows = [self._row(*pair, stops) for pair in zip(batch, decoded, strict=True)]
             tokens = [{"reply_tokens": np.array(one.reply)} if with_tokens else {} for one in decoded]
             return Measured([{**row, **more} for row, more in zip(rows, tokens, strict=True)])
 
-        asked = self._machine.batch_size
+        asked = self.machine.batch_size
         size = (asked or self._batch_size(subject, prompts, steps)) if shared else 1
         return Batched(replies, subject, size, asked is None, run.tell, ragged=True)
 
@@ -213,7 +252,12 @@ class Local:
         stopped = decoded.reply[-1] in stops
         row = {"reply": self._text(decoded.reply[: -1 if stopped else None]), "ended": "stop" if stopped else "limit"}
         found = log_probability(prompt, decoded)
-        return row if self._run.settings["opens_reasoning"] else {**row, "log_probability": found}
+        if self._run.settings["opens_reasoning"]:
+            return row
+        if "label_tokens" in prompt:
+            logs = decoded.answer_logits[-1].cpu().double().log_softmax(dim=-1)
+            return {**row, "label_log_probabilities": logs[prompt["label_tokens"]].clamp(min=-1e4).tolist()}
+        return row if "labels" in prompt else {**row, "log_probability": found}
 
     def _text(self, tokens: list[int]) -> str:
         """Without special tokens, but for those that mark reasoning."""
@@ -241,7 +285,7 @@ class Local:
             if (span := answer_span(row["reply"], row["answers"]))
         }
         try:
-            with measuring_on(run, model, self._source, self._machine, prompts) as ready:
+            with measuring_on(run, model, self.source, self.machine, prompts) as ready:
 
                 def gradient(batch: Sequence[Row]) -> Measured:
                     if target == "first token":

@@ -1,12 +1,17 @@
 """What the body of a server's response says. Any of it may be missing, or of another type than it should be."""
 
 import json
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from posbias.storage.rows import Row
 
 _AT_LIMIT, _BROKEN, _FILTERED = ("length", "max_tokens"), ("error", "abort"), ("content_filter", "safety")
+_MARKS = " \n([*.:)]"
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,30 @@ def read_response(content: bytes, *, chat: bool) -> Row | Fault:
     else:
         ended = "filtered" if reason in _FILTERED else "stop" if text.strip() else "empty"
     read, written = (_count(_part(_part(body, "usage"), f"{part}_tokens")) for part in ("prompt", "completion"))
-    return {"reply": text, "ended": ended, "server_tokens": read, "server_reply_tokens": written}
+    row = {"reply": text, "ended": ended, "server_tokens": read, "server_reply_tokens": written}
+    return {**row, "logprobs": choice["logprobs"]} if choice.get("logprobs") else row
+
+
+def label_log_probabilities(logprobs: Any, labels: Sequence[str]) -> list[float] | None:
+    """At the reply's first token that is a label. One that the server left out gets the lowest value that it gave."""
+    try:
+        if "content" in logprobs:
+            tokens = [step["token"] for step in logprobs["content"]]
+            others = [{o["token"]: o["logprob"] for o in step["top_logprobs"]} for step in logprobs["content"]]
+        else:
+            tokens, others = logprobs["tokens"], logprobs["top_logprobs"]
+        for token, following, shown in zip(tokens, [*tokens[1:], ""], others, strict=True):
+            is_article = token.strip() == "A" and re.match(r" (?!is\b|because)[a-z]", following)
+            if token.strip(_MARKS) in labels and not is_article and len(shown) > 1:
+                found = [
+                    [v for t, v in shown.items() if t.strip(_MARKS) == label] or [min(shown.values())]
+                    for label in labels
+                ]
+                values = np.maximum([np.logaddexp.reduce(one) for one in found], -1e4)
+                return values.tolist() if np.isfinite(values).all() else None
+    except (TypeError, KeyError, ValueError, AttributeError):
+        pass
+    return None
 
 
 def _part(value: Any, name: str) -> Any:

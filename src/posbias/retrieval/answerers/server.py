@@ -8,8 +8,9 @@ from contextlib import closing
 from typing import Any
 
 from posbias.errors import InputError, PosbiasError
+from posbias.retrieval.answerers import after_system
 from posbias.retrieval.answerers.client import Client
-from posbias.retrieval.answerers.responses import Fault
+from posbias.retrieval.answerers.responses import Fault, label_log_probabilities
 from posbias.retrieval.counting import ruler_of
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
@@ -18,6 +19,8 @@ _MOST_FAILURES_IN_A_ROW = 20
 _ALONE_SECONDS = 2.0
 """The first request goes alone for this long, so that a wrong key or name costs one."""
 _REJECTED = (400, 405, 413, 422)
+_LOGPROBS = {True: {"logprobs": True, "top_logprobs": 20}, False: {"logprobs": 5}}
+"""The most that OpenAI allows, for a chat and for a bare prompt."""
 
 
 class Server:
@@ -27,16 +30,18 @@ class Server:
         if taken := [name for name in ("messages", "prompt", "stream") if extra_body.get(name) not in (None, False)]:
             raise InputError(
                 f"--extra-body cannot set {taken[0]}: posbias sends its own prompt, and reads the reply whole. "
-                "Leave it out; --template changes the wording."
+                "Leave it out; --template and --system change the wording."
             )
         self._run, self._client, self._model, self._concurrency = run, client, model, concurrency
-        self._extra_body, self._address = extra_body, client.address
-        self.ruler, self.margin = ruler_of(tokenizer), 256 if client.chat else 32
+        self._extra_body, self._address, self._system = extra_body, client.address, run.settings.get("system")
+        self.ruler, self.margin = ruler_of(tokenizer).after(self._system), 256 if client.chat else 32
         run.require({"model": model, "tokens_estimated": tokenizer is None, "base_url": self._address.public})
         run.require({"extra_body": extra_body, "chat_template": client.chat})
         self._worked = any(row.get("ended", "failed") != "failed" for row in run.measured.rows)
         """Whether these settings have ever been answered. Until then, a refusal is taken to be their fault."""
         self._reached = False
+        self._takes_logprobs: bool | None = run.choose("takes_logprobs", lambda: None)
+        """None until the server has answered a request for them."""
         self._forbidden_trials: set[int] = set()
 
     def prepared(self, prompt: Row) -> Row:
@@ -58,10 +63,24 @@ class Server:
 
     def _body(self, prompt: Row, max_new_tokens: int) -> dict[str, Any]:
         limit = {} if "max_completion_tokens" in self._extra_body else {"max_tokens": max_new_tokens}
-        fields = {"model": self._model, "temperature": 0, **limit, **self._extra_body}
-        text = prompt["prompt"]
-        asked = {"messages": [{"role": "user", "content": text}]} if self._client.chat else {"prompt": text}
+        wanted = _LOGPROBS[self._client.chat] if self._asks_logprobs(prompt) else {}
+        fields = {"model": self._model, "temperature": 0, **limit, **wanted, **self._extra_body}
+        said = {"system": self._system, "user": prompt["prompt"]}
+        messages = [{"role": role, "content": text} for role, text in said.items() if text]
+        asked = (
+            {"messages": messages} if self._client.chat else {"prompt": after_system(self._system, prompt["prompt"])}
+        )
         return {**{name: value for name, value in fields.items() if value is not None}, **asked}
+
+    def _asks_logprobs(self, prompt: Row) -> bool:
+        return "labels" in prompt and self._takes_logprobs is not False and "logprobs" not in self._extra_body
+
+    def _refuses_logprobs(self, result: Row | Fault) -> bool:
+        """After a request for them. Many servers and reasoning models refuse, and are then asked without."""
+        is_refusal = isinstance(result, Fault) and result.status in (*_REJECTED, 403, 500, 501)
+        if self._takes_logprobs is None and (is_refusal or not isinstance(result, Fault)):
+            self._takes_logprobs = self._run.settings["takes_logprobs"] = not is_refusal
+        return is_refusal and not self._takes_logprobs
 
     def _arrivals(
         self, prompts: Sequence[Row], left: Sequence[int], max_new_tokens: int
@@ -70,19 +89,22 @@ class Server:
         shortest = min(self._run.settings["lengths"], default=None)
         waiting, tried_before = deque(left), len(self._run.measured.rows) if self._worked else 0
         _to_front(waiting, [index for index in left if prompts[index]["length"] == shortest])
-        flying: dict[Future[Row | Fault], int] = {}
+        flying: dict[Future[Row | Fault], tuple[int, bool]] = {}
         failures = 0
         with self._client.sending() as send:
             alone_until = time.monotonic() + _ALONE_SECONDS
             while waiting or flying:
                 alone = 0.0 if self._reached else max(alone_until - time.monotonic(), 0)
                 while waiting and len(flying) < (1 if alone else self._concurrency):
-                    flying[send(self._body(prompts[waiting[0]], max_new_tokens))] = waiting[0]
-                    waiting.popleft()
+                    prompt = prompts[index := waiting.popleft()]
+                    flying[send(self._body(prompt, max_new_tokens))] = index, self._asks_logprobs(prompt)
                 done, _ = wait(flying, alone or None, FIRST_COMPLETED)
                 # Replies first, since a fault may end the run.
                 for future in sorted(done, key=lambda future: isinstance(future.result(), Fault)):
-                    index, result = flying.pop(future), future.result()
+                    (index, with_logprobs), result = flying.pop(future), future.result()
+                    if with_logprobs and self._refuses_logprobs(result):
+                        waiting.appendleft(index)
+                        continue
                     if not isinstance(result, Fault):
                         self._worked, self._reached, failures = True, True, 0
                         yield index, self._reply(prompts[index], result)
@@ -106,6 +128,9 @@ class Server:
         # No tokenizer has fewer tokens than words, and the server's own is not far from the one that was named.
         is_estimate = self._run.settings["tokens_estimated"]
         fewest = 0.9 * len(prompt["prompt"].split()) if is_estimate else 0.8 * prompt["token_count"]
+        logprobs = row.pop("logprobs", None)
+        if logprobs and "labels" in prompt and (found := label_log_probabilities(logprobs, prompt["labels"])):
+            row["label_log_probabilities"] = found
         return {**row, "reply": self._address.hidden(row["reply"]), "fewest_tokens": int(fewest)}
 
     def _failure(self, fault: Fault) -> Row:

@@ -9,10 +9,11 @@ import numpy as np
 
 from posbias.corpus.cells import field, is_blank, listed_names, structured, whole_characters
 from posbias.corpus.files import Reading
+from posbias.corpus.passages import Item
 from posbias.corpus.records import Record
 from posbias.corpus.sources import source_tables
 from posbias.errors import InputError
-from posbias.retrieval.scoring import contains_value
+from posbias.replies.scoring import contains_value
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
 
 _PAIRS = "ordered_kv_records"
@@ -26,7 +27,8 @@ def _trials(material: Material) -> Trials:
 
 
 def _pair(key: object, value: object) -> str:
-    return whole_characters(": ".join(json.dumps(str(part), ensure_ascii=False) for part in (key, value)))
+    text = whole_characters(": ".join(json.dumps(str(part), ensure_ascii=False) for part in (key, value)))
+    return Item.of(text, {"text": text, "key": key, "value": value})
 
 
 def _made_up(seed: int, number: int) -> Trial:
@@ -52,7 +54,8 @@ def _from_row(record: Record) -> Trial:
     if [str(v) for k, v in pairs if str(k) == key] != [value]:
         raise InputError(f"{record.where}: the records must hold the row's key once, with its value. Mend that row.")
     others = [_pair(k, v) for k, v in pairs if str(k) != key]
-    return Trial(whole_characters(key), [whole_characters(value)], [_pair(key, value)], iter(others), len(pairs))
+    asked, answers = whole_characters(key), [whole_characters(value)]
+    return Trial(asked, answers, [_pair(key, value)], iter(others), len(pairs), record.value)
 
 
 def _column(record: Record, name: str) -> Any:
@@ -74,4 +77,6 @@ TASK = Task(
     opening="{",
     closing="}",
     items=24,
+    noun="pair",
+    fields=("text", "key", "value"),
 )

@@ -10,9 +10,9 @@ from posbias.corpus.documents import Documents
 from posbias.corpus.sentences import sentences_of
 from posbias.corpus.sources import describe
 from posbias.errors import InputError
-from posbias.retrieval.scoring import contains_value
+from posbias.replies.scoring import contains_value
+from posbias.replies.words import holds_answer
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
-from posbias.retrieval.words import holds_answer
 
 _FILLER_CHARACTERS, _MOST_REPEATS = 8_000_000, 1000
 _THINGS = ("garden gate", "blue locker", "boat house", "wine cellar", "bicycle shed", "attic door", "old safe")
@@ -75,4 +75,5 @@ TASK = Task(
     separator=" ",
     length=512,
     depth_in_tokens=True,
+    noun="sentence",
 )

@@ -1,6 +1,5 @@
 """Answering a question from documents, of which most do not help."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from statistics import median
@@ -8,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posbias.corpus.questions import Question, Unusable, questions_of
-from posbias.corpus.sources import describe
+from posbias.corpus.questions import ROLES, Question, Unusable, questions_of
 from posbias.errors import InputError
-from posbias.retrieval.scoring import first_line_mentions, mentions
-from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
-from posbias.retrieval.words import holds_answer
+from posbias.replies.scoring import first_line_mentions, mentions
+from posbias.replies.words import holds_answer
+from posbias.retrieval.tasks.base import Material, Task, Trial, Trials, skipping
+from posbias.retrieval.templates import check_fields, filled
 
 _POOL = 2000
 """The first rows of a file, which lend distractors to all."""
@@ -30,20 +29,25 @@ class _Row(NamedTuple):
 def _trials(material: Material) -> Trials:
     if material.data is None:
         raise InputError("--task qa needs --data: rows with a question, its answers and its documents.")
-    skipped: list[Unusable] = []
-    rows = _rows(material, skipped)
+    with skipping(material) as skipped:
+        yield from _pooled(skipped.usable(_rows(material)), material)
+
+
+def _pooled(rows: Iterator[_Row], material: Material) -> Trials:
     pool = list(islice(rows, _POOL))
-    if not pool and skipped:
-        raise InputError(f"No row of {describe(material.data)} can be used: {_causes(skipped)}. Mend the rows.")
     if pool and median(min(len(answer.split()) for answer in row.question.answers) for row in pool) > _LONG_ANSWER:
         material.warn(
             "The answers are whole sentences, which a right reply seldom repeats word for word. "
             "Give short answers, or in Python pass your own scorer."
         )
     lent = list(dict.fromkeys(document for row in pool for document in (*row.relevant, *row.others)))
+    if pool:
+        check_fields(material.fields, dict.fromkeys(name for item in lent for name in getattr(item, "fields", ())))
+    shown = "\n".join(f"{{{name}}}" for name in material.fields if name not in ("title", "text"))
 
     def gives_away(document: str, answers: Sequence[str]) -> bool:
-        return (material.first_rules and mentions(document, answers)) or holds_answer(document, answers)
+        text = f"{document}\n{filled(shown, 1, document)}" if shown else document
+        return (material.first_rules and mentions(text, answers)) or holds_answer(text, answers)
 
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
@@ -52,21 +56,19 @@ def _trials(material: Material) -> Trials:
             if lent[place] not in taken and not gives_away(lent[place], answers):
                 yield lent[place]
 
-    try:
-        for number, row in enumerate(chain(pool, rows)):
-            size = len(row.relevant) + len(row.others) if row.others else None
-            yield Trial(row.question.text, row.question.answers, row.relevant, distractors(row, number), size)
-    finally:
-        if skipped:
-            material.warn(f"Skipped {len(skipped):,} row{'s' * (len(skipped) > 1)}: {_causes(skipped)}.")
+    for number, row in enumerate(chain(pool, rows)):
+        asked, size = row.question, len(row.relevant) + len(row.others) if row.others else None
+        is_ranked = len(asked.documents) > 1 and not set(row.relevant).isdisjoint(asked.documents)
+        ranking = asked.documents if is_ranked else ()
+        yield Trial(asked.text, asked.answers, row.relevant, distractors(row, number), size, asked.row, ranking)
 
 
-def _rows(material: Material, skipped: list[Unusable]) -> Iterator[_Row]:
-    for question in questions_of(material.data, material.encoding, material.warn, material.tell):
+def _rows(material: Material) -> Iterator[_Row | Unusable]:
+    for question in questions_of(material.data, material.encoding, material.warn, material.tell, material.columns):
         if isinstance(question, Unusable):
-            skipped.append(question)
+            yield question
         elif not (found := question.marked or _holding(question, material.first_rules)):
-            skipped.append(Unusable(question.where, _NOT_HELD))
+            yield Unusable(question.where, _NOT_HELD)
         else:
             others = [text for text in (*question.documents, *question.distractors) if text not in found]
             # Marked documents may all be needed. Of those that merely hold the answer, one is enough.
@@ -82,12 +84,6 @@ def _holding(question: Question, first_rules: bool) -> list[str]:
     return found
 
 
-def _causes(skipped: Sequence[Unusable]) -> str:
-    first = {row.cause: row.where for row in reversed(skipped)}
-    counts = Counter(row.cause for row in skipped)
-    return "; ".join(f"in {count:,}, {cause} (first at {first[cause]})" for cause, count in counts.items())
-
-
 TASK = Task(
     _trials,
     "Answer the question in a few words, from the documents below. Most of them do not help.\n\n{context}\n\n"
@@ -96,4 +92,7 @@ TASK = Task(
     separator="\n",
     label="Document {number}. ",
     items=10,
+    noun="passage",
+    roles=ROLES,
+    fields=None,
 )

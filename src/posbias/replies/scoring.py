@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from posbias.retrieval.words import holds_answer, is_answer
+from posbias.replies.words import holds_answer, is_answer
 
 Scorer: TypeAlias = Callable[[str, Sequence[str]], float]
 """From a reply, without its reasoning, and the accepted answers to a score from 0 to 1."""

@@ -1,0 +1,34 @@
+"""Opening a saved correction of either kind."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from posbias.corrections.files import CONFIG, FORMAT, VALUES
+from posbias.corrections.prompt import PROMPT_METHODS, PromptCorrection
+from posbias.errors import InputError, first_line
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a `Correction` or a `PromptCorrection` from its folder. Nothing in it is run or unpickled."""
+    folder = Path(path).expanduser()
+    folder = folder.parent if folder.name in (CONFIG, VALUES) else folder
+    if not os.path.isfile(folder / CONFIG):  # noqa: PTH113 - Path.is_file raises on long names
+        raise InputError(f"{folder} is not a saved correction: it has no {CONFIG}. Name the folder that holds one.")
+    newer = InputError(f"{folder} was saved by a newer posbias. Upgrade posbias to open it.")
+    try:
+        config = json.loads((folder / CONFIG).read_bytes())
+        if config["format"] > FORMAT:
+            raise newer
+        if config["method"] in PROMPT_METHODS:
+            return PromptCorrection(config["method"], dict(config["options"]), str(config["model"]))
+        from posbias.corrections.correction import restored
+
+        if correction := restored(config, folder / VALUES):
+            return correction
+        raise newer
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"The correction in {folder} is damaged ({first_line(error)}). Copy it again.") from error

@@ -1,0 +1,145 @@
+"""The three stages of a fix by prompt: measuring on practice trials, choosing on others, and proving on the rest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from posbias.corrections.prompt import PROMPT_METHODS, PromptCorrection
+from posbias.errors import InputError, PosbiasError
+from posbias.fixing.folder import CORRECTIONS, prepare_folder
+from posbias.fixing.splitting import split
+from posbias.results import prompt_fix, replies
+from posbias.retrieval.answerers import Answerer
+from posbias.retrieval.budget import announce, reply_budget
+from posbias.retrieval.grading import Grader
+from posbias.retrieval.layout import TOKEN_FIELDS
+from posbias.retrieval.outcomes import forget, score
+from posbias.retrieval.tasks.base import Material, Task, Trial
+from posbias.runs.run import Run
+from posbias.storage.rows import Measured, Row
+
+Trials: TypeAlias = Mapping[int, Trial]
+"""By their numbers, which run on through all parts."""
+Corrections: TypeAlias = Mapping[str, PromptCorrection]
+
+_DECISIONS = {"practice": "tried", "validation": "chosen"}
+"""The setting that each stage decides."""
+_PRACTICE_SHARE, _FEWEST_QUESTIONS, _MOST_LOST = 0.24, 20, 0.2
+
+
+class Changes(Protocol):
+    """The changes that can be tried on one kind of task."""
+
+    def practice(self, trials: Trials) -> list[Row]:
+        """The prompts whose replies `made` needs."""
+
+    def made(self, practice: Sequence[Row]) -> dict[str, dict[str, Any] | str]:
+        """For each method, the options of its correction, or why it cannot be used."""
+
+    def prompts(self, trials: Trials, corrections: Corrections) -> list[Row]:
+        """All that must be asked to judge no change and each of the `corrections`."""
+
+    def most_prompts(self, trials: Trials, *, proving: bool) -> list[Row]:
+        """Prompts at least as many and as long as those, before the corrections are known."""
+
+    def judged(self, row: Row, others: Sequence[Row], trial: Trial, corrections: Corrections) -> Row:
+        """The `NAME/score` of each candidate that a scored row speaks for. `others` are all rows of its trial."""
+
+
+def trials_of(task: Task, material: Material, count: int) -> dict[str, Trials]:
+    counts = {"test": count, "validation": count, "practice": max(round(_PRACTICE_SHARE * count), 2)}
+    found = split(task, material, counts, _FEWEST_QUESTIONS)
+    parts = ("practice", "validation", "test")
+    firsts = accumulate((len(found[part]) for part in parts), initial=0)
+    return {part: dict(enumerate(found[part], first)) for part, first in zip(parts, firsts, strict=False)}
+
+
+@dataclass
+class Stages:
+    """Once a stage has led to a decision, that stands, and its failed requests are not sent again."""
+
+    run: Run
+    changes: Changes
+    trials: Mapping[str, Trials]
+    answerer: Answerer
+    grader: Grader
+    _prompts: list[Row] = field(default_factory=list)
+
+    def plan(self, max_new_tokens: int | None) -> dict[str, Any]:
+        """Settle the length of replies, and say what the whole fix can take."""
+        run, changes = self.run, self.changes
+        most = [
+            *changes.practice(self.trials["practice"]),
+            *changes.most_prompts(self.trials["validation"], proving=False),
+            *changes.most_prompts(self.trials["test"], proving=True),
+        ]
+        reply_budget(run, self.answerer, most, max_new_tokens)
+        answered = {row["document"] for row in run.measured.rows if "none/score" in row}
+        closed = {part for part, decision in _DECISIONS.items() if decision in run.earlier}
+        answered.update(number for part in closed for number in self.trials[part])
+        answered -= {
+            row["document"] for row in run.measured.rows if row.get("part") == "test" and row.get("ended") == "failed"
+        }
+        return announce(run, [row for row in most if row["document"] not in answered], at_most=True)
+
+    def __call__(self, folder: Path) -> dict[str, Any]:
+        """The findings."""
+        run = self.run
+        self.grader.sources = {number: trial.row for part in self.trials.values() for number, trial in part.items()}
+        practice = self._ask("practice", self.changes.practice(self.trials["practice"]))
+        prepare_folder(run, folder)
+        tried = run.choose("tried", lambda: self.changes.made(practice))
+        corrections = {
+            name: PromptCorrection(name, options, run.settings["model"])
+            for name, options in tried.items()
+            if not isinstance(options, str)
+        }
+        run.team.first(lambda: [made.save(folder / CORRECTIONS / name) for name, made in corrections.items()])
+        if not corrections:
+            reasons = " ".join(f"{name} cannot be used: {reason}." for name, reason in tried.items())
+            raise InputError(f"There is nothing to try. {reasons} Choose another --method.")
+        self._judge("validation", corrections)
+        chosen = run.choose("chosen", lambda: prompt_fix.chosen_of(run.measured.rows, run.settings))
+        self._judge("test", {name: made for name, made in corrections.items() if name == chosen})
+        findings = prompt_fix.summarise(run.measured.rows, run.settings)
+        for name in tried:
+            findings["candidates"][name]["does"] = PROMPT_METHODS[name]
+        return findings
+
+    def _judge(self, part: str, corrections: Corrections) -> None:
+        trials = self.trials[part]
+        asked = self._ask(part, self.changes.prompts(trials, corrections))
+        by_trial: dict[int, list[Row]] = {number: [] for number in trials}
+        for row in asked:
+            by_trial[row["document"]].append(row)
+        rows = list(self.run.measured.rows)
+        for row in asked:
+            number = row["document"]
+            rows[row["index"]] = {**row, **self.changes.judged(row, by_trial[number], trials[number], corrections)}
+        self.run.measured = Measured(rows)
+
+    def _ask(self, part: str, prompts: Sequence[Row]) -> list[Row]:
+        """The scored rows of `prompts`."""
+        is_open = _DECISIONS.get(part) not in self.run.earlier
+        run, first, budget = self.run, len(self._prompts), self.run.settings["max_new_tokens"]
+        self._prompts += [self.answerer.prepared({**prompt, "part": part}) for prompt in prompts]
+        run.expect(self._prompts, apart_from=TOKEN_FIELDS, whole=part == "test")
+        if is_open:
+            forget(run, faults=True, limits=budget > run.earlier.get("max_new_tokens", budget), first=first)
+        if run.missing(self._prompts, "reply"):
+            self.answerer.answer(self._prompts, budget)
+        score(run, self.grader, len(self._prompts))
+        rows = run.measured.rows[first : len(self._prompts)]
+        if is_open:
+            _check_replies(rows)
+        return rows
+
+
+def _check_replies(rows: Sequence[Row]) -> None:
+    """Stop before a decision is taken on replies that say nothing about position."""
+    lost = [row for row in rows if row["outcome"] in ("failed", "filtered", "cut_off")]
+    if len(lost) > _MOST_LOST * len(rows) or any(row["outcome"] == "prompt_cut" for row in rows):
+        reasons = " ".join(replies.warnings(rows, []))
+        raise PosbiasError(f"Too many replies are missing to go on. {reasons} The others are saved.")

@@ -1,0 +1,88 @@
+"""The part of a comparison's report that is about accuracy."""
+
+from typing import Any
+
+from posbias.render import slots
+from posbias.render.page import Block, Figure, Lines, Section, Summary, Table
+from posbias.render.parts import in_points, points, with_bounds, with_interval
+
+METHOD = (
+    "Each result is compared with the first. Where they share their trials, changes are paired by trial, which gives "
+    "narrower intervals. Brackets are 95% intervals, and those of the slots' changes hold for all slots at once. A "
+    "result counts as worse where an interval lies below zero: overall, in the worst slot, or in any one slot."
+)
+_HEADLINES = {
+    "better": "{0} is better than {1}.",
+    "worse": "{0} is worse than {1}.",
+    "mixed": "{0} is better than {1} in some slots, and worse in others.",
+    "no difference": "These trials do not show that {0} is better or worse than {1}.",
+    "undecidable": "The accuracy of {0} cannot be compared with that of {1}: {2}.",
+}
+_FIGURES = {"overall": "Overall", "worst": "Worst slot", "gap": "Gap", "changed": "Changes with order"}
+
+
+def verdict(summary: Summary) -> list[str]:
+    first, sentences = next(iter(summary["accuracies"])), []
+    for label, change in summary["changes"].items():
+        sentences.append(_HEADLINES[change["verdict"]].format(label, first, change.get("reason")))
+        if "overall" in change:
+            sentences.append(
+                f"Overall accuracy changes by {points(change, 'overall')}, the worst slot by "
+                f"{points(change, 'worst')}, and the gap by {points(change, 'gap')}."
+            )
+        if change["falls"]:
+            sentences.append(f"It is less accurate {' and '.join(change['falls'])}.")
+        if "changed" in change:
+            sentences.append(f"The share of answers that depend on the order changes by {points(change, 'changed')}.")
+    return sentences
+
+
+def section(summary: Summary) -> Section:
+    results, changes = summary["accuracies"], summary["changes"]
+    first, base = next(iter(results.items()))
+    colours = {label: place for place, label in enumerate(results)}
+    has_letters = "labels" in base and all(found.get("labels") == base["labels"] for found in results.values())
+
+    def lines(sources: Summary, y_label: str, scale: float = 1, **more: Any) -> Lines:
+        series = [
+            slots.curve(
+                found, "accuracy", label, None if has_letters else results[label]["positions"], colour=colours[label]
+            ).scaled(scale)
+            for label, found in sources.items()
+        ]
+        if has_letters:
+            return slots.by_letter(base, series, y_label, **more)
+        return Lines(series, slots.DEPTH, y_label, **more)
+
+    def cell(found: Summary, name: str) -> str:
+        if found.get(name) is None:
+            return "n/a"
+        return in_points(found, name, ".0f") if name == "gap" else with_interval(found, name, ".0%")
+
+    names = [name for name in _FIGURES if any(found.get(name) is not None for found in results.values())]
+    figures = [[label, *(cell(found, name) for name in names)] for label, found in results.items()]
+    rows = [[_FIGURES[name], *(in_points(c, name) if name in c else "n/a" for c in changes.values())] for name in names]
+    by_slot = {label: change for label, change in changes.items() if "accuracy" in change}
+    if has_letters:
+        slot_names = [f"Right at {label}" for label in base["labels"]]
+    elif all(slots.slot_names(results[label]) == slots.slot_names(base) for label in by_slot):
+        slot_names = [name.capitalize() for name in slots.slot_names(base)]
+    else:
+        slot_names = [f"Depth {depth:.0%}" for depth in base["positions"]]
+    for slot, name in enumerate(slot_names if by_slot else ()):
+        there = {label: in_points(slots.at_slot(c, "accuracy", slot), "accuracy") for label, c in by_slot.items()}
+        rows.append([name, *(there.get(label, "n/a") for label in changes)])
+    header = ["", *(f"{label} ({'paired' if change['paired'] else 'unpaired'})" for label, change in changes.items())]
+    blocks: list[Block] = [
+        Table(
+            ["Result", *(_FIGURES[name] + ", points" * (name == "gap") for name in names)], figures, "Each result", True
+        ),
+        Table(header, rows, f"Change from {first}, in points", in_terminal=True),
+    ]
+    if "overall" in names:
+        accuracy = lines(results, "accuracy", y_range=slots.SHARES)
+        blocks.insert(0, Figure("accuracy", f"Accuracy by position{with_bounds([accuracy], 'intervals')}.", [accuracy]))
+    if by_slot:
+        shifts = lines(by_slot, "change of accuracy (points)", 100, level=0, y_range=None)
+        blocks.append(Figure("accuracy_change", f"The change from {first} in each slot, with its interval.", [shifts]))
+    return Section("Accuracy", blocks)

@@ -1,0 +1,1 @@
+"""Reading a reply: its reasoning, its answer, and the option that it picks."""
