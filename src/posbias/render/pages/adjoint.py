@@ -50,9 +50,8 @@ def _density(summary: Summary) -> Section:
         ["Imbalance", with_interval(summary, "imbalance", ".3g")],
         ["Mean energy", with_interval(summary, "energy", ".3g")],
     ]
-    figure = Figure(
-        "profile", "The influence, with its 95% band.", [profile_lines([profile_series(summary, "influence")])]
-    )
+    panels = [profile_lines([profile_series(summary, "influence")])]
+    figure = Figure("profile", f"The influence{parts.with_bounds(panels)}.", panels)
     return Section(
         "Influence density", [figure, Table(["Quantity", "Value"], rows, "The density", True), parts.NOT_ACCURACY]
     )
@@ -157,8 +156,8 @@ def _rate(rate: Summary) -> Section:
     low, high = np.array(rate["density_interval"], dtype=np.float64).T
     lines = Lines([Series("rate", rate["density"], low=low, high=high)], "token position", "change of density", level=0)
     caption = (
-        "The density's change for each unit of learning rate, under plain gradient descent on all weights. "
-        "The band resamples prompts with the direction of descent held fixed."
+        "The density's change for each unit of learning rate, under plain gradient descent on all weights"
+        f"{parts.with_bounds([lines], 'bands that resample the prompts with the direction of descent held fixed')}."
     )
     return Section("Under training", [Figure("rate", caption, [lines])])
 
@@ -175,7 +174,9 @@ def _observability(found: Summary) -> Section:
         ["Imbalance", with_interval(found, "imbalance", ".3g")],
         ["Typical probe error", number(found["relative_probe_error"], ".1%")],
     ]
-    caption = "How much of the output each position can move. The band is the 95% error of the probes alone."
+    caption = (
+        f"How much of the output each position can move{parts.with_bounds([lines], 'bands for the probes alone')}."
+    )
     return Section(
         "Observability",
         [Figure("observability", caption, [lines]), Table(["Quantity", "Value"], rows, "Observability", True)],

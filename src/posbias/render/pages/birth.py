@@ -72,8 +72,9 @@ def _at_birth(summary: Summary) -> Section:
         replace(profile_series(summary, "continuous", "continuous limit"), style="dashed"),
     ]
     rows = [[label(name), *_parts_row(found)] for name, found in summary["parts"].items()]
+    panels = [profile_lines(series)]
     blocks: list[Block] = [
-        Figure("profile", "The untrained profile with its 95% band, and the fitted theory.", [profile_lines(series)]),
+        Figure("profile", f"The fitted theory beside the untrained profile{parts.with_bounds(panels)}.", panels),
         parts.distance_table(summary["distances"]["untrained"], "Distance to the untrained profile", in_terminal=True),
         Table(["Profile", *_PARTS], rows, "Where the mass lies", in_terminal=True),
         f"With pure attention, the density in the dead zone of {zone['layers']} layers would be of the order "

@@ -67,7 +67,7 @@ def _measured(summary: Summary) -> Section:
         relative=settings["whole_prompts"],
         shaded=(weakest["first"] - 0.5, weakest["last"] + 0.5) if marked else None,
     )
-    caption = "Influence by position, with 95% bands. The dotted line is a flat profile"
+    caption = f"Influence by position{parts.with_bounds([lines])}. The dotted line is a flat profile"
     figure = Figure("profile", caption + ("; the grey strip is the weakest range." if marked else "."), [lines])
     return Section(
         "Influence by position",
@@ -80,6 +80,7 @@ def _explanation(summary: Summary) -> Section:
     lines = profile_lines((profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"])
     low, high = np.array(summary["mixing_interval"], dtype=np.float64).T
     mixing = Series("mixing", summary["mixing"], low=low, high=high, style="points")
+    by_layer = [Lines([mixing], "layer", "mixing coefficient λ", y_range=(0, 1))]
     blocks: list[Block] = [
         Figure(
             "rollouts",
@@ -93,9 +94,9 @@ def _explanation(summary: Summary) -> Section:
         _NOISE,
         Figure(
             "mixing",
-            "The share of each layer's output that comes through attention, with 95% intervals. Larger values "
-            "move influence to the start; the rest stays in place on the residual stream.",
-            [Lines([mixing], "layer", "mixing coefficient λ", y_range=(0, 1))],
+            f"The share of each layer's output that comes through attention{parts.with_bounds(by_layer, 'intervals')}. "
+            "Larger values move influence to the start; the rest stays in place on the residual stream.",
+            by_layer,
         ),
     ]
     return Section("What the architecture explains", blocks)

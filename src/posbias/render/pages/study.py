@@ -135,7 +135,8 @@ def _figures(cells: Sequence[Summary]) -> list[Figure]:
         Lines([_mixing(c) for c in drawn if c["model"] == model], "layer", "mixing coefficient λ", title=model)
         for model in dict.fromkeys(cell["model"] for cell in drawn)
     ]
-    return figures + [Figure("mixing", "Mixing by depth, with 95% bands.", by_model, columns=2)] * bool(by_model)
+    mixing = Figure("mixing", f"Mixing by depth{parts.with_bounds(by_model)}.", by_model, columns=2)
+    return figures + [mixing] * bool(by_model)
 
 
 def _mixing(cell: Summary) -> Series:

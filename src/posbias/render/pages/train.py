@@ -24,12 +24,9 @@ _ROWS = {
 def page(summary: Summary) -> Page:
     runs, settings = summary["runs"], summary["settings"]
     rows = [[title, *(with_interval(run, key, form) for run in runs.values())] for key, (title, form) in _ROWS.items()]
+    panels = [profile_lines(profile_series(summary, name) for name in runs)]
     blocks: list[Block] = [
-        Figure(
-            "profile",
-            "Influence on held-out text, with 95% bands.",
-            [profile_lines(profile_series(summary, n) for n in runs)],
-        ),
+        Figure("profile", f"Influence on held-out text{parts.with_bounds(panels)}.", panels),
         Table(["", *runs], rows, "On held-out text", in_terminal=True),
         parts.NOT_ACCURACY,
     ]
