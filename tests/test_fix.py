@@ -59,7 +59,7 @@ def test_built_in_trials_have_one_answer_and_nothing_of_kv():
             others = list(islice(trial.distractors, 20))
             assert holds_answer(trial.relevant[0], trial.answers) and not holds_answer(trial.question, trial.answers)
             assert not any(holds_answer(item, trial.answers) for item in others)
-            text = prompt_text(task, task.template, trial.question, others)
+            text = prompt_text(task, trial.question, others)
             assert not any(mark in text for mark in ("{", '": "', "value for key"))
 
 
@@ -72,11 +72,11 @@ def test_a_lesson_teaches_the_value_that_follows_the_key_at_every_depth():
         lesson = LookupLessons(local, 1500)(np.random.default_rng(seed))
         texts = [[tokenizer().decode(part, skip_special_tokens=True) for part in exchange] for exchange in lesson]
         assert len(texts) == 10 and len({prompt.rpartition("\n\n")[0] for prompt, _ in texts}) == 1
-        for prompt, value in texts:
-            context, _, ending = prompt.rpartition("\n\n")
+        for prompt, reply in texts:
+            (context, _, question), value = prompt.rpartition("\n\n"), re.findall(r"\w+", reply)[-1]
             before, _ = re.split(rf"\b{value}\b", context)
             key = [word for word in re.findall(r"\w+", before) if len(word) > 3 and context.count(word) < 4][-1]
-            assert ending.count(key) == 2 and value not in ending and 700 < len(prompt) < 1600
+            assert key in question and key in reply and value not in question and 700 < len(prompt) < 1600
             depths.append(len(before) / len(context))
     assert np.histogram(depths, 4, (0, 1))[0].min() > 0.17 * len(depths)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 import posbias
 from posbias.render.page import Table
@@ -106,3 +107,31 @@ def test_damaged_and_newer_results_are_named(name, change, words, saved, tmp_pat
     (folder / name).write_bytes(change((folder / name).read_bytes()))
     with pytest.raises(posbias.InputError, match=words):
         posbias.load(folder)
+
+
+@pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
+def test_every_result_gives_a_tidy_table(folder):
+    result = posbias.load(folder)
+    table = result.to_pandas()
+    assert (
+        len(table)
+        and table.columns.is_unique
+        and not any(isinstance(cell, dict | np.ndarray) for cell in table.iloc[0])
+    )
+    if folder.name in ("profile", "predict", "birth", "adjoint", "train", "compare"):
+        assert {name: list(rows["share"]) for name, rows in table.groupby("profile")} == {
+            name: list(shares) for name, shares in result.profiles.items()
+        }
+    if folder.name == "retrieve":
+        assert list(table.groupby("slot")["score"].mean()) == result.to_dict()["accuracy"]
+    if folder.name == "fix":
+        before = table.query("part == 'test' and candidate == 'none'").groupby("slot")["score"].mean()
+        assert list(before) == result.to_dict()["before"]["accuracy"]
+
+
+@pytest.mark.parametrize("folder", [f for f in FIXTURES if f.name != "check"], ids=lambda folder: folder.name)
+def test_every_result_draws_into_the_callers_axes(folder):
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert posbias.load(folder).plot(ax=right) is figure and not left.has_data()
+    assert any(axes.has_data() for axes in (*figure.axes, *right.child_axes))

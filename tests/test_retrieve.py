@@ -84,7 +84,7 @@ def test_own_questions_template_and_scorer(tmp_path):
     assert result.to_dict()["accuracy"] == [0, 1] and "only 6 of the 24" in result.to_dict()["warnings"][0]
     for changes, words in (
         ({"items": 7}, "only 6 items"),
-        ({"template": "{context}"}, "--template"),
+        ({"template": "{context}"}, "`template`"),
         ({"task": "kv"}, "line 3: nothing in a column"),
     ):
         with pytest.raises(posbias.InputError, match=words):

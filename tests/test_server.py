@@ -261,7 +261,7 @@ def test_the_query_is_sent_and_not_saved(mock, tmp_path):
 
 @pytest.mark.parametrize("body", [{"messages": []}, {"prompt": "x"}, {"stream": True}, "[1]", "{a: 1}"])
 def test_an_extra_body_that_would_replace_the_prompt_is_refused(body, mock):
-    with pytest.raises(posbias.InputError, match="--extra-body"):
+    with pytest.raises(posbias.InputError, match="`extra_body`"):
         ask(mock, extra_body=body)
     assert not mock.bodies
 
