@@ -37,6 +37,8 @@ from posbias.storage.rows import Measured
 
 _SHARE_OF_HARM = 0.5
 """A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
+_ASKED_SHARE = 0.7
+"""Of a whole forward pass, what a prompt costs: it needs no logits, and shares its start with others."""
 
 
 @dataclass(frozen=True)
@@ -179,8 +181,8 @@ class Procedure:
                 len(plan.prompts[i]["tokens"]) + 50 for i in plan.indices(split, f"{split} reading", f"{split} text")
             )
 
-        asking = asked("practice") + (1 + len(methods)) * asked("validation") + 2 * asked("test")
-        fitting = fitted * self.run.settings["steps"] * (7 * plan.length + 4 * WRITTEN_TOKENS)
+        asking = _ASKED_SHARE * (asked("practice") + (1 + len(methods)) * asked("validation") + 2 * asked("test"))
+        fitting = fitted * self.run.settings["steps"] * (2 * plan.length + 4 * WRITTEN_TOKENS)
         searching = (len(methods) - fitted) * SEARCHED_SETTINGS * SEARCH_LESSONS * 2 * plan.length
         seconds = (time.perf_counter() - began) / tokens.shape[1] * (asking + fitting + searching) / self.run.team.size
         self.run.tell(f"Trying {', '.join(methods)}. This will take about {duration(seconds)}, and can be resumed.")

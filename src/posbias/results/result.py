@@ -47,7 +47,7 @@ class Result:
         return self._measured.rows
 
     def to_dict(self) -> dict[str, Any]:
-        """The summary, as `--json` prints it."""
+        """The summary, as the command line prints it in JSON."""
         return copy.deepcopy(self._summary)
 
     def to_pandas(self) -> Any:
