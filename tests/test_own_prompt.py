@@ -55,7 +55,9 @@ def test_the_system_message_reaches_a_server_and_a_chat_template(tmp_path):
     chatty = tokenizer.__wrapped__()
     chatty.chat_template = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}<assistant>"
     options = {**OWN, "trials": 1, "max_new_tokens": 1, "influence_trials": 0}
-    row = posbias.retrieve(tiny("llama"), tokenizer=chatty, system="Be brief.", **options).rows[0]
+    row = posbias.retrieve(
+        tiny("llama", max_position_embeddings=512), tokenizer=chatty, system="Be brief.", **options
+    ).rows[0]
     assert chatty.decode(row["tokens"]) == f"<system>Be brief.<user>{row['prompt']}<assistant>"
 
 

@@ -80,7 +80,7 @@ def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path)
         options = {"base_url": server.url, "data": bare, "items": 8, "retries": 0, "concurrency": 1}
         plan = fix("m", tmp_path, dry_run=True, **options).to_dict()["plan"]
         assert not server.bodies and not list(tmp_path.iterdir())
-        server.respond = lambda prompt: completion(prompt if "Question: Q" in prompt.partition("Document")[0] else "no")
+        server.respond = lambda prompt: completion(prompt if prompt.count("Question: Q") == 2 else "no")
         server.script = dict.fromkeys(range(70, 90), error(500))
         with pytest.raises(posbias.PosbiasError):
             fix("m", tmp_path, **options)
@@ -169,7 +169,7 @@ def test_calibrated_attention_is_the_questions_less_an_empty_ones(tmp_path):
 
 
 def test_saved_corrections_of_the_prompt_still_apply():
-    folder = Path(__file__).parent / "corrections" / "prompt1"
+    folder = Path(__file__).parent / "corrections" / "format1"
     arranged = {name: load(folder / name).arrange(range(6)) for name in ("both_ends", "reorder", "fewest")}
     assert arranged == {"both_ends": [0, 2, 4, 5, 3, 1], "reorder": [5, 4, 3, 2, 1, 0], "fewest": [0, 1, 2]}
     assert load(folder / "question_first").lead("Why {x}?") == "Question: Why {x}?\n\n"

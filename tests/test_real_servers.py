@@ -28,9 +28,9 @@ def local():
 
 
 @contextmanager
-def running(command, log_path):
+def running(command, log_path, port=0):
     """Yields the address of the server that `command` starts."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
+    with socket.create_server(("127.0.0.1", port)) as free:
         port = free.getsockname()[1]
     command, url = [*command, "--host", "127.0.0.1", "--port", str(port)], f"http://127.0.0.1:{port}"
     with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:

@@ -1,0 +1,73 @@
+"""The figures of docs/order-bias.md, docs/fix-prompt.md and for chains. All take about two hours on one core.
+
+    .venv/bin/python -m scripts.pipeline_evidence DATA OUT [JOB ...]
+
+`DATA` is a folder with llmbar-natural.json and nq-open-oracle.jsonl.gz. The fixes need `llama-server` on the
+`PATH`, and start it on loopback. Each job resumes where it stopped.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from xopen import xopen
+
+import posbias
+from posbias.replies.words import holds_answer
+from tests.gguf_model import write_gguf
+from tests.test_real_servers import running
+
+MODEL, PORT = "HuggingFaceTB/SmolLM2-360M-Instruct", 18473
+
+
+def choices(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Each question after its passage. The wrong options answer other questions that begin with the same word."""
+    generator, answers = np.random.default_rng(0), defaultdict(list)
+    for row in rows:
+        answers[row["question"].split()[0]].append(row["answers"][0])
+    for row in rows:
+        passage, pool = row["ctxs"][0]["text"], sorted(set(answers[row["question"].split()[0]]))
+        if len(pool) < 50:
+            continue
+        drawn = map(str, generator.choice(pool, 20, replace=False))
+        wrong = [one for one in drawn if not holds_answer(passage, [one]) and not holds_answer(one, row["answers"])]
+        yield {
+            "question": f"{row['question']}?\n(Hint: {passage})",
+            "choices": [row["answers"][0], *wrong[:3]],
+            "answer": "A",
+        }
+
+
+def main(data: str, out: str, *wanted: str) -> None:
+    with xopen(Path(data) / "nq-open-oracle.jsonl.gz") as file:
+        questions = list(map(json.loads, file))
+    judge = {"task": "judge", "data": Path(data) / "llmbar-natural.json", "max_new_tokens": 16}
+    choice = {"task": "choice", "data": list(choices(questions)), "max_new_tokens": 16}
+    jobs: dict[str, dict[str, Any]] = {
+        "judge": {**judge, "trials": 100},
+        "choice": {**choice, "trials": 100},
+        "chain": {"task": "chain", "positions": 3, "influence_trials": 0},
+        "fix-judge": judge,
+        "fix-choice": {**choice, "trials": 60},
+        "fix-qa": {"task": "qa", "data": questions, "items": 8, "positions": 3, "trials": 80, "max_new_tokens": 40},
+    }
+    for name in wanted or jobs:
+        folder, weights = Path(out) / name, Path(out) / "model.gguf"
+        if not name.startswith("fix"):
+            print(name, posbias.retrieve(MODEL, out=folder, **jobs[name]), flush=True)
+            continue
+        if not weights.exists():
+            weights.parent.mkdir(parents=True, exist_ok=True)
+            write_gguf(MODEL, weights, eight_bits=True)
+        flags = ["--offline", "--ctx-size", "4096", "--parallel", "1", "--threads", str(torch.get_num_threads())]
+        with running(["llama-server", "--model", weights, *flags], Path(out) / "server.log", PORT) as url:
+            print(name, posbias.fix(MODEL, base_url=url, concurrency=1, out=folder, **jobs[name]), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
