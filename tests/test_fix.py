@@ -17,6 +17,7 @@ from posbias.engine.measuring import Machine
 from posbias.fixing import fitting, plan
 from posbias.fixing.lessons import Exchange, LookupLessons
 from posbias.fixing.lookups import lookup
+from posbias.fixing.makers import adapter_on
 from posbias.fixing.objective import Objective
 from posbias.fixing.packing import can_pack, reply_losses
 from posbias.fixing.reading import READING
@@ -29,7 +30,7 @@ from posbias.retrieval.tasks.base import Material
 from posbias.runs.run import started
 from posbias.stats import paired
 from tests import oracle
-from tests.models import tiny, tokenizer
+from tests.models import tiny, tiny_family, tokenizer
 from tests.test_runs import LOOPBACK, TORCHRUN
 
 EXCHANGES = [
@@ -279,6 +280,14 @@ def test_check_estimates_more_memory_for_fitting_than_for_measuring(model_folder
 def test_a_method_that_does_not_apply_is_reported(small, tmp_path):
     summary = fix(tmp_path, tiny("gpt2", max_position_embeddings=2048), method="rope").to_dict()
     assert summary["chosen"] == "none" and "not handed rotary" in summary["candidates"]["rope"]["ruled_out"]
+
+
+def test_a_lora_leaves_grouped_layers_alone():
+    model = tiny_family("deepseek_v4")
+    with adapter_on(model, 0):
+        adapted = [name for name, module in model.named_modules() if hasattr(module, "lora_A")]
+        assert model(torch.arange(4, 23)[None]).logits.isfinite().all()
+    assert any(name.endswith("o_b_proj") for name in adapted) and not any("o_a_proj" in name for name in adapted)
 
 
 def test_two_processes_find_the_same_correction(tmp_path):

@@ -56,22 +56,32 @@ def test_the_best_change_is_chosen_proved_on_other_rows_and_applied_without_torc
     assert (summary["chosen"], summary["before"]["overall"], summary["after"]["overall"]) == ("fewest", 0, 1)
     assert summary["cost"]["ratio"] < 0.8 and not summary["simulated"] and not summary["warnings"]
     assert "builds its own prompt" in summary["candidates"]["question_first"]["ruled_out"]
-    code = f"import posbias; print(posbias.corrections.load({str(tmp_path / 'corrections' / 'both_ends')!r}).arrange(range(5)))"
+    folder = str(tmp_path / "corrections" / "both_ends")
+    code = f"import posbias; print(posbias.corrections.load({folder!r}).arrange(range(5)))"
     assert without_torch(code).strip() == "[0, 2, 4, 3, 1]"
     documents = [Document(str(rank)) for rank in range(8)]
     assert PositionReorder(tmp_path / "corrections" / "fewest").transform_documents(documents) == documents[:3]
 
 
+def test_a_fix_of_the_prompt_runs_and_redraws_without_torch(tmp_path):
+    code = f"""import posbias
+posbias.fix(str, task="kv", items=4, trials=10, out={str(tmp_path)!r}, quiet=True)
+print(posbias.report({str(tmp_path)!r}).to_pandas().query("part == 'test'")["candidate"].unique().tolist())"""
+    assert without_torch(code).strip() == "['none']"
+
+
 def test_changes_that_do_nothing_are_seldom_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr("posbias.api.fix.finish", lambda run, findings: findings)
 
-    def chosen(seed):
+    def findings(seed):
         def lucky(prompt):
-            return prompt if crc32(f"{seed}{prompt}".encode()) % 1000 < 500 else ""
+            return f"x{number_of(prompt)}" if crc32(f"{seed}{prompt}".encode()) % 1000 < 500 else "no"
 
-        return fix(lucky, tmp_path / str(seed), method="both_ends,fewer,fewest,question_first")["chosen"]
+        return fix(lucky, tmp_path / str(seed), method="both_ends,fewer,fewest,question_first")
 
-    assert np.mean([chosen(seed) == "none" for seed in range(40)]) >= 0.95
+    runs = [findings(seed) for seed in range(40)]
+    assert np.mean([run["chosen"] == "none" for run in runs]) >= 0.95
+    assert np.mean([run["before"]["overall"] for run in runs]) == pytest.approx(0.5, abs=0.05)
 
 
 def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path):
@@ -80,7 +90,9 @@ def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path)
         options = {"base_url": server.url, "data": bare, "items": 8, "retries": 0, "concurrency": 1}
         plan = fix("m", tmp_path, dry_run=True, **options).to_dict()["plan"]
         assert not server.bodies and not list(tmp_path.iterdir())
-        server.respond = lambda prompt: completion(prompt if prompt.count("Question: Q") == 2 else "no")
+        server.respond = lambda prompt: completion(
+            f"x{number_of(prompt)}" if prompt.count("Question: Q") == 2 else "no"
+        )
         server.script = dict.fromkeys(range(70, 90), error(500))
         with pytest.raises(posbias.PosbiasError):
             fix("m", tmp_path, **options)

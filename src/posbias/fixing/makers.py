@@ -12,6 +12,7 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from posbias.corrections.bias import Bias
+from posbias.corrections.folding import Call, first_inputs
 from posbias.corrections.gains import Gains
 from posbias.corrections.lora import Lora
 from posbias.corrections.method import Method
@@ -50,7 +51,9 @@ def adapter_on(model: Any, seed: int) -> Iterator[Any]:
     """The model with a new adapter of PEFT on the linear layers of its later attention modules."""
     attending = working_route(model)[1]
     inner = {module for late in attending[int(_UNADAPTED * len(attending)) :] for module in late.modules()}
-    targets = {name: m for name, m in model.named_modules() if m in inner and isinstance(m, torch.nn.Linear | Conv1D)}
+    linear = {name: m for name, m in model.named_modules() if m in inner and isinstance(m, torch.nn.Linear | Conv1D)}
+    calls = first_inputs(model, list(linear))
+    targets = {name: module for name, module in linear.items() if name in calls and _is_whole(module, calls[name])}
     if not targets:
         raise Untappable("its attention modules have no plain linear layers")
     if any(getattr(module, "lora_A", None) for module in model.modules()):
@@ -64,6 +67,13 @@ def adapter_on(model: Any, seed: int) -> Iterator[Any]:
         yield adapted
     finally:
         adapted.unload()
+
+
+@torch.no_grad()
+def _is_whole(layer: Any, call: Call) -> bool:
+    """Some subclasses of a linear layer split their outputs into groups, which an adapter does not."""
+    args, kwargs = call
+    return bool(layer(*args, **kwargs).shape[-1] == (layer.nf if isinstance(layer, Conv1D) else layer.out_features))
 
 
 def _lora(fit: Fit) -> Method:
