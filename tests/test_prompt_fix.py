@@ -101,7 +101,7 @@ def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path)
         assert fix("m", tmp_path, **options).to_dict()["after"] == result.to_dict()["after"]
     summary = result.to_dict()
     assert len(server.bodies) == sent == summary["requests"] + 20 and summary["requests"] <= plan["requests"]
-    assert (summary["chosen"], summary["after"]["overall"]) == ("question_first", 1) and "simulated" in repr(result)
+    assert (summary["chosen"], summary["after"]["overall"]) == ("question_first", 1) and summary["simulated"]
     ranks = [row["rank"] for row in result.rows if "none/score" in row]
     assert 0.25 < ranks.count(1) / len(ranks) < 0.55
     transformer = PositionReorder(tmp_path / "corrections" / "question_first")
