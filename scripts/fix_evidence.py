@@ -26,7 +26,6 @@ from xopen import xopen
 
 import posbias
 from posbias.api.asking import DEFAULT_MODEL
-from posbias.models.fast import bfloat16_speedup
 from posbias.replies.scoring import contains_value
 from posbias.retrieval.tasks import TASKS
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
@@ -130,7 +129,7 @@ class Evidence:
 
     def asked(self, label: str, name: str, subject: dict[str, Any], **options: Any) -> None:
         """`retrieve` with the unchanged model and with `subject`, on the same trials."""
-        options = {"influence_trials": 0, "dtype": self.kept("dtype", _fast_dtype), **options}
+        options = {"influence_trials": 0, "dtype": "float32", **options}
         with patch.dict(TASKS, UNSEEN):
             results = [
                 posbias.retrieve(**which, out=self.out / f"{label}-{called}", **options)
@@ -138,8 +137,7 @@ class Evidence:
             ]
         summaries = [result.to_dict() for result in results]
         scores = [np.reshape([row["score"] or 0 for row in r.rows], (summaries[0]["trials"], -1)) for r in results]
-        print(label, name, options["dtype"], f"{summaries[0]['prompt_tokens']:.0f} tokens")
-        print("  ", *(_shares(s.mean(axis=0)) for s in scores))
+        print(label, name, f"{summaries[0]['prompt_tokens']:.0f} tokens", *(_shares(s.mean(axis=0)) for s in scores))
         for figure in (paired.overall_change, paired.worst_change, paired.gap_change):
             print("  ", figure.__name__, "{:+.0%} [{:+.0%}, {:+.0%}]".format(*figure(*scores)))
         for summary in summaries if options["influence_trials"] else ():
@@ -199,9 +197,8 @@ class Evidence:
             **{f"wikipedia{seed}": of_seed(seed, self.wikipedia) for seed in SEEDS},
             **{f"nq{items}-{seed}": of_seed(seed, self.natural, items) for items in (5, 10) for seed in SEEDS},
             **{name: on(name, task=name) for name in UNSEEN},
-            "lora": on("kv"),
             "long": on("long", items=66),
-            "influence": on("influence", positions=8, trials=16, influence_trials=8, dtype="float32"),
+            "influence": on("influence", positions=8, trials=16, influence_trials=8),
             **{method: partial(self.beside, method, method) for method in ("gains", "rope", "bias")},
             "first": partial(self.beside, "first", "lora", item_always_first),
             "balance": self.balance,
@@ -212,11 +209,6 @@ class Evidence:
 
 def _loaded(name: str | Path) -> tuple[Any, Any]:
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), AutoTokenizer.from_pretrained(name)
-
-
-def _fast_dtype() -> str:
-    """The checkpoints are stored in bfloat16, which only some CPUs compute in quickly."""
-    return "bfloat16" if bfloat16_speedup(torch.device("cpu"), onednn=False) > 1.5 else "float32"
 
 
 def _shares(values: Any) -> str:

@@ -54,9 +54,8 @@ def _verdict(summary: Summary) -> list[str]:
     where = "as the checkpoint in the folder model, and " * summary["exported"]
     return [
         f"The correction {chosen} {finding} the test trials.",
-        f"Accuracy in the worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and the mean of all slots from "
-        f""
-        f"{before['overall']:.0%} to {after['overall']:.0%}.",
+        f"Accuracy in the worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and the mean of all "
+        f"slots from {before['overall']:.0%} to {after['overall']:.0%}.",
         f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading questions "
         f"goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}.",
         f"It is saved {where}in corrections/{chosen}.",
