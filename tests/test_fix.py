@@ -282,6 +282,13 @@ def test_a_method_that_does_not_apply_is_reported(small, tmp_path):
     assert summary["chosen"] == "none" and "not handed rotary" in summary["candidates"]["rope"]["ruled_out"]
 
 
+def test_a_model_whose_logits_overflow_is_refused(small, tmp_path):
+    model = build()
+    model.lm_head.weight.data[5] = torch.nan
+    with pytest.raises(posbias.InputError, match="not finite"):
+        fix(tmp_path, model)
+
+
 def test_a_lora_leaves_grouped_layers_alone():
     model = tiny_family("deepseek_v4")
     with adapter_on(model, 0):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from posbias.corrections import Correction
+from posbias.errors import InputError
 from posbias.fixing.objective import divergence, log_probabilities
 from posbias.fixing.plan import Plan
 from posbias.measure.generation import as_batch, generate, stop_tokens
@@ -41,7 +42,7 @@ class Examiner:
         kept = ("reply", "ended", *["reply_tokens"] * part.startswith("practice"))
 
         def make(prompts: list[Row]) -> tuple[Measurement, int]:
-            replies = self.local.asking(self.model, prompts, self.run.settings["max_new_tokens"], with_tokens=True)
+            replies = self.local.asking(self.model, prompts, self.run.settings["max_new_tokens"], bare=True)
 
             def named(batch: Sequence[Row]) -> Measured:
                 return Measured([{f"{name}/{key}": row[key] for key in kept} for row in replies(batch).rows])
@@ -60,6 +61,8 @@ class Examiner:
             with self._with(correction):
                 logs = log_probabilities(self.model, tokens)
             found = {"loss": -logs[:-1].gather(1, tokens[0, 1:, None].to(logs.device)).mean()}
+            if found["loss"].isnan() and name == "none":
+                raise InputError("The model's logits are not finite. Pass --dtype float32.")
             if "kl" in gives:
                 found["kl"] = divergence(log_probabilities(self.model, tokens), logs)
             return {f"{name}/{key}": found[key].item() for key in gives}

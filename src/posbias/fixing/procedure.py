@@ -87,9 +87,9 @@ class Procedure:
             yield Examiner(self.run, self.plan, self.local, model)
 
     def _examine(self, examiner: Examiner, name: str, split: str, correction: Correction | None) -> None:
+        examiner.read(name, f"{split} text", correction, gives=["loss", *["kl"] * (correction is not None)])
         examiner.ask(name, split, correction)
         examiner.ask(name, f"{split} reading", correction)
-        examiner.read(name, f"{split} text", correction, gives=["loss", *["kl"] * (correction is not None)])
 
     def _corrections(self, examiner: Examiner, methods: Sequence[str]) -> dict[str, Correction | None]:
         objective = cache(partial(self._objective, examiner))

@@ -52,6 +52,10 @@ def generated(model: Any, prompt: Row, steps: int, stops: Collection[int], *, lo
     return generate(model, tokens, torch.ones_like(tokens), steps, stops, **options)
 
 
+def reply_alone(model: Any, prompt: Row, steps: int, stops: Collection[int]) -> list[int]:
+    return list(generated(model, prompt, steps, stops).sequences[0, len(prompt["tokens"]) :].tolist())
+
+
 @torch.no_grad()
 def decode_alone(model: Any, prompt: Row, steps: int, stops: Collection[int]) -> Decoded:
     keep = len(prompt["answer_tokens"])
@@ -60,7 +64,7 @@ def decode_alone(model: Any, prompt: Row, steps: int, stops: Collection[int]) ->
     logits = (
         model(input_ids=as_batch(model, with_answer(prompt)), **options, return_dict=True).logits[0, -keep:].clone()
     )
-    return Decoded(generated(model, prompt, steps, stops).sequences[0, len(prompt["tokens"]) :].tolist(), logits)
+    return Decoded(reply_alone(model, prompt, steps, stops), logits)
 
 
 def log_probability(prompt: Row, decoded: Decoded) -> float:

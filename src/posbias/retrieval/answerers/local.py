@@ -20,7 +20,7 @@ from posbias.measure import shared_prefix
 from posbias.measure.answer import answer_norms
 from posbias.measure.batching import Batched
 from posbias.measure.calibrated import calibrated_attention
-from posbias.measure.generation import Decoded, decode_alone, log_probability, stop_tokens
+from posbias.measure.generation import Decoded, decode_alone, log_probability, reply_alone, stop_tokens
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Untappable
@@ -214,28 +214,33 @@ class Local:
         with evaluating(model), fast_layers(model, onednn=uses_onednn(self._run, subject.device)), own_attention(model):
             yield
 
-    def asking(self, model: Any, prompts: Sequence[Row], steps: int, *, with_tokens: bool = False) -> Batched:
-        """The measurement that gives replies to `prompts`, by the fastest way that agrees with `generate`."""
+    def asking(self, model: Any, prompts: Sequence[Row], steps: int, *, bare: bool = False) -> Batched:
+        """The measurement that gives replies to `prompts`, by the fastest way that agrees with `generate`.
+
+        A `bare` reply comes with its tokens, and without the answer's probability, which can take a pass of its own.
+        """
         run, subject, stops = self._run, Subject(model), stop_tokens(model, self._tokenizer)
         shared = run.settings["shared_prefix"] = run.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
 
+        def alone(prompt: Row) -> Row:
+            if bare:
+                return self._bare_row(reply_alone(model, prompt, steps, stops), stops)
+            return self._row(prompt, decode_alone(model, prompt, steps, stops), stops)
+
+        def together(batch: Sequence[Row]) -> list[Row]:
+            pairs = zip(batch, shared_prefix.decode_together(model, batch, steps, stops), strict=True)
+            return [self._bare_row(one.reply, stops) if bare else self._row(p, one, stops) for p, one in pairs]
+
         def replies(batch: Sequence[Row]) -> Measured:
             try:
-                decoded = (
-                    shared_prefix.decode_together(model, batch, steps, stops)
-                    if shared
-                    else [decode_alone(model, prompt, steps, stops) for prompt in batch]
-                )
+                return Measured(together(batch) if shared else list(map(alone, batch)))
             except Exception as error:  # each family fails in its own way
-                if is_out_of_memory(error):
+                if is_out_of_memory(error) or isinstance(error, PosbiasError):
                     raise
                 raise PosbiasError(
                     f"{self.source.name} cannot generate ({first_line(error)}). Check that transformers' own "
                     "`generate` runs it with this --dtype and --device."
                 ) from error
-            rows = [self._row(*pair, stops) for pair in zip(batch, decoded, strict=True)]
-            tokens = [{"reply_tokens": np.array(one.reply)} if with_tokens else {} for one in decoded]
-            return Measured([{**row, **more} for row, more in zip(rows, tokens, strict=True)])
 
         asked = self.machine.batch_size
         size = (asked or self._batch_size(subject, prompts, steps)) if shared else 1
@@ -248,10 +253,15 @@ class Local:
         fitting = min(tokens // (max(len(prompt["tokens"]) for prompt in prompts) + steps), _MOST_DECODED)
         return int(max(fitting // slots, 1) * slots)
 
+    def _reply(self, tokens: list[int], stops: set[int]) -> Row:
+        stopped = tokens[-1] in stops
+        return {"reply": self._text(tokens[: -1 if stopped else None]), "ended": "stop" if stopped else "limit"}
+
+    def _bare_row(self, tokens: list[int], stops: set[int]) -> Row:
+        return {**self._reply(tokens, stops), "reply_tokens": np.array(tokens)}
+
     def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
-        stopped = decoded.reply[-1] in stops
-        row = {"reply": self._text(decoded.reply[: -1 if stopped else None]), "ended": "stop" if stopped else "limit"}
-        found = log_probability(prompt, decoded)
+        row, found = self._reply(decoded.reply, stops), log_probability(prompt, decoded)
         if self._run.settings["opens_reasoning"]:
             return row
         if "label_tokens" in prompt:
