@@ -34,6 +34,11 @@ def test_accuracy_is_compared_by_slot_and_paired_where_the_trials_are_the_same(n
     assert "old is worse than new" in repr(posbias.compare(runs[name], runs["u"], labels="new,old"))
 
 
+def test_a_headline_names_a_slot_that_fell_while_the_whole_rose(runs):
+    result = posbias.compare(runs["u"], ask(lambda depth: depth > 0), labels="old,new")
+    assert "better than old overall, but worse" in repr(result) and "in slot 1 of 5" in result._repr_html_()
+
+
 def verdicts(before, after, is_paired, runs=200):
     generator, summary = np.random.default_rng(0), {"verdict": {"shape": "uneven"}}
     for _ in range(runs):

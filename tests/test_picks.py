@@ -143,7 +143,7 @@ def test_a_local_model_is_also_scored_by_its_letters():
     assert result.to_dict()["by_probability"]["accuracy"] == pytest.approx(np.reshape(likeliest, (3, 4)).mean(axis=0))
 
 
-def pairs(count=12, **more):
+def pairs(count=12):
     return [
         {"input": f"Q{n}?", f"output_{1 + n % 2}": f"good{n}", f"output_{2 - n % 2}": f"bad{n}", "label": 1 + n % 2}
         for n in range(count)
@@ -193,3 +193,4 @@ def test_a_chain_varies_depth_and_distance_and_has_one_answer(hops):
         assert room == f"room {row['answers'][0]}" and len(lines) == hops
         assert (min(lines), np.ptp(lines)) == ((40 - between) * row["slot"] / 2, between + hops - 1)
     assert [entry["overall"] for entry in result.to_dict()["by_distance"]] == [1, 0]
+    assert "distance between the facts matters" in repr(result)

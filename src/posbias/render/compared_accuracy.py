@@ -14,9 +14,13 @@ METHOD = (
 _HEADLINES = {
     "better": "{0} is better than {1}.",
     "worse": "{0} is worse than {1}.",
-    "mixed": "{0} is better than {1} in some slots, and worse in others.",
     "no difference": "These trials do not show that {0} is better or worse than {1}.",
     "undecidable": "The accuracy of {0} cannot be compared with that of {1}: {2}.",
+}
+_MIXED = {
+    "rise": "{0} is better than {1} overall, but worse in some slots.",
+    "fall": "{0} is worse than {1} overall, but better in some slots.",
+    None: "{0} is better than {1} in some slots, and worse in others.",
 }
 _FIGURES = {"overall": "Overall", "worst": "Worst slot", "gap": "Gap", "changed": "Changes with order"}
 
@@ -24,7 +28,9 @@ _FIGURES = {"overall": "Overall", "worst": "Worst slot", "gap": "Gap", "changed"
 def verdict(summary: Summary) -> list[str]:
     first, sentences = next(iter(summary["accuracies"])), []
     for label, change in summary["changes"].items():
-        sentences.append(_HEADLINES[change["verdict"]].format(label, first, change.get("reason")))
+        whole = "rise" if "overall" in change["rises"] else "fall" if "overall" in change["falls"] else None
+        headline = _MIXED[whole] if change["verdict"] == "mixed" else _HEADLINES[change["verdict"]]
+        sentences.append(headline.format(label, first, change.get("reason")))
         if "overall" in change:
             sentences.append(
                 f"Overall accuracy changes by {points(change, 'overall')}, the worst slot by "
@@ -66,12 +72,14 @@ def section(summary: Summary) -> Section:
     if has_letters:
         slot_names = [f"Right at {label}" for label in base["labels"]]
     elif all(slots.slot_names(results[label]) == slots.slot_names(base) for label in by_slot):
-        slot_names = [name.capitalize() for name in slots.slot_names(base)]
+        slot_names = slots.slot_names(base)
     else:
-        slot_names = [f"Depth {depth:.0%}" for depth in base["positions"]]
+        slot_names = [f"depth {depth:.0%}" for depth in base["positions"]]
     for slot, name in enumerate(slot_names if by_slot else ()):
         there = {label: in_points(slots.at_slot(c, "accuracy", slot), "accuracy") for label, c in by_slot.items()}
-        rows.append([name, *(there.get(label, "n/a") for label in changes)])
+        rows.append(
+            [name if has_letters else f"Slot {slot + 1}: {name}", *(there.get(label, "n/a") for label in changes)]
+        )
     header = ["", *(f"{label} ({'paired' if change['paired'] else 'unpaired'})" for label, change in changes.items())]
     blocks: list[Block] = [
         Table(

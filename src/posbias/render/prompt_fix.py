@@ -87,7 +87,7 @@ def _proof(summary: Summary) -> Section:
     ]
     rows.append(["All", *(with_interval(summary[side], "overall", ".0%") for side in sides)])
     blocks: list[Block] = [
-        Figure("accuracy", "Accuracy on the test trials.", [lines]),
+        Figure("accuracy", f"Accuracy on the test trials{parts.with_bounds([lines], 'intervals')}.", [lines]),
         Table(["", *map(str.capitalize, sides)], rows, "Accuracy on the test trials", in_terminal=True),
     ]
     return Section("Before and after", blocks + [Verbatim("How to apply it", _usage(summary))] * (len(sides) > 1))
@@ -119,7 +119,7 @@ def _candidates(summary: Summary) -> Section:
     ]
     header = ["Candidate", "Accuracy", "Gain, points", *["Changes with order"] * with_changes, "Cost"]
     notes = [
-        f"{name} {found['does']}." + f" It is ruled out: {found['ruled_out']}." * bool(found["ruled_out"])
+        f"{name} {found['does']}." + f" But {found['ruled_out']}." * bool(found["ruled_out"])
         for name, found in candidates.items()
         if name != "none"
     ]

@@ -15,6 +15,8 @@ def slot_name(summary: Summary, slot: int) -> str:
     """Such as "passage 7 of 12". Where prompts differ in size, the numbers are means."""
     if "labels" in summary:
         return f"{summary['noun']} {summary['labels'][slot]}"
+    if "by_distance" in summary:  # a chain's facts are in several places
+        return f"position {slot + 1} of {len(summary['positions'])}"
     if "places" not in summary:
         return f"depth {summary['positions'][slot]:.0%}"
     return (

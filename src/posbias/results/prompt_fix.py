@@ -61,7 +61,7 @@ def _candidates(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, d
     found: dict[str, dict[str, Any]] = {}
     for name, options in {"none": {}, **tried}.items():
         if isinstance(options, str):
-            found[name] = {"ruled_out": f"it cannot be used: {options}"}
+            found[name] = {"ruled_out": f"it cannot be used, because {options}"}
             continue
         before, after = _pair(own, name)
         helps = name == "none" or paired.overall_change(before, after, level)[1] > 0

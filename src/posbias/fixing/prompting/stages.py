@@ -98,7 +98,7 @@ class Stages:
         }
         run.team.first(lambda: [made.save(folder / CORRECTIONS / name) for name, made in corrections.items()])
         if not corrections:
-            reasons = " ".join(f"{name} cannot be used: {reason}." for name, reason in tried.items())
+            reasons = " ".join(f"{name} cannot be used, because {reason}." for name, reason in tried.items())
             raise InputError(f"There is nothing to try. {reasons} Choose another --method.")
         self._judge("validation", corrections)
         chosen = run.choose("chosen", lambda: prompt_fix.chosen_of(run.measured.rows, run.settings))

@@ -104,7 +104,9 @@ def _verdict(summary: Summary) -> list[str]:
                 f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}.",
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
-        sentences += _distance_sentence(summary)
+        distance = _distance_sentence(summary)
+        is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= 0.05
+        sentences = [*distance, *sentences] if is_the_finding else [*sentences, *distance]
     if "log_probability" in summary:
         p = summary["log_probability_p_value"]
         finding = (
