@@ -251,11 +251,11 @@ def test_parquet_folders_standard_input_and_datasets(tmp_path, monkeypatch):
     [
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n{"text": "c"}\n', r"a\.jsonl, line 3: not valid JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 5}\n', "line 2: expected text"),
-        ("a.jsonl", '{"left": "a", "right": "b"}\n', "--column with one of: left, right"),
+        ("a.jsonl", '{"left": "a", "right": "b"}\n', "`column` with one of: left, right"),
         ("a.csv", "id,text\n1,a\n2,b,c\n", r"a\.csv, line 3: the row has 3 cells"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "line 2: broken quotes"),
         ("a.csv", "text,Text\na,b\n", "two columns"),
-        ("a.txt", "é\n".encode() * 99_999 + b"\xe9\n", "line 100000: .* --encoding"),
+        ("a.txt", "é\n".encode() * 99_999 + b"\xe9\n", "line 100000: .* `encoding`"),
         ("a.txt.xz", lzma.compress(LINES.encode())[:-30], "damaged"),
         ("a.xlsx", "text", "as a workbook"),
         ("a.json", '{"a": {"c": "x", "d": "y"}, "b": {"c": "x", "d": "y"}}', "not clear whether the columns"),

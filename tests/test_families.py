@@ -173,7 +173,7 @@ def test_remote_code_runs_only_when_trusted(tmp_path):
     config = (tmp_path / "config.json").read_text()
     own = '"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModelForCausalLM": "own.Model"}'
     (tmp_path / "config.json").write_text(config.replace('"model_type": "llama"', own))
-    with pytest.raises(posbias.InputError, match="--trust-remote-code"):
+    with pytest.raises(posbias.InputError, match="trust_remote_code=True"):
         run("profile", tmp_path)
     assert not marker.exists()
     assert "adaptive" in run("profile", tmp_path, trust_remote_code=True).profiles

@@ -211,7 +211,7 @@ def test_auto_batch_size_backs_off(monkeypatch):
 
     monkeypatch.setattr(profile.ProfileMeasurement, "__call__", cramped)
     oracle.assert_close(run("profile", model, prompts=7).profiles["adaptive"], expected.profiles["adaptive"])
-    with pytest.raises(posbias.PosbiasError, match="--batch-size auto"):
+    with pytest.raises(posbias.PosbiasError, match='batch_size="auto"'):
         run("profile", model, batch_size=2)
 
 
@@ -220,7 +220,7 @@ def test_says_when_rollouts_dominate(monkeypatch, caplog):
     monkeypatch.setattr(profile.ProfileMeasurement, "__init__", _with_seconds(profile.ProfileMeasurement.__init__))
     with caplog.at_level("INFO", "posbias"):
         run("profile", tiny("llama"), prompts=4, batch_size=1, quiet=False)
-    assert caplog.text.count("--no-rollout") == 1
+    assert caplog.text.count("`rollout=False`") == 1
 
 
 def _with_seconds(init):

@@ -169,7 +169,7 @@ def test_no_interval_or_correlation_comes_from_fewer_than_eight_units():
             shown
         ] * 4
     assert not summaries[0]["bands"] and "blank_out" not in summaries[1]["bands"]
-    assert "--blank-out-prompts" in summaries[1]["warnings"][0]
+    assert "`blank_out_prompts`" in summaries[1]["warnings"][0]
 
 
 def test_slot_test_keeps_its_level_and_has_power():
