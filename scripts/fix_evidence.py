@@ -123,6 +123,10 @@ class Evidence:
     def seed(self, seed: int) -> dict[str, Any]:
         return self.fixed(f"seed{seed}", seed=seed)
 
+    def lora(self, seed: int) -> Any:
+        """The checkpoint of a seed. Where that seed's job has not run, only its fit is made."""
+        return self.fitted(f"seed{seed}", "lora", nullcontext, seed=seed)
+
     def questions(self, rows: slice) -> list[dict[str, Any]]:
         with xopen(self.data / "nq-open-oracle.jsonl.gz") as file:
             return list(map(json.loads, islice(file, rows.start, rows.stop)))
@@ -173,8 +177,8 @@ class Evidence:
     def balance(self) -> None:
         self.beside("balance", "lora", with_balance)
         prompts = [row["prompt"] for row in posbias.load(self.out / "kv-none").rows[::5]]
-        for name, model in (("none", DEFAULT_MODEL), ("seed0", "seed0/model"), ("balance", "balance-model")):
-            source = model if name == "none" else self.out / model
+        sources = {"none": DEFAULT_MODEL, "seed0": self.lora(0)["model"], "balance": self.out / "balance-model"}
+        for name, source in sources.items():
             result = posbias.adjoint(source, data=prompts, prompts=16, length=320, out=self.out / f"adjoint-{name}")
             print("imbalance", name, *(result.to_dict()[key] for key in ("imbalance", "imbalance_interval")))
 
@@ -187,7 +191,7 @@ class Evidence:
 
     def jobs(self) -> dict[str, Callable[[], object]]:
         def of_seed(seed: int, work: Callable[..., object], *more: Any) -> Callable[[], object]:
-            return lambda: work(f"seed{seed}", self.seed(seed), *more)
+            return lambda: work(f"seed{seed}", self.lora(seed), *more)
 
         def on(label: str, **options: Any) -> Callable[[], object]:
             return of_seed(0, partial(self.asked, label, **options))

@@ -16,8 +16,8 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_collection_modifyitems(items):
-    """The tests of real models take longest, so they start first and the others run beside them."""
-    items.sort(key=lambda item: item.path.name != "test_real_models.py")
+    """The files that take longest start first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.stem not in ("test_fix", "test_real_servers", "test_runs"))
 
 
 @pytest.fixture(scope="session")

@@ -76,7 +76,7 @@ def small_gpt2():
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_channels_equal_explicit_jacobians(checkpointing, monkeypatch):
-    monkeypatch.setattr(measuring, "activation_budget", lambda *_: 0 if checkpointing else 10**9)
+    monkeypatch.setattr(measuring, "passes_that_fit", lambda *_: 0 if checkpointing else 100)
     model = small_gpt2()
     row = run("adjoint", model, length=6, dtype="auto").rows[1]
     expected = explicit_channels(model, row["tokens"])

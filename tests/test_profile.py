@@ -49,7 +49,7 @@ def test_profiles_average_raw_norms_and_per_prompt_rollouts():
 def test_batch_size_and_checkpointing_change_nothing(family, monkeypatch):
     model = tiny(family)
     results = [run("profile", model, prompts=5, batch_size=size) for size in (1, 3)]
-    monkeypatch.setattr(measuring, "activation_budget", lambda *_: 0)
+    monkeypatch.setattr(measuring, "passes_that_fit", lambda *_: 0)
     results.append(run("profile", model, prompts=5))
     assert [r.to_dict()["settings"]["checkpointing"] for r in results] == [False, False, True]
     for other in results[1:]:

@@ -9,6 +9,7 @@ import posbias
 pytestmark = pytest.mark.real
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "expected"),
     [("openai-community/gpt2", (0.620, 0.376, 0.057)), ("HuggingFaceTB/SmolLM2-135M", (0.700, 0.671, 0.089))],
