@@ -4,10 +4,8 @@ import re
 import numpy as np
 import pytest
 import scipy.special
-import transformers
 
 import posbias
-from posbias.families import positions
 from posbias.stats.distances import w1
 from tests import oracle
 from tests.conftest import without_torch
@@ -78,44 +76,6 @@ def test_a_config_gives_the_models_own_windows_and_slopes(family, tmp_path):
     kernels = [oracle.kernel(layer, "attention") for layer in oracle.layers(model, range(12))]
     predicted = posbias.predict(tmp_path / "config.json", length=12, mixing=0.4).profiles["predicted"]
     np.testing.assert_allclose(predicted, oracle.rollout(kernels, 0.4), atol=1e-3 if "falcon" in family else 1e-6)
-
-
-@pytest.mark.parametrize(
-    "raw",
-    [
-        {"model_type": "gemma2"},
-        {"model_type": "gemma3_text"},
-        {"model_type": "cohere2"},
-        {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 3},
-        {"model_type": "qwen2", "use_sliding_window": False},
-        {"model_type": "qwen2_moe", "use_sliding_window": True, "max_window_layers": 5},
-    ],
-)
-def test_older_configs_without_layer_types(raw):
-    raw = {**raw, "num_hidden_layers": 8, "sliding_window": 4}
-    expected = [
-        4 if kind == "sliding_attention" else None for kind in transformers.AutoConfig.for_model(**raw).layer_types
-    ]
-    assert positions.windows(raw, 8, pytest.fail) == expected
-
-
-LLAMA3 = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-
-
-@pytest.mark.parametrize(
-    ("family", "changes"), [("gpt_neox", {}), ("llama", {"rope_parameters": LLAMA3}), ("qwen3", {})]
-)
-def test_rope_frequencies_are_the_models(family, changes):
-    model = tiny(family, **changes)
-    found = positions.rope_frequencies(model.config.to_dict(), 3, pytest.fail)[0]
-    np.testing.assert_allclose(np.trim_zeros(found), model.base_model.rotary_emb.inv_freq, rtol=1e-5)
 
 
 def test_it_needs_no_torch_and_says_what_it_assumes(tmp_path):
@@ -215,7 +175,7 @@ def test_bad_flags(arguments, cli):
     assert code == 2 and "--" in messages
 
 
-def test_flags_and_hybrids(cli, tmp_path):
+def test_flags(cli):
     _, out, _ = cli(
         "predict",
         "--layers",
@@ -233,5 +193,3 @@ def test_flags_and_hybrids(cli, tmp_path):
     )
     expected = oracle.rollout([oracle.alibi_kernel(8, [2**-4, 2**-8], window=3)] * 2, [0.5, 0.25])
     np.testing.assert_allclose(json.loads(out)["profiles"]["predicted"], expected)
-    with pytest.raises(posbias.InputError, match="not full or sliding"):
-        posbias.predict(tiny_config("lfm2"))

@@ -108,7 +108,7 @@ def test_verdict_names_a_sink_and_the_weakest_range():
 
 def test_verdict_on_a_profile_that_never_reaches_the_middle():
     found = verdict(np.eye(50)[-1:])
-    assert found["shape"] == "recency" and "first fifth holds 0%, and the last 100%" in found["sentences"][1]
+    assert found["shape"] == "recency" and "first fifth and the middle are out of reach" in found["sentences"][1]
 
 
 def terms_of(channels):

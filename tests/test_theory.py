@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import posbias
 from posbias import theory
+from posbias.families.layers import LayerType
 from posbias.stats.distances import spearman, w1
 from posbias.theory import convolution, flatten
 from posbias.theory.design import Design
@@ -197,7 +198,8 @@ def test_closed_forms_refuse_bad_input(call):
 def test_the_flattening_gradient_equals_finite_differences():
     generator = np.random.default_rng(0)
     heads = generator.random((3, 4, 2))
-    design = Design(30, generator.random(4), (None, 5, None, 9), *heads)
+    types = LayerType("causal"), LayerType("window", 5), LayerType("decay"), LayerType("chunk", 9)
+    design = Design(30, generator.random(4), types, 3, *heads)
     steps = 1e-6 * np.eye(4)
     numeric = [
         (flatten.unevenness(design, design.mixing + s)[0] - flatten.unevenness(design, design.mixing - s)[0]) / 2e-6

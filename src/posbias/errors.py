@@ -40,11 +40,11 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
     return count
 
 
-def check_length(name: str, value: object, most: int | None = None) -> int:
+def check_length(name: str, value: object, most: int | None = None, least: int = 2) -> int:
     """A number of tokens, also as text. As in the names of models, 4k is 4,096 and 1M is 1,048,576."""
     if isinstance(value, str) and (short := re.fullmatch(r"\s*(\d{1,9}(?:\.\d{1,9})?)\s*([kKmM])\s*", value)):
         value = round(float(short[1]) * 1024 ** (1 + (short[2] in "mM")))
-    return check_count(name, _parsed(value, int), 2, most)
+    return check_count(name, _parsed(value, int), least, most)
 
 
 def check_number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:

@@ -9,8 +9,9 @@ from contextvars import ContextVar
 SWITCHES = """ablations alibi blank-out dry-run fail-on-regression flatten no-chat-template no-rollout overwrite pack
 rate trust-remote-code whole-prompts""".split()  # noqa: SIM905
 OPTIONS = """api-key-env base-url batch-size blank-out-prompts column columns concurrency config correction data device
-device-map distances dtype encoding every extra-body fail-gap fail-under figures head-dim heads hops influence-trials
-item-template items kernel labels last-token-weight layer-scales layers learning-rate length lengths lora mask max-harm
+device-map distances dtype encoding every extra-body fail-gap fail-under figures half-life head-dim heads hops
+influence-trials item-template items kernel labels last-token-weight layer-scales layer-types layers
+learning-rate length lengths lora mask max-harm
 max-new-tokens method mixing mixing-bounds mixing-from mixing-rule models out positions precision probes profile prompts
 remedy retries rope-strength rope-theta scales scorer seed skip-first slope-bounds steps system target-column task
 template template-options text timeout tokenizer trials weight window""".split()  # noqa: SIM905

@@ -12,7 +12,7 @@ from posbias.engine.measuring import Machine, Measuring, identify, measuring, me
 from posbias.engine.prompts import adopt, data_settings, read_prompts
 from posbias.errors import InputError, check_count
 from posbias.families.config import size, text_config
-from posbias.families.positions import rope_frequencies
+from posbias.families.rope import mentions_rope
 from posbias.measure import first_steps
 from posbias.measure.jacobian import Jacobian, without_rope
 from posbias.models.calling import rotary_modules
@@ -83,7 +83,7 @@ def birth(
             if ready.subject.refusal:
                 run.warn(f"The theory may not apply, and there are no pathways, because {ready.subject.refusal}.")
             _measure(ready, windows, "untrained")
-            if any(rope_frequencies(source.config, layers, lambda _: None)):
+            if mentions_rope(source.config):
                 if rotary_modules(fresh):
                     with without_rope(fresh):
                         _measure(ready, windows, "without_rope")

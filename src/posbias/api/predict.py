@@ -11,11 +11,13 @@ from numpy.typing import ArrayLike
 from posbias.api.finish import finish
 from posbias.api.load import load
 from posbias.errors import InputError, check_count, check_numbers
-from posbias.families.config import config_path, read_config
-from posbias.results.predict import exact_shape, summarise
+from posbias.families.config import Config, config_path, read_config, size
+from posbias.families.layers import NotUnderstood
+from posbias.results.predict import by_half_life, exact_shape, summarise
 from posbias.results.result import Result, strict
 from posbias.runs.run import Run, started
-from posbias.settings.design import design_of, from_model, override, schedule_of
+from posbias.settings.architecture import from_model
+from posbias.settings.design import design_of, override, schedule_of
 from posbias.settings.fields import Given
 from posbias.settings.rollout_yaml import read_rollout_yaml
 from posbias.storage.rows import fingerprint
@@ -24,7 +26,7 @@ from posbias.theory.design import Design
 from posbias.theory.schedules import Schedule
 
 _DESIGN_FLAGS = (
-    "layers length heads mixing alibi slopes head_weights diagonal temperature mask window "
+    "layers length heads mixing alibi slopes head_weights diagonal temperature mask window layer_types half_life "
     "rope_strength rope_theta head_dim distance_scores"
 )
 
@@ -45,6 +47,8 @@ def predict(
     temperature: float | None = None,
     mask: str | None = None,
     window: int | None = None,
+    layer_types: str | Sequence[str] | None = None,
+    half_life: int | str | None = None,
     rope_strength: float | None = None,
     rope_theta: float | None = None,
     head_dim: int | None = None,
@@ -64,10 +68,14 @@ def predict(
     Args:
         model: A Hub name, a folder, a `config.json`, or a loaded model or config.
         config: A file in the YAML of the structural paper's authors.
-        mixing_from: A result of `profile`, for its measured mixing and its architecture.
+        mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is stretched if
+            the design has another number of layers.
         mixing: A number, one a layer, or `"power:0.5,1.2"` for `0.5 / (t + 1)**1.2`. Assumed to be 0.1 if absent.
         slopes: Like `head_weights` and `diagonal`: a number, one a head, or `[layer][head]`.
         mask: `causal`, `sliding_window` or `full`.
+        layer_types: A pattern that repeats over the layers, of `causal`, `window:W`, `chunk:C`, `conv:K` (uniform
+            over the last K tokens), `decay:H` (a weight that halves every H tokens of distance) and `none`.
+        half_life: The H of a hybrid's recurrent layers, and of `decay` without a size. Assumed to be 256 if absent.
         rope_strength: How strongly queries and keys are aligned. At 0, as at initialisation, RoPE has no effect.
         distance_scores: The score at distances 0, 1, …, or a function from an array of distances to them.
         flatten: Search for the flattest profile within `mixing_bounds`, and within `slope_bounds` if given.
@@ -80,14 +88,16 @@ def predict(
     )
     if slope_bounds is not None and not flatten:
         raise InputError("--slope-bounds only bounds a search. Pass --flatten too.")
+    if layer_types is not None and (mask is not None or window is not None):
+        raise InputError("--layer-types sets every layer's mask. Leave out --mask and --window.")
     with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
         given, measured = {}, None
         if mixing_from is not None:
             measured = mixing_from if isinstance(mixing_from, Result) else load(mixing_from)
-            given = _from_result(measured, run, architecture=model is None, with_rope=bool(rope_strength))
+            given = _from_result(measured, run, flags, architecture=model is None)
         if model is not None:
             raw, name = _model_config(model, revision)
-            override(given, from_model(raw, name, run.warn, with_rope=bool(rope_strength)))
+            override(given, _architecture(raw, name, run, flags))
             run.require({"model": name, "revision": revision})
         if config is not None:
             in_file = read_rollout_yaml(Path(config).expanduser(), run.warn)
@@ -104,11 +114,12 @@ def predict(
                     **{key: "a function" if callable(flag.value) else flag.value for key, flag in flags.items()},
                     "length": design.length,
                     "flatten": bounds if flatten else None,
-                    "fingerprint": fingerprint([{k: v for k, v in vars(design).items() if k != "kernels"}]),
+                    "fingerprint": _fingerprint(design),
                 }
             )
         )
         findings = summarise(design, schedule_of(given.get("mixing")), assumed="mixing" not in given)
+        findings.update(by_half_life(design, findings["profiles"]["predicted"], assumed=half_life is None))
         if flatten:
             _add_flattened(findings, search.flattest(design, *bounds), measured, run)
         return finish(run, findings)
@@ -134,16 +145,36 @@ def _model_config(model: Any, revision: str | None) -> tuple[dict[str, Any], str
     return raw, raw.get("_name_or_path") or str(raw.get("model_type", "the model"))
 
 
-def _from_result(measured: Result, run: Run, *, architecture: bool, with_rope: bool) -> dict[str, Given]:
+def _fingerprint(design: Design) -> str:
+    """Attention layers enter as their windows, so that folders saved by any release still match."""
+    fields = {
+        name: value for name, value in vars(design).items() if name not in ("kernels", "layer_types", "half_life")
+    }
+    windows = tuple(kind.size if kind.kind in ("causal", "window") else str(kind) for kind in design.layer_types)
+    return fingerprint([{**fields, "windows": windows}])
+
+
+def _architecture(config: Config, name: str, run: Run, flags: dict[str, Given]) -> dict[str, Given]:
+    """What a config implies. One that is not understood can still be replaced by the user's own description."""
+    try:
+        return from_model(config, name, run.warn, with_rope=bool(flags.get("rope_strength", (0,))[0]))
+    except NotUnderstood:
+        if "layer_types" not in flags:
+            raise
+    run.warn(f"The config of {name} is not understood, so only its number of layers is used.")
+    return {"layers": Given(layers, f"The number of layers of {name}")} if (layers := size(config, "layers")) else {}
+
+
+def _from_result(measured: Result, run: Run, flags: dict[str, Given], *, architecture: bool) -> dict[str, Given]:
     summary = measured._summary
     if measured.kind != "profile" or not summary["mixing"]:
         raise InputError("--mixing-from needs a result of `posbias profile` that has rollouts. Make one with --out.")
     name = summary["settings"]["model"]
     given = {}
     if architecture:
-        given = from_model(summary["config"], name, run.warn, with_rope=with_rope)
+        given = _architecture(summary["config"], name, run, flags)
         run.require({"model": name})
-    schedule = Schedule("The measured mixing", values=tuple(summary["mixing"]))
+    schedule = Schedule("The measured mixing", values=tuple(summary["mixing"]), stretches=True)
     return {
         **given,
         "mixing": Given(schedule, "--mixing-from"),

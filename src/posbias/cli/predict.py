@@ -33,6 +33,18 @@ def predict(
     temperature: Annotated[float | None, o.flag("Divides all scores.", panel=_DESIGN)] = None,
     mask: Annotated[str | None, o.flag("causal, sliding_window or full.", panel=_DESIGN)] = None,
     window: Annotated[int | None, o.flag("A sliding window of this many tokens.", panel=_DESIGN)] = None,
+    layer_types: Annotated[
+        str | None,
+        o.flag(
+            "A pattern that repeats over the layers, of causal, window:W, chunk:C, conv:K (uniform over the last K "
+            "tokens), decay:H (a weight that halves every H tokens) and none.",
+            panel=_DESIGN,
+            metavar="TYPE,…",
+        ),
+    ] = None,
+    half_life: Annotated[
+        str | None, o.flag("The H of a hybrid's recurrent layers. Default: 256.", panel=_DESIGN, metavar="H")
+    ] = None,
     rope_strength: Annotated[
         float | None, o.flag("Alignment of queries and keys under RoPE. Default: 0.", panel=_DESIGN)
     ] = None,

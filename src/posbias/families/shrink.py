@@ -7,7 +7,7 @@ from typing import Any
 from posbias.families.config import NAMES, Config
 
 VOCABULARY = 384
-_HEADS, _FEWEST_LAYERS, _MOST_LAYERS = 4, 2, 12
+_HEADS, _MOST_LAYERS = 4, 12
 _CAPS = [
     (re.compile(pattern), cap)
     for pattern, cap in (
@@ -17,14 +17,14 @@ _CAPS = [
         (r"^n_group$|^topk_group$|num_expert_group", 1),
         (r"(num|n)_\w*experts$", 4),
         (r"lora_rank", 32),
-        (r"^(sliding_window|window_size|sliding_window_size|attention_chunk_size)$", 8),
+        (r"^(sliding_window|window_size|sliding_window_size|attention_window_size|attention_chunk_size)$", 8),
         (r"^(depth|encoder_layers)$", 2),
         (r"^first_k_dense_replace$", 1),
     )
 ]
 
 
-def shrunk(config: Config) -> dict[str, Any]:
+def shrunk(config: Config, fewest_layers: int = 2) -> dict[str, Any]:
     """Fewer layers, heads, experts and tokens. Heads keep their size, on which RoPE and much else depend."""
     small = {key: shrunk(value) if _is_config(value) else _capped(key, value) for key, value in config.items()}
     small.pop("quantization_config", None)
@@ -36,7 +36,7 @@ def shrunk(config: Config) -> dict[str, Any]:
         firsts = [value.index(kind) + 1 for value in lists.values() for kind in value if isinstance(kind, str)]
         attending = config.get("attn_layer_indices") or []
         firsts += [min(attending, default=config.get("attn_layer_offset", 0)) + 1, len(config.get("block_types") or ())]
-        kept = min(max([_FEWEST_LAYERS, *firsts]), _MOST_LAYERS, layers)
+        kept = min(max([fewest_layers, *firsts]), _MOST_LAYERS, layers)
         if attending:
             small["attn_layer_indices"] = [index for index in attending if index < kept]
         small.pop("num_layers_per_stack", None)  # it is derived again from the number of layers

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from posbias.render.page import Lines, Section, Series, Summary, Table
+from posbias.stats.regions import NEGLIGIBLE, Regions
 
 NOT_ACCURACY = (
     "Influence says how strongly the output reacts to each position. It is not task accuracy: "
@@ -96,12 +97,35 @@ def shape_table(shapes: Mapping[str, Any], *, in_terminal: bool = False) -> Tabl
             label(name),
             with_interval(shape, "prefix_mass", ".1%"),
             with_interval(shape, "recency_mass", ".1%"),
-            with_interval(shape, "index", ".2f"),
+            index_or_reason(shape),
         ]
         for name, shape in shapes.items()
     ]
     caption = "Mass on the first and last tenth, and the lost-in-the-middle index"
     return Table(["Profile", "Prefix mass", "Recency mass", "Index"], rows, caption, in_terminal)
+
+
+def index_or_reason(shape: Mapping[str, Any]) -> str:
+    masses = Regions(*np.array([shape[name] for name in Regions._fields], dtype=np.float64)).masses
+    if masses.edge < NEGLIGIBLE:
+        return f"{'start' if masses.left < NEGLIGIBLE else 'end'} out of reach"
+    return with_interval(shape, "index", ".2f")
+
+
+def reach_table(shapes: Mapping[str, Any], heading: str, *, in_terminal: bool) -> Table:
+    rows = [
+        [name, percent(shape["middle_mass"]), number(shape["reach"], ","), index_or_reason(shape)]
+        for name, shape in shapes.items()
+    ]
+    caption = (
+        "The share of influence on the middle three fifths, and how many of the last tokens hold all but a millionth"
+    )
+    return Table([heading, "Middle mass", "Reach, tokens", "Index"], rows, caption, in_terminal)
+
+
+def percent(share: float) -> str:
+    """Keeps a small share apart from none."""
+    return "out of reach" if share < NEGLIGIBLE else f"{share:.1%}" if share >= 0.001 else f"{100 * share:.2g}%"
 
 
 def sample_line(summary: Summary) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from posbias.results import estimates
 from posbias.results.result import Result
 from posbias.stats.distances import Floats, rebin
-from posbias.stats.regions import prefix_mass, recency_mass, regions
+from posbias.stats.regions import prefix_mass, reach, recency_mass, regions
 
 MAIN_PROFILES = ("gradient", "influence", "untrained", "predicted")
 _MOST_BINS = 8192
@@ -31,9 +31,7 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
     too_few = {
         label: len(draws[label]) == 1 and any(name in row for row in r.rows) for label, (r, name) in results.items()
     }
-    is_relative = len(set(lengths)) > 1 or any(
-        r.kind == "retrieve" or r._summary["settings"].get("whole_prompts") for r, _ in results.values()
-    )
+    is_relative = len(set(lengths)) > 1 or any(_is_binned(result) for result, _ in results.values())
     differences, distances = {}, {}
     for label, _ in others:
         unsure = too_few[first] or too_few[label]
@@ -44,11 +42,19 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
         **estimates.profiles_summary(draws),
         "distances": {first: distances},
         "differences": differences,
-        "shape": {label: estimates.shape(d) for label, d in draws.items()},
+        "shape": {
+            label: {**estimates.shape(draws[label]), "reach": None if _is_binned(r) else reach(r.profiles[name])}
+            for label, (r, name) in results.items()
+        },
         "relative": is_relative,
         "length": None if is_relative else lengths[0],
         "warnings": warnings,
     }
+
+
+def _is_binned(result: Result) -> bool:
+    """Whether its positions are equal parts of each prompt, and not tokens."""
+    return bool(result.kind == "retrieve" or result._summary["settings"].get("whole_prompts"))
 
 
 def _same_prompts(a: Result, a_name: str, b: Result, b_name: str) -> bool:
@@ -71,6 +77,7 @@ def _difference(a: Floats, b: Floats) -> dict[str, Any]:
     with np.errstate(invalid="ignore"):
         changes = {
             "prefix_mass": prefix_mass(b) - prefix_mass(a),
+            "middle_mass": regions(b).masses.middle - regions(a).masses.middle,
             "recency_mass": recency_mass(b) - recency_mass(a),
             "index": regions(b).lost_in_middle - regions(a).lost_in_middle,
             "cumulative": np.cumsum(b - a, axis=-1),

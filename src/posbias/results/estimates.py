@@ -79,6 +79,7 @@ def shape(draws: Floats, kept: Floats | None = None) -> dict[str, Any]:
     parts = regions(normalise(kept) * kept.shape[-1])
     values = {
         "prefix_mass": prefix_mass(draws),
+        "middle_mass": regions(draws).masses.middle,
         "recency_mass": recency_mass(draws),
         **parts._asdict(),
         "gap": parts.gap,

@@ -1,5 +1,6 @@
 """The summary of `posbias predict`, from a design."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ from posbias.render.thinning import column_peaks, kept_points
 from posbias.results import estimates
 from posbias.results.verdict import verdict
 from posbias.stats.distances import Floats, w1
+from posbias.stats.regions import reach
 from posbias.theory.design import Design
 from posbias.theory.rollout import last_position
 from posbias.theory.schedules import Schedule
 
 _OTHER_MIXINGS = (0.02, 0.05, 0.2, 0.4)
+_OTHER_HALF_LIVES = (16, 4096, 65_536)
 _HEAT_COLUMNS = 256
 
 
@@ -37,6 +40,7 @@ def summarise(design: Design, schedule: Schedule, *, assumed: bool) -> dict[str,
             "heads": design.slopes.shape[1],
             "causal": design.causal,
             "windows": design.windows,
+            "layer_types": [str(kind) for kind in design.layer_types],
             "alibi": bool(design.slopes.any()),
             "slopes": design.slopes[:1] if (design.slopes == design.slopes[0]).all() else design.slopes,
             "rope_strength": design.rope_strength if any(design.rope) else None,
@@ -44,9 +48,18 @@ def summarise(design: Design, schedule: Schedule, *, assumed: bool) -> dict[str,
     }
 
 
+def by_half_life(design: Design, predicted: Floats, *, assumed: bool) -> dict[str, Any]:
+    """For a design with recurrent layers: their half-life, and if that was assumed, the profile under others."""
+    if not design.uses_half_life:
+        return {}
+    lives = sorted({design.half_life, *_OTHER_HALF_LIVES}) if assumed else []
+    curves = [{"half_life": life, **_curve(replace(design, half_life=life).profile(), predicted)} for life in lives]
+    return {"half_life": design.half_life, "half_life_assumed": assumed, "half_life_sensitivity": curves}
+
+
 def exact_shape(profile: Floats) -> dict[str, Any]:
     found = {name: value for name, value in estimates.shape(profile[None]).items() if not name.endswith("_interval")}
-    return {**found, "w1_to_uniform": w1(profile, np.full(1, 1 / len(profile)))}
+    return {**found, "reach": reach(profile), "w1_to_uniform": w1(profile, np.full(1, 1 / len(profile)))}
 
 
 def _curve(profile: Floats, predicted: Floats) -> dict[str, Any]:
@@ -76,7 +89,9 @@ def _forces(design: Design, predicted: Floats) -> dict[str, Any]:
 
 
 def _infinite_depth(design: Design, schedule: Schedule) -> dict[str, Any]:
-    if not design.causal or 1 in design.windows:
+    if not design.causal or any(
+        kind in ("chunk", "none") or (kind != "decay" and size == 1) for kind, size in design.layer_types
+    ):
         return {"outcome": "not applicable", "floor": None}
     distinct = {id(kernel): kernel for kernel in design.kernels}.values()
     own = 0.0 if schedule.values else min(kernel.product(last_position(design.length))[-1] for kernel in distinct)

@@ -7,12 +7,13 @@ import numpy as np
 from posbias.results.estimates import estimate
 from posbias.stats.bootstrap import interval
 from posbias.stats.distances import Floats
-from posbias.stats.regions import Regions, ratio, regions, weakest_tenth
+from posbias.stats.regions import NEGLIGIBLE, Regions, ratio, reach, regions, weakest_tenth
 
 FLAT = 1.15
 """Regions whose ratios are known to lie within this factor count as level."""
 
 _TOWERING = 3
+_REGIONS = ("first fifth", "middle", "last fifth")
 
 _HEADLINES = {
     "u-shaped": "U-shaped: both ends of the context weigh more than the middle.",
@@ -37,25 +38,23 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
         f"Token for token, the first fifth has {_times(start)} the influence of the middle, "
         f"and the last fifth {_times(end)}.",
     ]
-    hollow = not parts.middle[0] > 1e-12 * draws[0].max()  # as beyond the reach of sliding windows
-    if hollow:
-        first, last = (edge[0] / draws[0].mean() / 5 for edge in (parts.left, parts.right))
-        sentences[-1] = (
-            f"The middle has next to no influence: the first fifth holds {first:.0%}, and the last {last:.0%}."
-        )
+    unreached = [name for name, mass in zip(_REGIONS, parts.masses, strict=True) if not mass[0] >= NEGLIGIBLE]
+    hollow = "middle" in unreached
+    if unreached:
+        sentences[-1] = _out_of_reach(unreached, draws[0], relative)
     if skipped:
         sentences[-1] += f" The first {skipped} token{'s are' if skipped > 1 else ' is'} left out."
     span = weakest_tenth(draws[0])
     share = ratio(draws[:, span].mean(axis=-1), draws.mean(axis=-1))
     offset = 0 if relative else skipped
     weakest = {"first": span.start + offset + 1, "last": span.stop + offset, **estimate("ratio", share)}
-    if shape not in ("flat", "undecided"):
+    if shape not in ("flat", "undecided") and not unreached:
         where = f"tokens {weakest['first']:,} to {weakest['last']:,}"
         if relative:
             where = f"{span.start / draws.shape[-1]:.0%} to {span.stop / draws.shape[-1]:.0%} of the prompt"
         sentences.append(f"The weakest range is {where}, with {_times(share)} the average influence.")
         other = {"primacy": ("end", end), "recency": ("start", start)}.get(shape)
-        if other and _bounds(other[1])[1] > FLAT:
+        if other and len(draws) > 1 and _bounds(other[1])[1] > FLAT:
             sentences.append(f"More prompts are needed to tell whether the {other[0]} is raised too.")
     spikes = _spikes(draws, parts) if enough and not hollow and shape != "flat" else {}
     sentences += [_spike_sentence(side, rest, skipped, relative) for side, rest in spikes.items()]
@@ -66,6 +65,14 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
                 "middle's influence, without lifting its fifth."
             )
     return {"shape": shape, "sentences": sentences, "weakest": weakest, "single_token_peaks": list(spikes)}
+
+
+def _out_of_reach(names: list[str], profile: Floats, relative: bool) -> str:
+    subject = f"The {' and the '.join(names)} {'are' if len(names) > 1 else 'is'}"
+    sentence = f"{subject} out of reach, with under a millionth of the influence."
+    if "first fifth" in names and not relative:
+        return f"{sentence} The rest lies in the last {reach(profile):,} of the {len(profile):,} tokens."
+    return sentence
 
 
 def _bounds(draws: Floats) -> tuple[float, float]:
@@ -109,7 +116,7 @@ def _spike_sentence(side: str, rest: Floats, skipped: int, relative: bool) -> st
         f"The peak at the {'start' if side == 'first' else 'end'} is {extent} the {side} "
         f"{'bin' if relative else 'token'}: without it, that fifth has {_times(rest)} the middle's influence."
     )
-    return sentence + (f" --skip-first {skipped + 1} leaves it out." if side == "first" else "")
+    return sentence + (f" --skip-first {skipped + 1} leaves it out." if side == "first" and len(rest) > 1 else "")
 
 
 def _times(draws: Floats) -> str:

@@ -10,24 +10,24 @@ from posbias.corpus.files import Warn
 from posbias.errors import (
     InputError,
     brief,
-    check_choice,
     check_count,
     check_length,
     check_number,
     check_numbers,
     listed,
 )
-from posbias.families.alibi import alibi_slopes, standard_slopes
-from posbias.families.config import Config, refuse_encoder, size
-from posbias.families.positions import plain_frequencies, rope_frequencies, windows
+from posbias.families.alibi import standard_slopes
+from posbias.families.layers import LayerType
+from posbias.families.rope import plain_frequencies
 from posbias.settings.fields import Given
+from posbias.settings.layer_types import LARGEST_SIZE, types_of
 from posbias.stats.distances import Floats
 from posbias.theory.closed_forms import MOST_LAYERS, MOST_POSITIONS
 from posbias.theory.design import Design
 from posbias.theory.schedules import Schedule
 
-ASSUMED_MIXING = 0.1
-_MOST_HEADS, _LARGEST = 1024, 1e9
+ASSUMED_MIXING, ASSUMED_HALF_LIFE = 0.1, 256
+MOST_HEADS, _LARGEST = 1024, 1e9
 _DEFAULTS = {
     "length": 256,
     "heads": 1,
@@ -39,32 +39,11 @@ _DEFAULTS = {
 }
 
 
-def from_model(config: Config, name: str, warn: Warn, *, with_rope: bool) -> dict[str, Given]:
-    """A model's own values. Warnings about RoPE are given only `with_rope`, since it has no effect without."""
-    refuse_encoder(config, name)
-    layers = size(config, "layers")
-    if layers is None:
-        raise InputError(f"The config of {name} gives no number of layers. Use the flags --layers and --heads instead.")
-    check_count(f"The number of layers of {name}", layers, most=MOST_LAYERS)
-    check_count(f"The number of heads of {name}", size(config, "heads") or 1, most=_MOST_HEADS)
-    try:
-        values = {
-            "layers": layers,
-            "heads": size(config, "heads"),
-            "model_slopes": alibi_slopes(config),
-            "windows": windows(config, layers, warn),
-            "rope": rope_frequencies(config, layers, warn if with_rope else lambda _: None),
-        }
-    except (TypeError, KeyError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"The config of {name} has a field of an unexpected form ({error}). Mend it.") from error
-    return {key: Given(value, f"{key} of {name}") for key, value in values.items() if value is not None}
-
-
 def override(given: dict[str, Given], newer: Mapping[str, Given]) -> None:
     """Let `newer` win, also over the older options that say the same in another way."""
-    if "window" in newer or "mask" in newer:
-        given.pop("windows", None)
-    if "window" in newer:
+    if "layer_types" in newer:
+        given.pop("window", None)
+    if "window" in newer or "layer_types" in newer:
         given.pop("mask", None)
     if "mask" in newer and not str(newer["mask"].value).startswith("sliding"):
         given.pop("window", None)
@@ -109,7 +88,7 @@ def design_of(options: Mapping[str, Given], warn: Warn) -> Design:
         raise InputError("--alibi needs the number of heads, which sets the slopes. Pass --heads.")
     lists = (_rows(given[key].value)[0] for key in ("slopes", "diagonal", "head_weights"))
     count = given["heads"].value if "heads" in options else max(map(len, lists))
-    heads = check_count(given["heads"].name, count, most=_MOST_HEADS)
+    heads = check_count(given["heads"].name, count, most=MOST_HEADS)
     if "slopes" not in options and given.get("alibi", given.get("model_slopes", (False,)))[0]:
         own = given.get("model_slopes", ((),))[0]
         given["slopes"] = Given(own if len(own) == heads else standard_slopes(heads), "--alibi")
@@ -117,12 +96,15 @@ def design_of(options: Mapping[str, Given], warn: Warn) -> Design:
     _by_head(given["base"], layers, heads)  # checked, then dropped: it cancels in the softmax
     if not weights.any(axis=1).all():
         raise InputError(f"{given['head_weights'].name} is all zero in a layer. Give some head a weight.")
-    causal, by_layer = _masks(given, layers, warn)
+    causal, types = types_of(given, layers, warn)
+    if "half_life" in given and LayerType("decay") not in types:
+        warn("--half-life is ignored, since no layer is a decay without a size of its own.")
     scores = given.get("distance_scores")
     return Design(
         length=length,
         mixing=schedule.of_depth(layers, warn),
-        windows=by_layer,
+        layer_types=types,
+        half_life=check_length("--half-life", given.get("half_life", (ASSUMED_HALF_LIFE,))[0], LARGEST_SIZE, 1),
         slopes=slopes,
         diagonal=_by_head(given["diagonal"], layers, heads),
         weights=weights,
@@ -150,20 +132,6 @@ def _by_head(given: Given, layers: int, heads: int, least: float = -_LARGEST) ->
             raise InputError(f"{given.name} has {len(row)} values for {heads} heads. Give one, or one for each head.")
     checked = [np.broadcast_to(check_numbers(given.name, row, least, _LARGEST), heads) for row in rows]
     return np.broadcast_to(checked, (layers, heads))
-
-
-def _masks(given: Mapping[str, Given], layers: int, warn: Warn) -> tuple[bool, tuple[int | None, ...]]:
-    if "windows" in given:
-        pattern = [w if w is None else check_count(given["windows"].name, w) for w in given["windows"].value]
-        return True, tuple(pattern[t % len(pattern)] for t in range(layers))
-    window = check_count(given["window"].name, given["window"].value) if "window" in given else None
-    value, name = given.get("mask", Given("sliding_window" if window else "causal", "--mask"))
-    mask = check_choice(name, str(value).strip().lower().replace("-", "_"), ("causal", "sliding_window", "full"))
-    if mask == "sliding_window" and window is None:
-        raise InputError(f"{name} is sliding_window, which needs a size. Pass --window, or set window_size.")
-    if mask != "sliding_window" and window is not None:
-        warn(f"{given['window'].name} is ignored, since {name} is {mask}.")
-    return mask != "full", (window if mask == "sliding_window" else None,) * layers
 
 
 def _rope(given: Mapping[str, Given], layers: int) -> tuple[tuple[float, ...], ...]:

@@ -6,6 +6,9 @@ import numpy as np
 
 from posbias.stats.distances import Floats
 
+NEGLIGIBLE = 1e-6
+"""Tokens that together hold less than this share of a profile are out of reach."""
+
 
 class Regions(NamedTuple):
     """Mean values over the first 20%, the middle 60% and the last 20% of the axis."""
@@ -27,8 +30,15 @@ class Regions(NamedTuple):
         return ratio(self.gap, self.edge + self.middle)
 
     @property
+    def masses(self) -> "Regions":
+        """Each region's share of the whole."""
+        whole = self.left + 3 * self.middle + self.right
+        return Regions(ratio(self.left, whole), ratio(3 * self.middle, whole), ratio(self.right, whole))
+
+    @property
     def lost_in_middle(self) -> Floats:
-        return 1 - ratio(self.middle, self.edge)
+        """NaN where an end is out of reach, since a ratio to next to nothing means nothing."""
+        return np.where(self.masses.edge < NEGLIGIBLE, np.nan, 1 - ratio(self.middle, self.edge))
 
 
 def ratio(above: Floats, below: Floats) -> Floats:
@@ -59,6 +69,11 @@ def prefix_mass(profile: Floats) -> Floats:
 
 def recency_mass(profile: Floats) -> Floats:
     return np.asarray(profile[..., -tenth(profile.shape[-1]) :].sum(axis=-1))
+
+
+def reach(profile: Floats) -> int:
+    """How many of the last tokens hold all but a negligible share."""
+    return int((np.cumsum(profile) >= NEGLIGIBLE * profile.sum()).sum())
 
 
 def weakest_tenth(profile: Floats) -> slice:

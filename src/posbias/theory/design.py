@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from posbias.families.layers import LayerType
 from posbias.stats.distances import Floats
-from posbias.theory.kernels import Alibi, Distance, Kernel, rope_scores
+from posbias.theory.kernels import Alibi, Chunked, Distance, Kernel, rope_scores
 from posbias.theory.rollout import last_position, rollout, through_layer
 
 _MOST_DEPTHS, _DEPTHS_IF_ORDER_MATTERS = 128, 12
@@ -17,7 +18,9 @@ _MOST_DEPTHS, _DEPTHS_IF_ORDER_MATTERS = 128, 12
 class Design:
     length: int
     mixing: Floats  # [layers]
-    windows: tuple[int | None, ...]
+    layer_types: tuple[LayerType, ...]
+    half_life: int
+    """That of each `decay` layer which has none of its own."""
     slopes: Floats  # [layers, heads], like the next two
     diagonal: Floats
     weights: Floats
@@ -29,23 +32,42 @@ class Design:
     distance_scores: Floats | None = None
 
     @cached_property
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[Kernel | Chunked]:
         """Equal layers share one object."""
-        made: dict[object, Kernel] = {}
+        made: dict[object, Kernel | Chunked] = {}
         kernels = []
-        for t, window in enumerate(self.windows):
+        for t, kind in enumerate(self.layer_types):
             heads = self.slopes[t] / self.temperature, self.diagonal[t] / self.temperature, self.weights[t]
             rope = self.rope[t] if self.rope and self.rope_strength else ()
-            key = np.array(heads).tobytes(), window, rope
+            key = (np.array(heads).tobytes(), kind, rope) if kind.attends else kind
             if key not in made:
-                scores = self._scores(rope, min(window or self.length, self.length))
-                made[key] = (
-                    Alibi(*heads, window=window, causal=self.causal)
-                    if scores is None
-                    else Distance(scores / self.temperature, *heads, window=window, causal=self.causal)
-                )
+                made[key] = self._attention(kind, heads, rope) if kind.attends else self._without_heads(kind)
             kernels.append(made[key])
         return kernels
+
+    def _attention(
+        self, kind: LayerType, heads: tuple[Floats, Floats, Floats], rope: tuple[float, ...]
+    ) -> Kernel | Chunked:
+        scores = self._scores(rope, min(kind.size or self.length, self.length))
+        kernel = (
+            Alibi(*heads, window=kind.size, causal=self.causal)
+            if scores is None
+            else Distance(scores / self.temperature, *heads, window=kind.size, causal=self.causal)
+        )
+        return Chunked(kernel, kind.size) if kind.kind == "chunk" and kind.size else kernel
+
+    def _without_heads(self, kind: LayerType) -> Kernel:
+        if kind.kind == "decay":
+            return Alibi(np.log(2) / (kind.size or self.half_life))
+        return Alibi(window=kind.size or 1)
+
+    @property
+    def windows(self) -> tuple[int | None, ...]:
+        return tuple(size if kind == "window" else None for kind, size in self.layer_types)
+
+    @property
+    def uses_half_life(self) -> bool:
+        return LayerType("decay") in self.layer_types
 
     def _scores(self, rope: tuple[float, ...], count: int) -> Floats | None:
         if not rope and self.distance_scores is None:

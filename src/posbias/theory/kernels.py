@@ -14,6 +14,7 @@ from posbias.theory.recurrences import causal_average, causal_product, decayed_s
 
 # Past this score a head attends to one token to within 1e-130, and quotients of its weights stay finite.
 _LARGEST_SCORE = 300.0
+_DENSE_CHUNK = 128
 
 _Ahead = Callable[[Floats], Floats]
 """For each j, one head's weighted sum of the values after j."""
@@ -126,6 +127,33 @@ class Distance(Kernel):
             weights = np.concatenate([[0], np.exp(scores - top)])
             own = np.exp(np.clip(self._scores[0] + diagonal - top, -_LARGEST_SCORE, _LARGEST_SCORE))
             yield own, partial(correlate, weights=weights), np.cumsum(weights)
+
+
+class Chunked:
+    """A causal kernel that starts anew every `size` tokens, counting from the first."""
+
+    def __init__(self, inner: Kernel, size: int) -> None:
+        self._inner, self._size = inner, size
+        # Short chunks are many, and one product with a chunk's matrix serves them all.
+        self._matrix = np.array([inner.product(row) for row in np.eye(size)]) if size <= _DENSE_CHUNK else None
+
+    def product(self, vector: Floats) -> Floats:
+        if self._matrix is None:
+            return self._each(self._inner.product, vector)
+        return self._all(self._matrix, vector)
+
+    def average(self, values: Floats) -> Floats:
+        if self._matrix is None:
+            return self._each(self._inner.average, values)
+        return self._all(self._matrix.T, values)
+
+    def _each(self, apply: Callable[[Floats], Floats], vector: Floats) -> Floats:
+        chunks = np.split(vector, range(self._size, len(vector), self._size))
+        return np.concatenate([apply(chunk) if chunk.any() else chunk for chunk in chunks])
+
+    def _all(self, matrix: Floats, vector: Floats) -> Floats:
+        chunks = np.pad(vector, (0, -len(vector) % self._size)).reshape(-1, self._size)
+        return np.asarray((chunks @ matrix).ravel()[: len(vector)])
 
 
 def rope_scores(frequencies: Floats, length: int) -> Floats:

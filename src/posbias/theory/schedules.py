@@ -21,8 +21,16 @@ class Schedule:
     first: float = 0.0
     decay: float = 0.0
     values: tuple[float, ...] = ()
+    stretches: bool = False
+    """Whether `values` also serve another depth, each layer taking the value at its own relative depth."""
 
     def of_depth(self, layers: int, warn: Callable[[str], None]) -> Floats:
+        if self.stretches and len(self.values) != layers:
+            warn(
+                f"{self.name} was stretched from {len(self.values):,} to {layers:,} layers, which assumes that a "
+                "layer's mixing depends only on its relative depth."
+            )
+            return np.interp(np.linspace(0, 1, layers), np.linspace(0, 1, len(self.values)), self.values)
         if len(self.values) not in (0, 1, layers):
             raise InputError(f"{self.name} has {len(self.values)} values for {layers} layers. Give one for each layer.")
         mixing = np.broadcast_to(self.values, layers) if self.values else self._formula(layers)

@@ -8,6 +8,7 @@ import numpy as np
 from posbias.render import compared_accuracy, parts
 from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
 from posbias.render.parts import in_points, number, profile_lines, profile_series, with_interval
+from posbias.stats.regions import NEGLIGIBLE
 
 _METHOD = (
     "Each result is compared with the first. Where two share their prompts, the bootstrap resamples them together "
@@ -28,9 +29,23 @@ def page(summary: Summary) -> Page:
         return Page("Accuracy compared", labels, compared_accuracy.verdict(summary), sections, warnings)
     ((first, distances),) = summary["distances"].items()
     sections = [_profiles(summary, "Differences", in_terminal=True), parts.method_section(summary, _METHOD)]
-    return Page(
-        "Profiles compared", labels, [_sentence(n, first, found) for n, found in distances.items()], sections, warnings
-    )
+    verdict = [_sentence(name, first, found) for name, found in distances.items()]
+    if all(entry["profile"] == "predicted" for entry in summary["settings"]["results"].values()) and _has_reach(
+        summary
+    ):
+        verdict = [_design_sentence(name, shape) for name, shape in summary["shape"].items()]
+    return Page("Profiles compared", labels, verdict, sections, warnings)
+
+
+def _has_reach(summary: Summary) -> bool:
+    return all(shape.get("reach") for shape in summary["shape"].values())
+
+
+def _design_sentence(name: str, shape: Summary) -> str:
+    if shape["middle_mass"] < NEGLIGIBLE:
+        return f"{name} leaves the middle out of reach: it reaches the last {shape['reach']:,} tokens."
+    middle = parts.percent(shape["middle_mass"])
+    return f"{name} gives the middle {middle} of the influence, and reaches the last {shape['reach']:,} tokens."
 
 
 def _profiles(summary: Summary, title: str, *, in_terminal: bool) -> Section:
@@ -59,6 +74,7 @@ def _profiles(summary: Summary, title: str, *, in_terminal: bool) -> Section:
     )
     blocks: list[Block] = [
         Figure("profile", f"The profiles{parts.with_bounds([lines])}.", [lines]),
+        *([parts.reach_table(summary["shape"], "Result", in_terminal=in_terminal)] if _has_reach(summary) else []),
         parts.distance_table(distances, f"Distance to {first}", in_terminal=in_terminal),
         Table(header, rows, f"Difference from {first}", in_terminal),
         Figure("difference", f"Mass up to each position, less that of {first}. Above zero, it lies earlier.", [shifts]),

@@ -1,5 +1,8 @@
 """The report of `posbias predict`."""
 
+from collections import Counter
+from itertools import starmap
+
 from posbias.render import parts
 from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table
 from posbias.render.parts import label, number, profile_lines, profile_series
@@ -15,7 +18,8 @@ _LIMITS = {
     "floor": "At infinite depth this schedule does not collapse: the mixing has a finite sum, and the last token "
     "keeps at least {floor:.3g} of the influence.",
     "undetermined": "A finite list of mixing values does not decide what happens at infinite depth.",
-    "not applicable": "The infinite-depth theorem needs a causal mask and windows of at least 2.",
+    "not applicable": "The theorem on infinite depth does not apply: it needs a causal mask, under which every token "
+    "sees the one before it in every layer.",
 }
 
 
@@ -27,6 +31,9 @@ def page(summary: Summary) -> Page:
     if summary["mixing_assumed"]:
         verdict.insert(1, _assumption(summary))
         sections.append(_sensitivity(summary))
+    if summary.get("half_life_assumed"):
+        verdict.insert(1, _assumed_half_life(summary))
+        sections.append(_half_lives(summary))
     if design["rope_strength"] == 0:
         verdict.append(
             "RoPE has no effect here, as at initialisation. --rope-strength models aligned queries and keys."
@@ -34,12 +41,11 @@ def page(summary: Summary) -> Page:
     if "flatten" in summary:
         verdict += _flattening_sentences(summary["flatten"])
         sections.append(_flattening(summary))
-    sizes = sorted({window for window in design["windows"] if window})
     traits = [
         f"{design['layers']:,} layers",
         f"{design['heads']} head{'s' * (design['heads'] > 1)}",
         f"{settings['length']:,} tokens",
-        f"window {', '.join(map(str, sizes))}" if sizes else "causal mask" if design["causal"] else "full mask",
+        _layers(design),
         *["ALiBi"] * design["alibi"],
         *["RoPE"] * (design["rope_strength"] is not None),
     ]
@@ -51,6 +57,15 @@ def page(summary: Summary) -> Page:
         warnings=summary["warnings"],
         sketch=profile_series(summary, "predicted"),
     )
+
+
+def _layers(design: Summary) -> str:
+    counts = Counter(
+        design.get("layer_types") or [f"window:{size}" if size else "causal" for size in design["windows"]]
+    )
+    if list(counts) == ["causal"]:
+        return "causal mask" if design["causal"] else "full mask"
+    return " and ".join(f"{count} × {kind}" for kind, count in counts.items())
 
 
 def _curve(name: str, curve: Summary) -> Series:
@@ -98,6 +113,26 @@ def _assumption(summary: Summary) -> str:
         f"{high['mixing']:g}, the recency mass goes from {low['recency_mass']:.0%} to {high['recency_mass']:.0%}: "
         "pass --mixing or --mixing-from."
     )
+
+
+def _assumed_half_life(summary: Summary) -> str:
+    low, *_, high = summary["half_life_sensitivity"]
+    return (
+        f"Each recurrent layer is assumed to halve a token's weight every {summary['half_life']:,} tokens. A config "
+        f"cannot tell that, since it is learnt. With half-lives from {low['half_life']:,} to {high['half_life']:,} "
+        f"tokens, the middle's share of the influence goes from {low['middle_mass']:.1%} to {high['middle_mass']:.1%}. "
+        "Pass --half-life to set it."
+    )
+
+
+def _half_lives(summary: Summary) -> Section:
+    curves = {f"{curve['half_life']:,} tokens": curve for curve in summary["half_life_sensitivity"]}
+    lines = profile_lines(starmap(_curve, curves.items()), length=summary["settings"]["length"], ordered=True)
+    blocks: list[Block] = [
+        parts.reach_table(curves, "Half-life", in_terminal=True),
+        Figure("half_life", "The profile under other half-lives of the recurrent layers.", [lines]),
+    ]
+    return Section("How much the assumed half-life matters", blocks)
 
 
 def _sensitivity(summary: Summary) -> Section:
