@@ -84,6 +84,7 @@ def test_designs_are_compared_by_middle_mass_and_reach_at_128k(cli, tmp_path):
     assert (shapes["full"]["reach"], shapes["chunked"]["reach"]) == (131_072, 8192)
     assert swa[: -shapes["swa"]["reach"]].sum() < 1e-6 <= swa[: -shapes["swa"]["reach"] + 1].sum()
     assert shapes["full"]["middle_mass"] == pytest.approx(full[26_214:104_858].sum(), rel=1e-3)
+    assert "The middle of the context has the most influence in full." in printed
     assert "chunked leaves the middle out of reach: it reaches the last 8,192 tokens." in " ".join(printed.split())
 
 

@@ -32,7 +32,9 @@ def verdict(summary: Summary) -> list[str]:
     if summary["verdict"]["shape"] not in ("unscored", "unlabelled"):
         accuracy, names = summary["accuracy"], slots.slot_names(summary)
         best, worst = (accuracy.index(extreme(accuracy)) for extreme in (max, min))
-        sentences.append(f"Overall accuracy is {inline(summary, 'overall', '.0%')}.")
+        sentences.append(
+            f"Overall accuracy is {inline(summary, 'overall', '.0%')}, where guessing would give {1 / len(names):.0%}."
+        )
         if summary["gap"]:
             sentences += [
                 f"It is {accuracy[best]:.0%} when the right one is {names[best]}, and {accuracy[worst]:.0%} when it is "

@@ -1,6 +1,7 @@
 """The report of `posbias compare`."""
 
 from dataclasses import replace
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,22 @@ def page(summary: Summary) -> Page:
     if all(entry["profile"] == "predicted" for entry in summary["settings"]["results"].values()) and _has_reach(
         summary
     ):
-        verdict = [_design_sentence(name, shape) for name, shape in summary["shape"].items()]
+        verdict = [_best_design(summary["shape"]), *starmap(_design_sentence, summary["shape"].items())]
     return Page("Profiles compared", labels, verdict, sections, warnings)
 
 
 def _has_reach(summary: Summary) -> bool:
     return all(shape.get("reach") for shape in summary["shape"].values())
+
+
+def _best_design(shapes: Summary) -> str:
+    most = max(shape["middle_mass"] for shape in shapes.values())
+    best = [name for name, shape in shapes.items() if shape["middle_mass"] >= most * (1 - 1e-9)]
+    if most < NEGLIGIBLE:
+        return "None of these designs reaches the middle of the context."
+    if len(best) == len(shapes):
+        return "These designs give the middle of the context the same influence."
+    return f"The middle of the context has the most influence in {' and '.join(best)}."
 
 
 def _design_sentence(name: str, shape: Summary) -> str:

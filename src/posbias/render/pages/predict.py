@@ -116,11 +116,12 @@ def _assumption(summary: Summary) -> str:
 
 
 def _assumed_half_life(summary: Summary) -> str:
-    low, *_, high = summary["half_life_sensitivity"]
+    low, *_, high = curves = summary["half_life_sensitivity"]
+    least, most = (extreme(curve["middle_mass"] for curve in curves) for extreme in (min, max))
     return (
         f"Each recurrent layer is assumed to halve a token's weight every {summary['half_life']:,} tokens. A config "
         f"cannot tell that, since it is learnt. With half-lives from {low['half_life']:,} to {high['half_life']:,} "
-        f"tokens, the middle's share of the influence goes from {low['middle_mass']:.1%} to {high['middle_mass']:.1%}. "
+        f"tokens, the middle's share of the influence lies between {least:.1%} and {most:.1%}. "
         "Pass --half-life to set it."
     )
 
