@@ -3,7 +3,7 @@ import platform
 import subprocess
 import sys
 
-DEFAULT = ["profile", "predict", "blank_out", "adjoint", "retrieve"]
+DEFAULT = ["profile", "hybrids", "predict", "blank_out", "adjoint", "retrieve"]
 ON_REQUEST = ["scaling"]
 
 names = sys.argv[1:] or DEFAULT

@@ -50,6 +50,7 @@ def compare(name: str, rate: float) -> None:
 
     from benchmarks import plain
     from posbias.measure.profile import ProfileMeasurement
+    from posbias.measure.rollout import Rollout
     from posbias.models.fast import onednn_is_faster
     from posbias.models.subject import tapped
 
@@ -65,7 +66,7 @@ def compare(name: str, rate: float) -> None:
     with tapped(model, prompts[0]["tokens"], name, onednn=onednn_is_faster()) as subject:
         contenders = {
             "plain": lambda: [(plain.gradient(untouched, t), plain.rollouts(untouched, t)) for t in slow],
-            "all": lambda: ProfileMeasurement(subject, "contribution")(prompts),
+            "all": lambda: ProfileMeasurement(subject, Rollout("contribution"), by_depth=True)(prompts),
             "captum": captum,
             "gradient": lambda: ProfileMeasurement(subject)(prompts),
         }

@@ -28,9 +28,9 @@ from posbias.corrections.method import Method, NoFold
 from posbias.errors import first_line
 from posbias.families.shrink import VOCABULARY
 from posbias.fixing.makers import adapter_on
-from posbias.models.layout import Untappable
+from posbias.models.blocks import Untappable
 from posbias.models.tiny import byte_tokenizer, tiny_copy
-from tests import oracle
+from tests import jacobian_oracle, oracle
 from tests.models import run
 
 PAGE = """# Supported models
@@ -39,9 +39,11 @@ PAGE = """# Supported models
 default config, shrunk and with randomised weights, and runs `profile --blank-out` on it. Every profile is held against
 a dense implementation on the library's own eager attention. `posbias check MODEL` answers for one real config, which
 may differ from the default. Older versions of transformers route fewer families through their attention interface: in
-5.17, GPT-J and Falcon are gradient only.
+5.17, GPT-J and Falcon get only the jacobian rollout.
 
-- **Full** ({full}): every measurement.
+- **Full** ({full}): rollouts with every kernel. The column "Why" notes those that have no adjoint channels.
+- **Jacobian rollout** ({jacobian}): rollouts with the [jacobian kernel](hybrids.md), which suits any token mixer. With
+  `--rollout-rows all` they equal plain autograd. The column "Why" says why the other kernels do not apply.
 - **Gradient only** ({gradient}): gradient and blank-out profiles, with a warning that says why there is no rollout.
 - **Not built** ({unbuilt}): the shrunk default config does not give a causal model that runs. A real one may work.
 
@@ -75,6 +77,15 @@ UNSET = {
     "n_shared_experts": 1,
 }
 
+_INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 256, "indexer_budget": 8}
+_INDEXER["indexer_compress_ratio"] = 2
+GIVEN = {
+    "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 16},
+    "lfm2_moe": {"layer_types": ["conv", "conv", "full_attention", "conv"] * 8},
+    "qwen4_exp": {"text_config": _INDEXER},
+    "qwen4_exp_text": _INDEXER,
+}
+
 
 class Found(NamedTuple):
     support: str
@@ -89,7 +100,7 @@ def build(family: str) -> torch.nn.Module:
         with device:
             return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
 
-    config = transformers.AutoConfig.for_model(family)
+    config = transformers.AutoConfig.for_model(family, **GIVEN.get(family, {}))
     if getattr(config, "is_decoder", None) is False:
         config.is_decoder = True
     config.is_encoder_decoder = False
@@ -201,12 +212,23 @@ def support(model: torch.nn.Module) -> tuple[str, str]:
     oracle.assert_close(row["gradient"], oracle.gradient(model, row["tokens"]), 5e-3, "gradient")
     oracle.assert_close(row["blank_out"], oracle.blank_out(model, row["tokens"]), 2e-2, "blank-out")
     if "adaptive" not in row:
-        reason = next(text for text in result.to_dict()["warnings"] if "no rollout" in text)
-        return "gradient only", reason.partition("because ")[2].rstrip(".")
+        return any_mixer(model)
     post_norm = not posbias.check(model, length=19).to_dict()["channels"]
     for name, expected in oracle.row(model, row["tokens"], post_norm=post_norm).items():
         oracle.assert_close(row[name], expected, 5e-3, name)
     return "full", "no adjoint channels: the stream is not a plain sum" * post_norm
+
+
+def any_mixer(model: torch.nn.Module) -> tuple[str, str]:
+    untouched = oracle.eager(model)  # RecurrentGemma cannot be copied after a backward pass
+    result = run("profile", model, prompts=2, rollout_rows="all")
+    summary, row = result.to_dict(), result.rows[1]
+    if "adaptive" not in row:
+        reason = next(text for text in summary["warnings"] if "no rollout" in text)
+        return "gradient only", reason.partition("because ")[2].rstrip(".")
+    for name, expected in jacobian_oracle.row(untouched, row["tokens"]).items():
+        oracle.assert_close(row[name], expected, 5e-3, name)
+    return "jacobian rollout", summary["settings"]["kernel_reason"]
 
 
 def main() -> int:
@@ -223,7 +245,12 @@ def main() -> int:
     kinds = [kind for kind, *_ in found.values()]
     counts = {
         key: kinds.count(kind)
-        for key, kind in (("full", "full"), ("gradient", "gradient only"), ("unbuilt", "not built"))
+        for key, kind in (
+            ("full", "full"),
+            ("jacobian", "jacobian rollout"),
+            ("gradient", "gradient only"),
+            ("unbuilt", "not built"),
+        )
     }
     ways = [one.replies for one in found.values()]
     counts.update({name: sum(getattr(one, name) == "exports" for one in found.values()) for name in ("gains", "lora")})

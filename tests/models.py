@@ -65,13 +65,62 @@ UNTAPPABLE = {
     ),
     "bloom-normed-residual": ("bloom", {"apply_residual_connection_post_layernorm": True}),
 }
+DELTA = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
+MIXERS = {
+    "qwen3_5": (
+        "qwen3_5_text",
+        {**LLAMA, **DELTA, "head_dim": 32, "layer_types": ["linear_attention", "full_attention", "linear_attention"]},
+    ),
+    "gemma4-shared": (
+        "gemma4_text",
+        {
+            **LLAMA,
+            "head_dim": 12,
+            "global_head_dim": 12,
+            "sliding_window": 5,
+            "num_hidden_layers": 4,
+            "layer_types": ["sliding_attention", "full_attention"] * 2,
+            "num_kv_shared_layers": 2,
+            "vocab_size_per_layer_input": 260,
+            "hidden_size_per_layer_input": 8,
+        },
+    ),
+    "nemotron_h": (
+        "nemotron_h",
+        {
+            **LLAMA,
+            "layers_block_type": ["mamba", "mlp", "attention"],
+            "mamba_num_heads": 4,
+            "mamba_head_dim": 8,
+            "n_groups": 2,
+            "ssm_state_size": 8,
+            "chunk_size": 8,
+            "head_dim": 8,
+        },
+    ),
+    "granite4": (
+        "granitemoehybrid",
+        {
+            **LLAMA,
+            "layer_types": ["mamba", "attention", "mamba"],
+            "num_local_experts": 0,
+            "shared_intermediate_size": 16,
+            "mamba_n_heads": 4,
+            "mamba_d_state": 8,
+            "mamba_chunk_size": 8,
+            "residual_multiplier": 0.3,
+        },
+    ),
+    "rwkv": ("rwkv", {}),
+    "gpt_neo": ("gpt_neo", {"attention_types": [[["global", "local", "global"], 1]], "window_size": 5}),
+}
 ALIBI = ("bloom", "mpt", "falcon-alibi")
 
 tokenizer = cache(byte_tokenizer)
 
 
 def tiny_config(name, **changes):
-    family, options = {**FAMILIES, **UNTAPPABLE}[name]
+    family, options = {**FAMILIES, **UNTAPPABLE, **MIXERS}[name]
     return AutoConfig.for_model(family, **{**COMMON, **options, **changes})
 
 

@@ -210,24 +210,35 @@ def alibi_kernel(n, slopes=0.0, diagonal=0.0, weights=1.0, window=None, causal=T
 
 
 def mixing(layer, rule="norm-shapley", scale=1.0):
+    if rule == "token-energy":
+        r, a = layer.r.square().sum(-1), (scale * layer.a).square().sum(-1)
+        return (a / (r + a)).numpy()
     r, a, total = layer.r.norm(), (scale * layer.a).norm(), (layer.r + scale * layer.a).norm()
     return float(a / (r + a) if rule == "relative-norm" else ((total + a - r) / (2 * total)).clamp(0, 1))
 
 
+def without_sink(matrix):
+    matrix = matrix * np.where(np.arange(len(matrix)), 1, 0.001)
+    return matrix / matrix.sum(axis=1, keepdims=True)
+
+
 def rollout(kernels, schedule):
+    """`schedule` is one λ for all, or for each layer one λ or one a position."""
     product = np.eye(len(kernels[0]))
-    for matrix, share in zip(kernels, np.broadcast_to(schedule, len(kernels)), strict=True):
+    for matrix, share in zip(kernels, [schedule] * len(kernels) if np.isscalar(schedule) else schedule, strict=True):
+        share = np.reshape(share, (-1, 1))
         product = ((1 - share) * np.eye(len(matrix)) + share * matrix) @ product
     return product[-1]
 
 
-def row(model, tokens, kind="contribution", rule="norm-shapley", slopes=0.0, post_norm=False):
+def row(model, tokens, kind="contribution", rule="norm-shapley", slopes=0.0, post_norm=False, drop_sink=False):
     """What `posbias.profile` should hold for one prompt."""
     found = layers(model, tokens, post_norm)
     kernels, schedule = [kernel(layer, kind, slopes) for layer in found], [mixing(layer, rule) for layer in found]
+    kernels = [without_sink(matrix) if drop_sink else matrix for matrix in kernels]
     return {
         "gradient": gradient(model, tokens),
-        "mixing": np.array(schedule),
+        "mixing": np.array([np.mean(share) for share in schedule]),
         "adaptive": rollout(kernels, schedule),
         "attention_only": rollout(kernels, 1.0),
         "fixed_residual": rollout(kernels, 0.5),

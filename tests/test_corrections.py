@@ -18,7 +18,7 @@ from posbias.corrections.correction import correction_of
 from posbias.corrections.gains import Gains
 from posbias.corrections.lora import Lora
 from posbias.corrections.rope import Rope
-from posbias.models.layout import Untappable
+from posbias.models.blocks import Untappable
 from posbias.models.tap import tap_on, working_route
 from tests import oracle
 from tests.models import FAMILIES, run, tiny, tiny_family, tokenizer

@@ -36,12 +36,14 @@ def test_ablations_equal_dense_matrices():
     prompts = [oracle.layers(model, row["tokens"]) for row in result.rows]
     for kind, by_rule in found["variants"].items():
         for rule, variant in by_rule.items():
+            rule, dropped, _ = rule.partition(", sink dropped")
+            change = oracle.without_sink if dropped else np.asarray
             rollouts = [
-                oracle.rollout([oracle.kernel(x, kind) for x in p], [oracle.mixing(x, rule) for x in p])
+                oracle.rollout([change(oracle.kernel(x, kind)) for x in p], [oracle.mixing(x, rule) for x in p])
                 for p in prompts
             ]
             oracle.assert_close(variant["profile"], np.mean(rollouts, axis=0))
-    assert (len(found["variants"]), len(by_rule)) == (3, 2)
+    assert (len(found["variants"]), len(by_rule)) == (3, 6)
 
     kernels = np.array([[oracle.kernel(layer, "contribution") for layer in p] for p in prompts])
     shares = np.array([[oracle.mixing(layer) for layer in p] for p in prompts])[..., None, None]
@@ -121,8 +123,8 @@ def test_the_prediction_keeps_the_kernels_and_recomputes_the_mixing(tmp_path):
     oracle.assert_close(row["scaled_adaptive"][1], expected)
     with pytest.raises(posbias.InputError, match="each of the 3 layers"):
         run("intervene", model, layer_scales=[1, 1])
-    with pytest.raises(posbias.InputError, match="cannot be scaled"):
-        run("intervene", tiny("lfm2"))
+    with pytest.raises(posbias.InputError, match="cannot be predicted"):
+        run("intervene", tiny("lfm2"), kernel="contribution")
 
 
 def test_study_keeps_cells_and_survives_a_failing_one(cli, model_folder, corpus, tmp_path, monkeypatch):

@@ -96,7 +96,7 @@ def test_virtual_tokens_are_refused():
 
 
 def assert_gradient_only(model, reason):
-    result = run("profile", model, blank_out=True, blank_out_prompts=1)
+    result = run("profile", model, kernel="contribution", blank_out=True, blank_out_prompts=1)
     assert set(result.profiles) == {"gradient", "blank_out"}
     assert any("no rollout" in warning and reason in warning for warning in result.to_dict()["warnings"])
     row = result.rows[0]
@@ -108,7 +108,7 @@ def assert_gradient_only(model, reason):
     ("family", "reason"),
     list(zip(UNTAPPABLE, ["no attention", "hybrid", "layer 1", "stream after attention"], strict=True)),
 )
-def test_hybrids_get_gradient_and_blank_out(family, reason):
+def test_hybrids_get_no_rollout_from_attention(family, reason):
     assert_gradient_only(tiny(family), reason)
 
 
@@ -144,7 +144,7 @@ def test_an_encoder_is_refused_whatever_its_config_says():
         run("profile", model)
 
 
-@pytest.mark.parametrize(("family", "support"), [("gemma2", "full"), ("lfm2", "gradient only")])
+@pytest.mark.parametrize(("family", "support"), [("gemma2", "full"), ("lfm2", "jacobian rollout")])
 def test_check_needs_only_a_config(family, support, tmp_path):
     tiny_config(family).save_pretrained(tmp_path)
     summary = posbias.check(tmp_path, length=64).to_dict()

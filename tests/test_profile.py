@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import posbias
 from posbias.api import profile as profile_api
 from posbias.engine import measuring
-from posbias.measure import contribution, dtype_trial, profile
-from posbias.measure.contribution_fused import fused_scores, in_strips
-from posbias.measure.rollout import _row_stochastic
+from posbias.measure import dtype_trial, profile
+from posbias.measure.kernels import contribution
+from posbias.measure.kernels.base import Tile, normalised
+from posbias.measure.kernels.contribution_fused import fused_scores, in_strips
 from posbias.models import attention_fused, fast
 from posbias.models.attention import Attention
 from posbias.stats.distances import rebin, w1
@@ -110,7 +111,8 @@ def test_the_tiled_path_end_to_end(monkeypatch):
 
 
 def test_degenerate_rows_and_streams():
-    np.testing.assert_array_equal(_row_stochastic(np.array([[0.0, 0, 0], [1, 0, 3]]), 1), [[0, 1, 0], [0.25, 0, 0.75]])
+    tile = normalised(Tile(0, np.array([1, 2]), np.array([[[0.0, 0, 0], [1, 0, 3]]])))
+    np.testing.assert_array_equal(tile.scores[0], [[0, 1, 0], [0.25, 0, 0.75]])
     assert mixing(np.array([[4.0, 4, -4], [9, 16, 0], [4, 0, 0]]), "norm-shapley") == pytest.approx([0.5, 0.6, 0])
 
 
@@ -224,7 +226,7 @@ def test_says_when_rollouts_dominate(monkeypatch, caplog):
 
 
 def _with_seconds(init):
-    return lambda self, *args: init(self, *args, rollout_seconds=1e3)
+    return lambda self, *args, **named: init(self, *args, **named, rollout_seconds=1e3)
 
 
 def test_offloaded_weights_give_the_same_profiles(model_folder, tmp_path):

@@ -68,7 +68,7 @@ def test_the_report_is_self_contained_and_text_stays_text(saved, cli, tmp_path):
         sources.extend(v for k, v in attributes if k in ("src", "href")),
     )
     parser.feed(page := (folder / "report.html").read_text())
-    assert "script" not in tags and len(sources) == 3 and all(source.startswith("data:") for source in sources)
+    assert "script" not in tags and len(sources) == 4 and all(source.startswith("data:") for source in sources)
     assert page.index('class="verdict"') < page.index("<img") and "not task accuracy" in page
     assert "<script" not in result._repr_html_()
     code, out, _ = cli("report", folder, "--figures", "png,svg", "--figures", "pdf", "--out", tmp_path)

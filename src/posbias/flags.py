@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 # Only these are reworded, since a message may quote another program's flags, or the user's own text.
-SWITCHES = """ablations alibi blank-out dry-run fail-on-regression flatten no-chat-template no-rollout overwrite pack
-rate trust-remote-code whole-prompts""".split()  # noqa: SIM905
+SWITCHES = """ablations alibi blank-out drop-sink dry-run fail-on-regression flatten no-chat-template no-rollout
+overwrite pack rate trust-remote-code whole-prompts""".split()  # noqa: SIM905
 OPTIONS = """api-key-env base-url batch-size blank-out-prompts column columns concurrency config correction data device
-device-map distances dtype encoding every extra-body fail-gap fail-under figures half-life head-dim heads hops
-influence-trials item-template items kernel labels last-token-weight layer-scales layer-types layers
+device-map distances dtype encoding every extra-body fail-gap fail-under figures half-life head-dim head-scales heads
+hops influence-trials item-template items kernel labels last-token-weight layer-scales layer-types layers
 learning-rate length lengths lora mask max-harm
 max-new-tokens method mixing mixing-bounds mixing-from mixing-rule models out positions precision probes profile prompts
-remedy retries rope-strength rope-theta scales scorer seed skip-first slope-bounds steps system target-column task
-template template-options text timeout tokenizer trials weight window""".split()  # noqa: SIM905
+remedy retries rollout-rows rope-strength rope-theta scales scorer seed skip-first slope-bounds steps system
+target-column task template template-options text timeout tokenizer trials weight window""".split()  # noqa: SIM905
 
-_WORDS = r"auto|cpu|b?float\d+|attention|contribution|positional|qa|chain|choice|judge|prompt|gradient"
+_WORDS = r"auto|cpu|b?float\d+|attention|contribution|positional|jacobian|all|qa|chain|choice|judge|prompt|gradient"
 _FLAG = re.compile(
     rf"""`[^`]*`  # a command to type stays as it is
     | (?<![\w/'"-]) -- (?: (?P<switch>{"|".join(SWITCHES)}) (?![\w-])

@@ -12,7 +12,7 @@ from posbias.errors import InputError, check_count, check_length, check_number, 
 from posbias.measure.adjoint import Adjoint, Rate, loss_mix
 from posbias.measure.channels import why_no_channels
 from posbias.measure.observability import Observability
-from posbias.models.layout import Untappable
+from posbias.models.blocks import Untappable
 from posbias.models.source import ModelSource
 from posbias.results.adjoint import rate_name, summarise
 from posbias.results.precision import Precision

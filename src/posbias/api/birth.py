@@ -17,6 +17,7 @@ from posbias.measure import first_steps
 from posbias.measure.jacobian import Jacobian, without_rope
 from posbias.models.calling import rotary_modules
 from posbias.models.source import DTYPES, ModelSource, NoTokenizer
+from posbias.models.subject import Subject, why_not
 from posbias.results.birth import summarise
 from posbias.results.result import Result
 from posbias.runs.progress import progress
@@ -79,9 +80,10 @@ def birth(
         windows = pool[:count]
         fresh = source.build(DTYPES[machine.dtype], machine.device, seed)
         with measuring_on(run, fresh, source, machine, windows) as ready:
-            layers = len(ready.subject.layers) or size(source.config, "layers") or 1
-            if ready.subject.refusal:
-                run.warn(f"The theory may not apply, and there are no pathways, because {ready.subject.refusal}.")
+            layers = len(ready.subject.blocks) or size(source.config, "layers") or 1
+            pathways = _has_pathways(run, ready.subject) if steps else False
+            if reason := ready.subject.why_no_layers:
+                run.warn(f"The theory is that of plain attention layers. It may not apply here, because {reason}.")
             _measure(ready, windows, "untrained")
             if mentions_rope(source.config):
                 if rotary_modules(fresh):
@@ -89,7 +91,9 @@ def birth(
                         _measure(ready, windows, "without_rope")
                 else:
                     run.warn("RoPE cannot be turned off in this family, so there is no profile without it.")
-        losses = _train(run, fresh, source, machine, windows, pool[: steps * first_steps.BATCH]) if steps else {}
+        losses = (
+            _train(run, fresh, source, machine, windows, pool[: steps * first_steps.BATCH], pathways) if steps else {}
+        )
         del fresh, ready
         if pretrained:
             with measuring(run, source, machine, windows) as ready:
@@ -99,6 +103,16 @@ def birth(
 
 def _measure(ready: Measuring, windows: Sequence[Row], name: str, *, pathways: bool = False) -> None:
     ready.measure(windows, Jacobian(ready.subject, name, pathways), gives=name, label=f"Measuring ({name})")
+
+
+def _has_pathways(run: Run, subject: Subject) -> bool:
+    if subject.layers:
+        return True
+    if reason := why_not(subject.attention_route):
+        run.warn(f"There are no pathways, because {reason}.")
+    else:
+        run.warn("The score pathway is that of the attention layers. Other token mixers count as the value pathway.")
+    return not reason
 
 
 def _random_prompts(run: Run, source: ModelSource, count: int) -> list[Row]:
@@ -114,7 +128,13 @@ def _random_prompts(run: Run, source: ModelSource, count: int) -> list[Row]:
 
 
 def _train(
-    run: Run, model: Any, source: ModelSource, machine: Machine, windows: Sequence[Row], pool: Sequence[Row]
+    run: Run,
+    model: Any,
+    source: ModelSource,
+    machine: Machine,
+    windows: Sequence[Row],
+    pool: Sequence[Row],
+    pathways: bool,
 ) -> dict[int, float | None]:
     steps = run.settings["steps"]
     run.require({"training_data": fingerprint(pool)})
@@ -128,5 +148,5 @@ def _train(
                 advance(1)
         done, losses[stop] = stop, loss
         with measuring_on(run, model, source, machine, windows) as ready:
-            _measure(ready, windows, f"step{stop}", pathways=not ready.subject.refusal)
+            _measure(ready, windows, f"step{stop}", pathways=pathways)
     return losses

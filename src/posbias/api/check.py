@@ -10,10 +10,14 @@ from posbias.api.finish import finish
 from posbias.errors import InputError, check_length, first_line
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import Config, context_length, size
-from posbias.measure.rollout import kernel_for
+from posbias.measure.channels import why_no_channels
+from posbias.measure.heads import head_counts
+from posbias.measure.kernels import attention_kernel
+from posbias.models.checks import failing_as
 from posbias.models.memory import GB, PASS_GROWTH, activation_bytes
+from posbias.models.sites import find_sites
 from posbias.models.source import DTYPES, ModelSource
-from posbias.models.subject import tapped
+from posbias.models.subject import Subject, tapped, why_not
 from posbias.models.tiny import tiny_copy
 from posbias.results.result import Result
 from posbias.runs.run import started
@@ -33,7 +37,9 @@ def check(
 ) -> Result:
     """Say what posbias can do with a model and roughly what memory that takes, without downloading weights.
 
-    The summary's `support` is `full`, `gradient only`, or `not built` where no tiny copy could be made.
+    The summary's `support` is `full` where every kernel applies, `jacobian rollout` where only that one does,
+    `gradient only`, or `not built` where no tiny copy could be made. `refusals` has, for each capability, the reason
+    why it does not work, or None.
     """
     settings = {"length": (length := check_length("--length", length))}
     with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
@@ -44,15 +50,18 @@ def check(
         if config.get("quantization_config"):
             run.warn("The weights are quantised. Whether they give gradients shows only once they are loaded.")
         memory, fitting = (_memory(config, parameters, tokens) for tokens in (length, PASS_GROWTH * length))
+        support = _support(source)
         architecture = {
             "family": config.get("model_type"),
             "parameters": parameters,
             **{what: size(config, what) for what in ("layers", "heads", "width")},
             "context": context_length(config),
-            "kernel": kernel_for("auto", alibi_slopes(config)),
+            "kernel": "jacobian"
+            if support["support"] == "jacobian rollout"
+            else attention_kernel(alibi_slopes(config)),
         }
         found = {"architecture": architecture, "memory_gb": memory, "fix_memory_gb": fitting}
-        return finish(run, {**_support(source), **found})
+        return finish(run, {**support, **found})
 
 
 def _memory(config: Config, parameters: int, length: int) -> dict[str, dict[str, float]]:
@@ -72,10 +81,29 @@ def _support(source: ModelSource) -> dict[str, Any]:
     try:
         model = tiny_copy(source.hf_config, lambda config, device: source.build(torch.float32, device, config=config))
         with tapped(model, tokens, source.name) as subject:
-            channels = bool(subject.layers) and all(layer.closing for layer in subject.layers)
-            support = "gradient only" if subject.refusal else "full"
-            return {"support": support, "reason": subject.refusal, "channels": channels}
+            refusals = _refusals(subject)
+        support = "full" if subject.layers else "gradient only" if refusals["jacobian"] else "jacobian rollout"
+        reason = refusals["jacobian" if support == "gradient only" else "attention_kernels"]
+        return {"support": support, "reason": reason, "channels": not refusals["channels"], "refusals": refusals}
     except Exception as error:  # a shrunk config can break a family in any way
         if isinstance(error, InputError) and error.__cause__ is None:
             raise
         return {"support": "not built", "reason": first_line(error.__cause__ or error), "channels": False}
+
+
+def _refusals(subject: Subject) -> dict[str, str | None]:
+    def gains() -> None:
+        with failing_as("its attention cannot be tapped"):
+            find_sites(subject.model)
+
+    no_jacobian = why_not(subject.mixers)
+    return {
+        "depth": None if subject.blocks else subject.why_no_layers,
+        "attention_kernels": subject.why_no_layers,
+        "jacobian": no_jacobian,
+        "intervene": None if subject.layers else no_jacobian,
+        "heads": why_not(lambda: head_counts(subject)),
+        "pathways": None if subject.layers else why_not(subject.attention_route),
+        "channels": why_no_channels(subject),
+        "gains": why_not(gains),
+    }

@@ -1,26 +1,28 @@
 """`posbias.intervene`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from posbias.api.finish import finish
 from posbias.corpus.sources import Data
+from posbias.engine.heads import HeadMap
 from posbias.engine.measuring import Machine, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_choice, check_numbers
-from posbias.families.alibi import alibi_slopes
+from posbias.engine.rollouts import RolloutOptions
+from posbias.errors import InputError, check_numbers
 from posbias.families.config import size
 from posbias.measure.intervention import Intervention
-from posbias.measure.rollout import KERNELS, kernel_for
+from posbias.models.blocks import Untappable
 from posbias.models.source import ModelSource
+from posbias.models.subject import why_not
 from posbias.results.intervene import summarise
 from posbias.results.precision import Precision
 from posbias.results.result import Result
 from posbias.runs.run import started
-from posbias.theory.mixing import MIXING_RULES
+from posbias.settings.head_scales import head_factors, read_head_scales
 
 
 def intervene(
@@ -28,6 +30,7 @@ def intervene(
     *,
     scales: str | float | Sequence[float] | None = None,
     layer_scales: str | Sequence[float] | None = None,
+    head_scales: str | Mapping[Any, float] | None = None,
     tokenizer: Any = None,
     data: Data = None,
     column: str | None = None,
@@ -38,6 +41,8 @@ def intervene(
     precision: float | None = None,
     kernel: str = "auto",
     mixing_rule: str = "norm-shapley",
+    rollout_rows: int | str = "auto",
+    drop_sink: bool = False,
     batch_size: int | str = "auto",
     dtype: Any = "auto",
     device: Any = "auto",
@@ -49,25 +54,30 @@ def intervene(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Scale the attention branches, and set the predicted change of the profile beside the measured one.
+    """Scale the token-mixing branches or single heads, and set the predicted change beside the measured one.
 
     Args:
-        scales: Multipliers, each tried on all layers at once. By default 0.8 and 1.2, unless `layer_scales`.
+        scales: Multipliers, each tried on all layers at once. By default 0.8 and 1.2, unless others are given.
         layer_scales: One multiplier a layer, tried together as one more condition.
+        head_scales: Multipliers of single heads, tried together as one more condition: `"3.5=0.5,4.0=2"` or
+            `{"3.5": 0.5}`, where 3.5 is head 5 of layer 3, counting from 0.
         dtype: `auto` is float32 here, where that fits.
 
     The other arguments are those of `profile`.
     """
-    check_choice("--kernel", kernel, ("auto", *KERNELS))
-    common = check_numbers("--scales", (0.8, 1.2) if scales is None and layer_scales is None else scales, least=0)
+    options = RolloutOptions(kernel, mixing_rule, rollout_rows, drop_sink)
+    by_default = scales is None and layer_scales is None and head_scales is None
+    common = check_numbers("--scales", (0.8, 1.2) if by_default else scales, least=0)
     by_layer = check_numbers("--layer-scales", layer_scales, least=0)
-    if not common and not by_layer:
-        raise InputError("There is nothing to try. Pass --scales 0.8,1.2 or --layer-scales.")
+    by_head = read_head_scales(head_scales)
+    if not (common or by_layer or by_head):
+        raise InputError("There is nothing to try. Pass --scales 0.8,1.2, --layer-scales or --head-scales.")
     settings = {
         **data_settings(data, column, encoding, length, pack, seed),
         "scales": common,
         "layer_scales": by_layer,
-        "mixing_rule": check_choice("--mixing-rule", mixing_rule, MIXING_RULES),
+        "head_scales": by_head,
+        **options.settings,
     }
     stopping = Precision(precision, "gradient", seed)
     machine = Machine(dtype, device, device_map, batch_size)
@@ -75,21 +85,26 @@ def intervene(
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         identify(run, source, machine)
         _check_layer_count(by_layer, size(source.config, "layers"))
-        slopes = alibi_slopes(source.config)
-        run.require({"kernel": kernel_for(kernel, slopes)})
         windows = read_prompts(run, source, data, prompts)
         with measuring(run, source, machine, windows, trial=False) as ready:
-            if ready.subject.refusal:
+            try:
+                rollout = options.chosen(run, ready.subject, source.config) if common or by_layer else None
+            except Untappable as reason:
+                remedy = "`posbias profile` still measures its gradient."
                 raise InputError(
-                    f"The attention branches of {source.name} cannot be scaled, because {ready.subject.refusal}. "
-                    "`posbias profile` still measures its gradient."
-                )
-            depth = len(ready.subject.layers)
+                    f"The effect of scaling the branches of {source.name} cannot be predicted, because {reason}. "
+                    + (remedy if why_not(ready.subject.mixers) else "Pass --kernel jacobian.")
+                ) from reason
+            depth = len(ready.subject.blocks)
             _check_layer_count(by_layer, depth)
             conditions = np.array([*([scale] * depth for scale in common), *([by_layer] if by_layer else [])])
-            measurement = Intervention(ready.subject, conditions, run.settings["kernel"], mixing_rule, slopes)
+            head_map = HeadMap(ready, len(windows[0]["tokens"]), "--head-scales") if by_head else None
+            factors = [head_factors(by_head, head_map.counts)] if head_map else []
+            measurement = Intervention(ready.subject, rollout, list(conditions), factors)
             rows = ready.measure(windows, measurement, gives="gradient", stopping=stopping)
-        return finish(run, summarise(rows, run.settings))
+            if head_map:
+                rows = head_map.measure(windows[: len(rows)])
+        return finish(run, summarise(rows, run.settings, *factors))
 
 
 def _check_layer_count(scales: Sequence[float], layers: int | None) -> None:

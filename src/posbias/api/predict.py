@@ -23,6 +23,7 @@ from posbias.settings.rollout_yaml import read_rollout_yaml
 from posbias.storage.rows import fingerprint
 from posbias.theory import flatten as search
 from posbias.theory.design import Design
+from posbias.theory.mixing import TOKEN_ENERGY
 from posbias.theory.schedules import Schedule
 
 _DESIGN_FLAGS = (
@@ -194,7 +195,9 @@ def _add_flattened(findings: dict[str, Any], flat: Design, measured: Result | No
     }
     if found["w1_after"] > found["w1_before"] + 1e-4:
         run.warn("Nothing within the bounds is as flat as the present design. Widen them.")
-    if measured is not None and len(measured._summary["mixing"]) == len(flat.mixing):
+    if measured is not None and measured._summary["settings"]["mixing_rule"] == TOKEN_ENERGY:
+        run.warn(f"There are no multipliers for a schedule measured by {TOKEN_ENERGY}. Measure it by another rule.")
+    elif measured is not None and len(measured._summary["mixing"]) == len(flat.mixing):
         moments = np.array([row["moments"] for row in measured.rows])
         found["multipliers"], reached = search.multipliers(
             moments, measured._summary["settings"]["mixing_rule"], flat.mixing

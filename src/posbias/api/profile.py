@@ -7,16 +7,20 @@ from typing import Any
 
 from posbias.api.finish import finish
 from posbias.corpus.sources import Data
+from posbias.engine.heads import HeadMap
 from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_choice, check_count, check_length
+from posbias.engine.rollouts import RolloutOptions
+from posbias.errors import InputError, check_count, check_length
 from posbias.families.alibi import alibi_slopes
-from posbias.families.config import size
+from posbias.families.config import Config, size
 from posbias.measure.ablations import check_room
 from posbias.measure.blank_out import BlankOut
 from posbias.measure.profile import ProfileMeasurement
-from posbias.measure.rollout import KERNELS, kernel_for
+from posbias.measure.rollout import Rollout
+from posbias.models.blocks import Untappable
 from posbias.models.source import ModelSource
+from posbias.models.subject import why_not
 from posbias.results.examples import examples
 from posbias.results.precision import Precision
 from posbias.results.profile import summarise
@@ -24,7 +28,6 @@ from posbias.results.result import Result
 from posbias.runs.progress import duration
 from posbias.runs.run import Measurement, Run, started
 from posbias.storage.rows import Measured, Row
-from posbias.theory.mixing import MIXING_RULES
 
 _LONG_RUN_SECONDS = 600
 
@@ -45,6 +48,9 @@ def profile(
     rollout: bool = True,
     kernel: str = "auto",
     mixing_rule: str = "norm-shapley",
+    rollout_rows: int | str = "auto",
+    drop_sink: bool = False,
+    heads: bool = False,
     skip_first: int = 0,
     blank_out: bool = False,
     blank_out_prompts: int = 4,
@@ -73,8 +79,12 @@ def profile(
         target_column: With `whole_prompts`, the answer whose first token is explained, not the top token.
         precision: Stop once the gradient profile is known to this W1.
         rollout: Whether to add the rollouts to the gradient profile.
-        kernel: `contribution`, `attention`, `positional`, or `auto`: positional for ALiBi, else contribution.
-        mixing_rule: `norm-shapley` or `relative-norm`.
+        kernel: `contribution`, `attention`, `positional` or `jacobian`. `auto` is contribution, or positional for
+            ALiBi, or jacobian where the layers are not all plain attention.
+        mixing_rule: `norm-shapley`, `relative-norm` or `token-energy`.
+        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples only for jacobian.
+        drop_sink: Nearly remove the first token's column from each kernel.
+        heads: Also map how each attention head moves the mass of the first and the last tenth.
         skip_first: Leave this many first tokens out of the regions and the verdict.
         blank_out: Also measure by zeroing each embedding in turn, on `blank_out_prompts` prompts.
         ablations: Also compare kernels and mixing rules, and test the theory's assumptions.
@@ -84,15 +94,17 @@ def profile(
     docs/commands.md describes the options that all commands share.
     """
     blank_count = check_count("--blank-out-prompts", blank_out_prompts) if blank_out else 0
-    check_choice("--kernel", kernel, ("auto", *KERNELS))
+    options = RolloutOptions(kernel, mixing_rule, rollout_rows, drop_sink)
     _refuse_conflicts(pack, whole_prompts, target_column, ablations, rollout)
+    if heads and whole_prompts:
+        raise InputError("--heads needs prompts of one length. Leave out --whole-prompts.")
     length = check_length("--length", length)
     settings = {
         **data_settings(data, column, encoding, length, pack, seed),
         "whole_prompts": bool(whole_prompts),
         "target_column": target_column,
         "rollout": bool(rollout),
-        "mixing_rule": check_choice("--mixing-rule", mixing_rule, MIXING_RULES),
+        **options.settings,
         "skip_first": check_count("--skip-first", skip_first, least=0, most=length - 2),
         "blank_out": bool(blank_out),
         "ablations": bool(ablations),
@@ -110,11 +122,14 @@ def profile(
         if blank_count < run.earlier.get("blank_out_prompts", 0):
             run.require({"blank_out_prompts": blank_count})
         run.settings.update(blank_out_prompts=blank_count)
-        slopes = alibi_slopes(source.config)
-        with measuring(run, source, machine, windows, trial=not blank_out, correction=correction) as ready:
-            used = _kernel(ready, kernel, slopes) if rollout else None
-            run.require({"kernel": used})
-            measurement = ProfileMeasurement(ready.subject, used, mixing_rule, slopes, bool(ablations and used))
+        if run.earlier.get("heads"):  # a finished run can gain a map, but cannot lose it
+            run.require({"heads": bool(heads)})
+        run.settings["heads"] = bool(heads)
+        with measuring(run, source, machine, windows, trial=not (blank_out or heads), correction=correction) as ready:
+            head_map = HeadMap(ready, len(windows[0]["tokens"]), "--heads") if heads else None
+            used = _rollout(ready, options, source.config) if rollout else None
+            run.require({"kernel": used and used.kernel})
+            measurement = ProfileMeasurement(ready.subject, used, bool(ablations), by_depth=True)
             rows = ready.measure(
                 windows, _advising(measurement, run, len(windows)), gives="gradient", stopping=stopping
             )
@@ -124,8 +139,10 @@ def profile(
                 blanking = BlankOut(ready.subject, 2 * ready.batch_size * len(windows[0]["tokens"]))
                 chosen = windows[: min(blank_count, len(rows))]
                 ready.measure(chosen, blanking, gives="blank_out", batch_size=1, label="Blanking out")
-            heads = [layer.heads for layer in ready.subject.layers]
-        findings = summarise(run.measured, run.settings, heads, slopes)
+            if head_map:
+                head_map.measure(windows[: len(rows)])
+            counts = head_map.counts if head_map else [layer.heads for layer in ready.subject.layers]
+        findings = summarise(run.measured, run.settings, counts, alibi_slopes(source.config))
         findings["examples"] = examples(rows, source.tokenizer)
         findings["config"] = source.config_summary()
         return finish(run, findings)
@@ -148,11 +165,20 @@ def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> N
         run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")
 
 
-def _kernel(ready: Measuring, asked: str, slopes: Sequence[float] | None) -> str | None:
-    if ready.subject.refusal:
-        ready.run.warn(f"There is no rollout for this model, because {ready.subject.refusal}.")
-        return None
-    return kernel_for(asked, slopes)
+def _rollout(ready: Measuring, options: RolloutOptions, config: Config) -> Rollout | None:
+    run, subject = ready.run, ready.subject
+    began_without = options.kernel == "auto" and run.earlier.get("kernel", "") is None
+    try:
+        if not began_without or subject.layers:
+            return options.chosen(run, subject, config)
+        reason, remedy = subject.why_no_layers, "This run began without one. --overwrite adds a jacobian rollout."
+    except Untappable as refusal:
+        reason, remedy = str(refusal), "--kernel jacobian suits it."
+    if no_jacobian := why_not(subject.mixers):
+        run.warn(f"There is no rollout for this model, because {no_jacobian}.")
+    else:
+        run.warn(f"There is no rollout from this model's attention, because {reason}. {remedy}")
+    return None
 
 
 def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurement:
@@ -171,7 +197,7 @@ def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurem
             said = True
             run.tell(
                 f"Rollouts take {share:.0%} of a run of about {duration(expected)}. Cheaper: --no-rollout, "
-                "--kernel positional, --kernel attention or a shorter --length."
+                "--rollout-rows with few rows, --kernel attention or a shorter --length."
             )
         return new
 

@@ -10,6 +10,9 @@ def intervene(
     model: o.Model = "openai-community/gpt2",
     scales: Annotated[str | None, o.flag("Multipliers to try on all layers. Default: 0.8,1.2.")] = None,
     layer_scales: Annotated[str | None, o.flag("One multiplier a layer, as `predict --flatten` prints them.")] = None,
+    head_scales: Annotated[
+        str | None, o.flag("Multipliers of single heads, as layer.head counted from 0.", metavar="3.5=0.5,4.0=2")
+    ] = None,
     data: o.Data = None,
     column: o.Column = None,
     encoding: o.Encoding = None,
@@ -19,6 +22,8 @@ def intervene(
     precision: o.Precision = None,
     kernel: o.Kernel = "auto",
     mixing_rule: o.MixingRule = "norm-shapley",
+    rollout_rows: o.RolloutRows = "auto",
+    drop_sink: o.DropSink = False,
     tokenizer: o.Tokenizer = None,
     batch_size: o.BatchSize = "auto",
     dtype: o.Dtype = "auto",
@@ -32,5 +37,5 @@ def intervene(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Scale the attention branches, and test what the rollout predicts."""
+    """Scale whole layers' token mixing or single heads, and test what is predicted."""
     run_command("intervene", locals())

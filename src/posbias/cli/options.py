@@ -52,6 +52,8 @@ Overwrite = Annotated[bool, flag("Start afresh, replacing the result in --out.",
 Json = Annotated[bool, flag("Print only the summary, as JSON.", "--json", panel=_OUTPUT)]
 Quiet = Annotated[bool, flag("Print nothing but warnings and errors.", "--quiet", panel=_OUTPUT)]
 
-Kernel = Annotated[str, flag("auto, contribution, attention or positional.")]
-MixingRule = Annotated[str, flag("norm-shapley or relative-norm.")]
+Kernel = Annotated[str, flag("auto, contribution, attention, positional, or jacobian for any token mixer.")]
+MixingRule = Annotated[str, flag("norm-shapley, relative-norm or token-energy.")]
+RolloutRows = Annotated[str, flag("Rows of each layer's kernel to sample: a number, all or auto.")]
+DropSink = Annotated[bool, flag("Nearly remove the first token's column from each kernel.", "--drop-sink")]
 LastTokenWeight = Annotated[float, flag("The share of the last token in the loss whose density is measured.")]

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from posbias.corrections.method import Method, names_of
+from posbias.models.blocks import Untappable
 from posbias.models.calling import logits_of, probe_tokens, rotary_modules
-from posbias.models.layout import Untappable
 from posbias.models.patching import evaluating
 from posbias.models.tap import working_route
 

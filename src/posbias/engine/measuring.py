@@ -175,7 +175,8 @@ def measuring_on(
     device = Subject(model).device
     with tapped(model, longest, source.name, onednn=uses_onednn(run, device)) as subject:
         fitting = passes_that_fit(model, source.config, len(longest))
-        subject.checkpointing = bool(subject.layers) and needs_checkpointing(model, fitting)
+        if needs_checkpointing(model, fitting):
+            subject.start_checkpointing()
         automatic = max(min(fitting, _BATCH_TOKENS.get(device.type, 4096) // len(longest)), 1)
         size = machine.batch_size or run.choose("batch_size", lambda: automatic)
         run.settings["batch_size"] = size

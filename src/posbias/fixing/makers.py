@@ -19,7 +19,8 @@ from posbias.corrections.method import Method
 from posbias.corrections.rope import Rope
 from posbias.fixing.fitting import Fit
 from posbias.measure.profile import ProfileMeasurement
-from posbias.models.layout import Untappable
+from posbias.measure.rollout import Rollout
+from posbias.models.blocks import Untappable
 from posbias.models.subject import tapped
 from posbias.models.tap import working_route
 from posbias.runs.progress import progress
@@ -110,10 +111,8 @@ def _rope(fit: Fit) -> Method:
 def _bias(fit: Fit) -> Method:
     model, tokens = fit.objective.model, np.array(fit.objective.texts[0])
     with tapped(model, tokens, "The model") as subject:
-        if subject.refusal:
-            raise Untappable(subject.refusal)
         alike = [{"tokens": np.array(text)} for text in fit.objective.texts if len(text) == len(tokens)][:4]
-        measurement, layers = ProfileMeasurement(subject, "contribution"), len(subject.layers)
+        measurement, layers = ProfileMeasurement(subject, Rollout("contribution")), len(subject.attention_layers())
         rollout = np.mean([measurement([prompt]).rows[0]["adaptive"] for prompt in alike], axis=0)
     lasts = dict.fromkeys(max(layers // share, 1) for share in (4, 2))
     return _best(

@@ -24,7 +24,7 @@ from posbias.fixing.makers import FITTED, MAKERS, SEARCH_LESSONS, SEARCHED_SETTI
 from posbias.fixing.objective import Objective, log_probabilities
 from posbias.fixing.plan import Plan
 from posbias.measure.generation import as_batch
-from posbias.models.layout import Untappable
+from posbias.models.blocks import Untappable
 from posbias.models.source import DTYPES, ModelSource
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words

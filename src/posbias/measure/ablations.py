@@ -1,19 +1,19 @@
 """What the ablations need of each prompt: every rollout, sums of kernels, and moments of the content scores."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from posbias.errors import InputError
-from posbias.measure.rollout import KERNELS, has_positional_kernel, moments_of, roll
+from posbias.measure.kernels import KERNELS
+from posbias.measure.kernels.base import SINK_KEPT, Tile
+from posbias.measure.rollout import Rollout, Schedule
 from posbias.models.attention import Attention
-from posbias.models.layout import Layer
 from posbias.models.memory import GB, free_memory
-from posbias.models.subject import Pass
+from posbias.models.subject import Pass, Subject
 from posbias.stats.distances import Floats
-from posbias.storage.rows import Measured, Row
-from posbias.theory.mixing import MIXING_RULES, mixing
+from posbias.theory.mixing import MIXING_RULES, variant_name
 
 
 def check_room(layers: int, length: int) -> None:
@@ -27,27 +27,50 @@ def check_room(layers: int, length: int) -> None:
         )
 
 
-def ablate(recorded: Pass, layers: Sequence[Layer], kernel: str, rule: str, slopes: Sequence[float] | None) -> Measured:
-    moments, length = moments_of(recorded), recorded.attention[0].length
-    schedules = np.stack([mixing(moments, name) for name in MIXING_RULES], axis=1)
-    chosen = schedules[:, MIXING_RULES.index(rule)]
-    sums = {name: np.zeros((len(layers), length, length)) for name in ("kernel", "mixed_kernel")}
+class Ablations:
+    """For one pass. The caller rolls out the chosen kernel, with its `schedules` and the `visitor`."""
 
-    def add(t: int, index: int, start: int, tile: Floats) -> None:
-        place = t, slice(start, start + len(tile)), slice(tile.shape[1])
-        sums["kernel"][place] += tile
-        sums["mixed_kernel"][place] += chosen[index, t] * tile
+    def __init__(self, subject: Subject, done: Pass, rollout: Rollout) -> None:
+        self._subject, self._done, self._rollout = subject, done, rollout
+        self.sums: dict[str, Floats] = {}
+        """Over prompts, of each layer's `A` and `λA`. They need every row, and one square matrix a layer."""
+        mixers = subject.mixers() if KERNELS[rollout.kernel].repeats_blocks else []
+        if rollout.rows is None and not any(mixer.sources for mixer in mixers):
+            prompts, length = done.tokens.shape
+            self.sums = {name: np.zeros((len(subject.blocks), length, length)) for name in ("kernel", "mixed_kernel")}
+            self.sums["kernel"][[t for t, mixer in enumerate(mixers) if not mixer.branches]] = prompts * np.eye(length)
+        self.visitor = self._add if self.sums else None
 
-    rows: list[Row] = [{} for _ in moments]
-    for kind in KERNELS:
-        if kind != "positional" or has_positional_kernel(recorded, slopes):
-            profiles = roll(recorded, layers, kind, schedules, slopes, add if kind == kernel else None)
-            for row, by_rule in zip(rows, profiles, strict=True):
-                row.update({f"{kind}/{name}": p for name, p in zip(MIXING_RULES, by_rule, strict=True)})
-    content = np.concatenate([_content_moments(attention) for attention in recorded.attention], axis=1)
-    for row, moments_of_heads in zip(rows, content, strict=True):
-        row["content"] = moments_of_heads
-    return Measured(rows, sums)
+    @staticmethod
+    def schedules(kernel: str) -> dict[str, Schedule]:
+        return {
+            f"{kernel}/{variant_name(rule, drops_sink)}": Schedule(rule, drops_sink)
+            for drops_sink in (False, True)
+            for rule in MIXING_RULES
+        }
+
+    def _add(self, t: int, shares: Floats, tile: Tile) -> None:
+        scores = tile.scores[0].copy()
+        if self._rollout.drops_sink:
+            scores[:, 0] *= SINK_KEPT
+            scores /= scores.sum(axis=1, keepdims=True)
+        place = t, tile.rows, slice(scores.shape[1])
+        self.sums["kernel"][place] += scores
+        self.sums["mixed_kernel"][place] += shares[tile.prompt, tile.rows, None] * scores
+
+    def further_columns(self) -> dict[str, Floats]:
+        """The other kernels that the recorded attention gives, and the moments of its content scores."""
+        done = self._done
+        columns: dict[str, Floats] = {}
+        if not done.attention:
+            return {}
+        for name, kind in KERNELS.items():
+            if name != self._rollout.kernel and not kind.repeats_blocks and kind.suits(done, self._rollout.slopes):
+                schedules = self.schedules(name)
+                rolled = replace(self._rollout, kernel=name).roll(self._subject, done, list(schedules.values()))
+                columns.update(zip(schedules, rolled.profiles.swapaxes(0, 1), strict=True))
+        columns["content"] = np.concatenate([_content_moments(attention) for attention in done.attention], axis=1)
+        return columns
 
 
 @torch.no_grad()

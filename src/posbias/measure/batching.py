@@ -55,8 +55,7 @@ class Batched:
         if failed > 1:
             self.size = failed // 2
             self.tell(f"Out of memory; going on with {self.size} at a time.")
-        elif self.subject.layers and not self.subject.checkpointing:
-            self.subject.checkpointing = True
+        elif not self.subject.checkpointing and self.subject.start_checkpointing():
             self.tell("Out of memory; going on with activation checkpointing.")
         else:
             raise PosbiasError(

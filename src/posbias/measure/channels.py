@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from posbias.models.attention import Attention, at_least_float32
-from posbias.models.layout import Untappable
+from posbias.models.blocks import Untappable
 from posbias.models.patching import on_input, on_output
 from posbias.models.subject import Subject
 from posbias.stats.certificate import PAIRS
@@ -19,8 +19,8 @@ from posbias.stats.regions import region_weights
 
 
 def why_no_channels(subject: Subject) -> str | None:
-    if subject.refusal:
-        return subject.refusal
+    if not subject.layers:
+        return subject.why_no_layers
     broken = [number for number, layer in enumerate(subject.layers, 1) if layer.closing is None]
     return f"in layer {broken[0]} the stream is not a plain sum of its branches" if broken else None
 

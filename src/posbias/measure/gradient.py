@@ -1,6 +1,7 @@
 """The gradient profile: `‖∂P(y*)/∂e_j‖₂` at each position."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,19 +20,28 @@ def targets_of(done: Pass, prompts: Sequence[Row]) -> Tensor:
     return done.logits[:, -1].argmax(dim=-1).cpu()
 
 
-def gradient_norms(done: Pass, targets: Tensor) -> tuple[Floats, Floats]:
-    """The norms, `[batch, length]`, and each target's probability."""
-    logits = done.logits[:, -1]
-    scores = logits.detach().cpu().double()
+class Gradient(NamedTuple):
+    norms: Floats
+    """`[batch, length]`."""
+    probability: Floats
+    """Of each target."""
+    factor: Floats
+    """For each prompt, what turns the gradients of the backward pass into those of the probability."""
+
+
+def margins(logits: Tensor, targets: Tensor) -> Tensor:
+    """`[batch, 1]`: the log-odds of each target."""
     chosen = targets[:, None]
-    # ∂P/∂logits is P (1 − P) times the target's unit vector less the softmax over the other tokens. Sending
-    # only that direction back, and scaling afterwards, keeps a near-certain token from underflowing.
-    others = scores.scatter(1, chosen, -torch.inf)
-    margin = scores.gather(1, chosen) - others.logsumexp(dim=-1, keepdim=True)
-    direction = (-others.softmax(dim=-1)).scatter(1, chosen, 1.0)
-    (gradient,) = torch.autograd.grad(logits, done.embeddings, direction.to(logits))
-    probability = margin.sigmoid()
-    return position_norms(gradient) * (probability * (-margin).sigmoid()).numpy(), probability[:, 0].numpy()
+    return logits.gather(1, chosen) - logits.scatter(1, chosen, -torch.inf).logsumexp(dim=-1, keepdim=True)
+
+
+def gradient_of(done: Pass, targets: Tensor) -> Gradient:
+    # ∂P is P (1 − P) times the gradient of the log-odds. Sending only the latter back, and scaling afterwards,
+    # keeps a near-certain token from underflowing.
+    margin = margins(done.logits[:, -1].cpu().double(), targets)[:, 0]
+    (gradient,) = torch.autograd.grad(margin.sum(), done.embeddings)
+    probability, rest = margin.detach().sigmoid().numpy(), (-margin.detach()).sigmoid().numpy()
+    return Gradient(position_norms(gradient) * (probability * rest)[:, None], probability, probability * rest)
 
 
 def position_norms(gradient: Tensor) -> Floats:

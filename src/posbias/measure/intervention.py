@@ -1,4 +1,4 @@
-"""Scaling every attention branch: the measured profile beside the one that the rollout predicts."""
+"""Scaling token-mixing branches or single heads: the measured profile beside the one that the rollout predicts."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,58 +8,63 @@ from functools import partial
 import numpy as np
 import torch
 
-from posbias.measure.gradient import gradient_norms, targets_of
-from posbias.measure.rollout import moments_of, roll
-from posbias.models.layout import Layer
+from posbias.measure.gradient import gradient_of, targets_of
+from posbias.measure.heads import scaled_heads
+from posbias.measure.kernels import KERNELS
+from posbias.measure.rollout import Rollout
 from posbias.models.patching import on_output
 from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 from posbias.storage.rows import Measured, Row, rows_from
-from posbias.theory.mixing import mixing
 
 
 @contextmanager
-def scaled_branches(layers: Sequence[Layer], scales: Floats) -> Iterator[None]:
+def scaled_branches(subject: Subject, scales: Floats) -> Iterator[None]:
+    by_layer = [[layer.branch] for layer in subject.layers]
+    by_layer = by_layer or [[branch.module for branch in mixer.branches] for mixer in subject.mixers()]
     with ExitStack() as stack:
-        for layer, scale in zip(layers, scales, strict=True):
-            stack.enter_context(on_output(layer.branch, partial(torch.mul, other=float(scale))))
+        for branches, scale in zip(by_layer, scales, strict=True):
+            for branch in branches:
+                stack.enter_context(on_output(branch, partial(torch.mul, other=float(scale))))
         yield
 
 
 @dataclass
 class Intervention:
-    """`scales` is `[conditions, layers]`. Values of a row that begin with `scaled_` have an entry for each."""
+    """Values of a row that begin with `scaled_` have an entry for each condition.
+
+    Those on branches come first. Only they have a `scaled_adaptive`.
+    """
 
     subject: Subject
-    scales: Floats
-    kernel: str
-    rule: str
-    slopes: Sequence[float] | None
+    rollout: Rollout | None
+    branch_scales: Sequence[Floats]
+    """For each condition, a factor a layer."""
+    head_scales: Sequence[Floats] = ()
+    """For each condition, a factor a head."""
 
     def __call__(self, prompts: Sequence[Row]) -> Measured:
-        tokens, layers = self.subject.tokens(prompts), self.subject.layers
-        with self.subject.run(tokens, record=True) as plain:
+        subject, rollout, tokens = self.subject, self.rollout, self.subject.tokens(prompts)
+        repeatable = rollout is not None and KERNELS[rollout.kernel].repeats_blocks
+        with subject.run(tokens, record=rollout is not None and not repeatable, repeatable=repeatable) as plain:
             targets = targets_of(plain, prompts)
-            gradient, _ = gradient_norms(plain, targets)
-        # The prediction sees the unmodified model only: its kernels stay, and λ is recomputed.
-        moments = moments_of(plain)
-        schedules = np.stack([mixing(moments, self.rule, scale) for scale in (1.0, *self.scales)], axis=1)
-        predicted = roll(plain, layers, self.kernel, schedules, self.slopes)
+            columns = {"gradient": gradient_of(plain, targets).norms}
+        if rollout:
+            # The prediction sees the unmodified model only: its kernels stay, and λ is recomputed.
+            schedules = [rollout.schedule(scales=scales) for scales in (None, *self.branch_scales)]
+            predicted = rollout.roll(subject, plain, schedules).profiles
+            columns.update(adaptive=predicted[:, 0], scaled_adaptive=predicted[:, 1:])
         before = plain.logits[:, -1].detach().cpu().double().log_softmax(dim=-1)
         del plain
+        changes = [scaled_branches(subject, scales) for scales in self.branch_scales]
+        changes += [scaled_heads(subject, torch.from_numpy(scales)[None]) for scales in self.head_scales]
         norms, divergences, kept = [], [], []
-        for scale in self.scales:
-            with scaled_branches(layers, scale), self.subject.run(tokens) as scaled:
-                norms.append(gradient_norms(scaled, targets)[0])
+        for change in changes:
+            with change, subject.run(tokens) as scaled:
+                norms.append(gradient_of(scaled, targets).norms)
             after = scaled.logits[:, -1].detach().cpu().double().log_softmax(dim=-1)
             divergences.append(torch.where(after.exp() > 0, after.exp() * (after - before), 0).sum(dim=-1).numpy())
             kept.append((after.argmax(dim=-1) == targets).numpy())
-        columns = {
-            "gradient": gradient,
-            "adaptive": predicted[:, 0],
-            "scaled_gradient": np.stack(norms, axis=1),
-            "scaled_adaptive": predicted[:, 1:],
-            "scaled_kl": np.stack(divergences, axis=1),
-            "scaled_top1": np.stack(kept, axis=1),
-        }
+        for name, values in (("gradient", norms), ("kl", divergences), ("top1", kept)):
+            columns[f"scaled_{name}"] = np.stack(values, axis=1)
         return rows_from(columns)

@@ -26,7 +26,7 @@ class Jacobian:
         tokens = self.subject.tokens(prompts)
         gradients = {self.name: self._gradient(tokens)}
         if self.pathways:
-            with self.subject.editing(_constant_probabilities):
+            with self.subject.any_attention() as tap, tap.editing(_constant_probabilities):
                 value = self._gradient(tokens)
             gradients.update({f"{self.name}/value": value, f"{self.name}/score": gradients[self.name] - value})
         return rows_from({name: position_norms(gradient) for name, gradient in gradients.items()})
@@ -36,7 +36,7 @@ class Jacobian:
             return torch.autograd.grad(done.logits.sum(), done.embeddings)[0]
 
 
-def _constant_probabilities(_: int, attention: Attention) -> Attention:
+def _constant_probabilities(_: nn.Module, attention: Attention) -> Attention:
     return replace(attention, query=attention.query.detach(), key=attention.key.detach())
 
 

@@ -6,47 +6,62 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from posbias.measure.ablations import ablate
-from posbias.measure.gradient import gradient_norms, targets_of
-from posbias.measure.rollout import moments_of, roll, window_of
-from posbias.models.subject import Subject
-from posbias.storage.rows import Measured, Row
-from posbias.theory.mixing import mixing
+from posbias.measure.ablations import Ablations
+from posbias.measure.depth import Depth
+from posbias.measure.gradient import gradient_of, targets_of
+from posbias.measure.kernels import KERNELS
+from posbias.measure.kernels.positional import window_of
+from posbias.measure.rollout import Rollout
+from posbias.models.subject import Pass, Subject
+from posbias.storage.rows import Measured, Row, rows_from
+
+_FIXED_SHARES = {"attention_only": 1.0, "fixed_residual": 0.5}
 
 
 @dataclass
 class ProfileMeasurement:
-    """For prompts of one length. Without a `kernel` it gives the gradient alone."""
+    """For prompts of one length. Without a `rollout` it gives the gradient alone."""
 
     subject: Subject
-    kernel: str | None = None
-    rule: str = "norm-shapley"
-    slopes: Sequence[float] | None = None
+    rollout: Rollout | None = None
     ablations: bool = False
+    by_depth: bool = False
     rollout_seconds: float = 0.0
     """The time that rollouts have taken so far."""
 
     def __call__(self, prompts: Sequence[Row]) -> Measured:
-        with self.subject.run(self.subject.tokens(prompts), record=self.kernel is not None) as done:
+        subject, rollout = self.subject, self.rollout
+        repeatable = rollout is not None and KERNELS[rollout.kernel].repeats_blocks
+        record = rollout is not None and bool(subject.layers)
+        depth = Depth(subject.blocks if self.by_depth else ())
+        with depth.watching(), subject.run(subject.tokens(prompts), record=record, repeatable=repeatable) as done:
             targets = targets_of(done, prompts)
-            norms, probabilities = gradient_norms(done, targets)
+            gradient = gradient_of(done, targets)
         rows: list[Row] = [
             {"gradient": norm, "explained": int(target), "probability": float(probability)}
-            for norm, target, probability in zip(norms, targets, probabilities, strict=True)
+            for norm, target, probability in zip(gradient.norms, targets, gradient.probability, strict=True)
         ]
-        if self.kernel is None:
+        if self.by_depth and subject.blocks:
+            for row, masses in zip(rows, depth.masses(gradient.factor), strict=True):
+                row["depth"] = masses
+        if rollout is None:
             return Measured(rows)
-        began, layers = time.perf_counter(), self.subject.layers
-        moments = moments_of(done)
-        adaptive = mixing(moments, self.rule)
-        schedules = np.stack([adaptive, np.ones_like(adaptive), np.full_like(adaptive, 0.5)], axis=1)
-        profiles = roll(done, layers, self.kernel, schedules, self.slopes)
-        windows = np.array([window_of(attention) or 0 for attention in done.attention])
-        for index, row in enumerate(rows):
-            row.update(zip(("adaptive", "attention_only", "fixed_residual"), profiles[index], strict=True))
-            row.update(mixing=adaptive[index], moments=moments[index], windows=windows)
-        more = ablate(done, layers, self.kernel, self.rule, self.slopes) if self.ablations else None
+        began = time.perf_counter()
+        rolled = self._rolled(rollout, done)
         self.rollout_seconds += time.perf_counter() - began
-        if more is None:
-            return Measured(rows)
-        return Measured([{**row, **extra} for row, extra in zip(rows, more.rows, strict=True)], more.sums)
+        return Measured([{**row, **more} for row, more in zip(rows, rolled.rows, strict=True)], rolled.sums)
+
+    def _rolled(self, rollout: Rollout, done: Pass) -> Measured:
+        schedules = {"adaptive": rollout.schedule()}
+        schedules.update({name: rollout.schedule(share) for name, share in _FIXED_SHARES.items()})
+        ablations = Ablations(self.subject, done, rollout) if self.ablations else None
+        schedules.update(ablations.schedules(rollout.kernel) if ablations else {})
+        rolled = rollout.roll(self.subject, done, list(schedules.values()), ablations.visitor if ablations else None)
+        columns = dict(zip(schedules, rolled.profiles.swapaxes(0, 1), strict=True))
+        columns.update(mixing=rolled.mixing[:, 0], moments=rolled.moments)
+        if done.attention:
+            windows = [window_of(attention) or 0 for attention in done.attention]
+            columns["windows"] = np.tile(windows, (len(done.tokens), 1))
+        if ablations is None:
+            return rows_from(columns)
+        return Measured(rows_from({**columns, **ablations.further_columns()}).rows, ablations.sums)

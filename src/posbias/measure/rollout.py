@@ -1,132 +1,102 @@
-"""Rollouts over the kernels of a recorded pass."""
+"""Rollouts: the last position's mass, passed down through every layer's `(1 − λ) I + λ A`."""
 
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from posbias.errors import InputError
-from posbias.measure.contribution import Contribution
-from posbias.models.attention import Attention, at_least_float32
-from posbias.models.layout import Layer, affine_map
-from posbias.models.subject import Pass
+from posbias.measure.kernels import KERNELS
+from posbias.measure.kernels.base import Request, Tile
+from posbias.models.subject import Pass, Subject
 from posbias.stats.distances import Floats
-
-KERNELS = ("contribution", "attention", "positional")
-
-
-def kernel_for(asked: str, slopes: Sequence[float] | None) -> str:
-    return asked if asked != "auto" else "positional" if slopes else "contribution"
+from posbias.theory.mixing import TOKEN_ENERGY, mixing
 
 
-def moments_of(recorded: Pass) -> Floats:
-    """`[batch, layers, 3]`."""
-    return torch.stack(recorded.moments, dim=1).numpy()
+class Schedule(NamedTuple):
+    """How one rollout weighs the layers."""
+
+    rule: str | float
+    """A mixing rule, or a fixed λ."""
+    drops_sink: bool = False
+    scales: Floats | None = None
+    """A factor on each layer's branch."""
+
+    def shares(self, moments: Floats, t: int) -> Floats:
+        """λ of layer `t` at each position, `[batch, length]`, from its moments at each."""
+        if not isinstance(self.rule, str):
+            return np.full(moments.shape[:2], self.rule)
+        pooled = moments if self.rule == TOKEN_ENERGY else moments.sum(axis=1, keepdims=True)
+        found = mixing(pooled, self.rule, 1.0 if self.scales is None else self.scales[t])
+        return np.broadcast_to(found, moments.shape[:2])
 
 
-def window_of(attention: Attention) -> int | None:
-    """How many positions a layer's rows can see, or None if all. Read off its mask, not off its config."""
-    length = attention.length
-    if attention.mask is None:
-        return None
-    window = int(attention.rows(length - 1, length).allowed()[0, 0].sum())
-    return window if window < length else None
+class Rolled(NamedTuple):
+    profiles: Floats
+    """`[batch, schedules, length]`."""
+    mixing: Floats
+    """`[batch, schedules, layers]`: the mean λ over positions."""
+    moments: Floats
+    """`[batch, layers, 3]`, summed over positions."""
 
 
-def _has_plain_window(attention: Attention) -> bool:
-    window = window_of(attention) or attention.length
-    for start, tile in attention.prompt(0).tiles():
-        allowed = tile.allowed()
-        if not (allowed == torch.ones_like(allowed).tril(start).triu(start - window + 1)).all():
-            return False
-    return True
+@dataclass(frozen=True)
+class Rollout:
+    """The options of a command's rollouts."""
 
+    kernel: str
+    rule: str = "norm-shapley"
+    slopes: Sequence[float] | None = None
+    rows: int | None = None
+    """How many rows of each kernel to draw. None takes all."""
+    drops_sink: bool = False
 
-def _has_bias(attention: Attention) -> bool:
-    last = attention.rows(attention.length - 1, attention.length)
-    return last.bias is not None or (
-        last.mask is not None and last.mask.is_floating_point() and bool((last.mask * last.allowed()).any())
-    )
+    def schedule(self, rule: str | float | None = None, scales: Floats | None = None) -> Schedule:
+        return Schedule(self.rule if rule is None else rule, self.drops_sink, scales)
 
-
-def has_positional_kernel(recorded: Pass, slopes: Sequence[float] | None) -> bool:
-    """Whether windows and the ALiBi `slopes` are all that the model adds to its scores."""
-    return all(_has_plain_window(a) and (slopes is not None or not _has_bias(a)) for a in recorded.attention)
-
-
-def kernel_tiles(
-    kind: str, layer: Layer, attention: Attention, projected: Tensor, first: int
-) -> Iterator[tuple[int, int, Floats]]:
-    """A prompt's index, a first row, and rows of its `contribution` or `attention` kernel from there on."""
-    if kind == "contribution":
-        weight, bias = affine_map(layer.projection, attention.value.new_empty(layer.heads * attention.value.shape[3]))
-        contribution = Contribution(weight.to(projected.device))
-        projected = projected.view(len(attention.query), attention.length, -1)
-    for index in range(len(attention.query)):
-        for start, tile in attention.prompt(index).tiles(first):
-            if kind == "contribution":
-                outputs = at_least_float32(projected[index, start : start + tile.length]) - bias.to(projected.device)
-                scores = contribution.scores(tile, outputs)
-            else:
-                scores = tile.probabilities()[0].mean(dim=0)
-            yield index, start, _row_stochastic(scores.cpu().double().numpy(), start)
-
-
-def _row_stochastic(scores: Floats, start: int) -> Floats:
-    empty = np.flatnonzero(~scores.any(axis=1))
-    scores[empty, start + empty] = 1
-    scores /= scores.sum(axis=1, keepdims=True)
-    return scores
-
-
-@torch.no_grad()
-def roll(
-    recorded: Pass,
-    layers: Sequence[Layer],
-    kind: str,
-    mixing: Floats,
-    slopes: Sequence[float] | None,
-    visit: Callable[[int, int, int, Floats], None] | None = None,
-) -> Floats:
-    """`[batch, schedules, length]`: the profiles under `mixing`, `[batch, schedules, layers]`.
-
-    `visit` is shown every tile of every kernel, with its layer, prompt and first row.
-    """
-    length = recorded.attention[0].length
-    vectors = np.zeros((*mixing.shape[:2], length))
-    vectors[..., -1] = 1
-    if kind == "positional" and not has_positional_kernel(recorded, slopes):
-        raise InputError(
-            "This model's masks or score biases are not those of a positional kernel. Use --kernel contribution."
-        )
-    for t in reversed(range(len(layers))):
-        attention = recorded.attention[t]
-        if kind == "positional":
-            attended = _positional(vectors, attention, slopes, partial(visit, t) if visit else None)
-        else:
-            attended = np.zeros_like(vectors)
-            first = length - 1 if t == len(layers) - 1 and not visit else 0  # the only row in use so far
-            for index, start, tile in kernel_tiles(kind, layers[t], attention, recorded.projected[t], first):
-                rows, columns = tile.shape
-                # einsum stays on one thread: NumPy's BLAS threads would fight torch's for the cores.
-                attended[index, :, :columns] += np.einsum("si,ij->sj", vectors[index, :, start : start + rows], tile)
-                if visit:
-                    visit(t, index, start, tile)
-        share = mixing[..., t, None]
-        vectors = (1 - share) * vectors + share * attended
-    return vectors
-
-
-def _positional(
-    vectors: Floats, attention: Attention, slopes: Sequence[float] | None, visit: Callable[..., None] | None
-) -> Floats:
-    from posbias.theory.kernels import Alibi
-
-    kernel = Alibi(slopes or 0.0, window=window_of(attention))
-    if visit:
-        matrix = np.array([kernel.product(row) for row in np.eye(attention.length)])
-        for index in range(len(vectors)):
-            visit(index, 0, matrix)
-    return np.apply_along_axis(kernel.product, -1, vectors)
+    @torch.no_grad()
+    def roll(
+        self,
+        subject: Subject,
+        done: Pass,
+        schedules: Sequence[Schedule],
+        visit: Callable[[int, Floats, Tile], None] | None = None,
+    ) -> Rolled:
+        """`visit` is shown every tile of every kernel, after its layer and the first schedule's λ."""
+        kind, layers = KERNELS[self.kernel], len(subject.blocks)
+        if not kind.suits(done, self.slopes):
+            raise InputError(
+                f"This model's masks or score biases are not those of a {self.kernel} kernel. "
+                "Use --kernel contribution."
+            )
+        keys = [zlib.crc32(tokens.tobytes()) for tokens in done.tokens.cpu().numpy()]
+        vectors = np.zeros((len(keys), len(schedules), done.tokens.shape[1]))
+        vectors[..., -1] = 1
+        means, moments = np.zeros((*vectors.shape[:2], layers)), np.zeros((len(keys), layers, 3))
+        arriving: dict[int, Floats | float] = defaultdict(float)  # mass for the input of each layer
+        for t in reversed(range(layers)):
+            kernel = kind(subject, done, t, self.slopes)
+            by_token = kernel.moments()
+            moments[:, t] = by_token.sum(axis=1)
+            if kernel.mixes:
+                shares = np.stack([schedule.shares(by_token, t) for schedule in schedules], axis=1)
+                means[..., t] = shares.mean(axis=2)
+                request = Request(
+                    shares * vectors,
+                    [schedule.drops_sink for schedule in schedules],
+                    vectors.mean(axis=1),
+                    self.rows,
+                    [(key, t) for key in keys],
+                    partial(visit, t, shares[:, 0]) if visit else None,
+                )
+                for source, product in zip((t, *kernel.sources), kernel.product(request), strict=True):
+                    arriving[source] = arriving[source] + product
+                vectors = (1 - shares) * vectors
+            vectors = vectors + arriving.pop(t, 0.0)
+            del kernel  # which may hold a graph
+        return Rolled(vectors, means, moments)

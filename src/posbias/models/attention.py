@@ -33,6 +33,11 @@ class Attention:
     def length(self) -> int:
         return self.query.shape[2]
 
+    @property
+    def tile_rows(self) -> int:
+        """How many rows may have their scores at once."""
+        return max(TILE // (self.query.shape[0] * self.query.shape[1] * self.key.shape[2]), 1)
+
     def detached(self) -> "Attention":
         return replace(self, query=self.query.detach(), key=self.key.detach(), value=self.value.detach())
 
@@ -46,6 +51,19 @@ class Attention:
         query, key, value = self.query[:, :, start:stop], self.key[:, :, :seen], self.value[:, :, :seen]
         return replace(self, query=query, key=key, value=value, mask=cut(self.mask), bias=cut(self.bias))
 
+    def picked(self, rows: Tensor) -> "Attention":
+        """The attention of scattered queries, given in rising order. Its mask says which columns each can see."""
+        whole = self.rows(0, int(rows[-1]) + 1)
+        rows, columns = rows.to(self.key.device), whole.key.shape[2]
+
+        def pick(term: Tensor | None) -> Tensor | None:
+            return term if term is None or term.shape[-2] == 1 else term[..., rows, :]
+
+        mask = torch.arange(columns, device=rows.device) <= (rows + columns - whole.length).view(1, 1, -1, 1)
+        if (own := pick(whole.mask)) is not None:
+            mask = mask & own if own.dtype == torch.bool else torch.where(mask, own, torch.finfo(own.dtype).min)
+        return replace(whole, query=whole.query[:, :, rows], mask=mask, bias=pick(whole.bias))
+
     def prompt(self, index: int) -> "Attention":
         """The attention of one prompt of the batch."""
 
@@ -57,8 +75,7 @@ class Attention:
 
     def tiles(self, first: int = 0, most_rows: int | None = None) -> Iterator[tuple[int, "Attention"]]:
         """Consecutive runs of rows from `first` on, each with its start."""
-        batch, heads = self.query.shape[:2]
-        step = min(max(TILE // (batch * heads * self.key.shape[2]), 1), most_rows or self.length)
+        step = min(self.tile_rows, most_rows or self.length)
         for start in range(first, self.length, step):
             yield start, self.rows(start, min(start + step, self.length))
 

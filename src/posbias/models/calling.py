@@ -13,8 +13,9 @@ from posbias.models.patching import on_output
 
 
 def accepted(model: nn.Module, options: dict[str, Any]) -> dict[str, Any]:
-    """Those of `options` that the model's `forward` names."""
-    names = inspect.signature(type(model).forward).parameters
+    """Those of `options` that the model's `forward` names. Some families take `use_cache` without naming it."""
+    parameters = inspect.signature(type(model).forward).parameters
+    names = {*parameters, *("use_cache" for one in parameters.values() if one.kind is one.VAR_KEYWORD)}
     return {name: value for name, value in options.items() if name in names}
 
 
@@ -63,7 +64,9 @@ def reset_rope(model: nn.Module) -> None:
 
 def logits_of(model: nn.Module, tokens: Tensor, *, last: int = 0, positions: Tensor | None = None) -> Tensor:
     """`[batch, positions, vocabulary]`, of the `last` positions or of all."""
-    wanted = {"use_cache": False, "logits_to_keep": last, "position_ids": positions}
+    # Asked for one position by a count, Gemma 4 would run its upper layers on that position alone.
+    kept = torch.tensor([tokens.shape[1] - 1]) if last == 1 else last
+    wanted = {"use_cache": False, "logits_to_keep": kept, "position_ids": positions}
     logits: Tensor = model(input_ids=tokens, **accepted(model, wanted), return_dict=True).logits
     return logits[:, -last:]
 

@@ -1,7 +1,7 @@
 """The self-checks that stand between a model and its rollout. `layout` checks that `r + a` is the stream."""
 
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from posbias.errors import InputError, first_line
 from posbias.families.config import not_causal
 from posbias.models.attention import Attention
+from posbias.models.blocks import Untappable
 from posbias.models.calling import embeddings_of, logits_of
-from posbias.models.layout import Layer, Untappable, find_layers
+from posbias.models.layout import Layer, find_layers
 from posbias.models.memory import is_out_of_memory
-from posbias.models.patching import on_input, on_output
+from posbias.models.patching import on_input
+from posbias.models.paths import Paths, side_path
 from posbias.models.routing import DENSE, LEAN, implementation, own_attention, routed
 
 SHORT, LONG = 24, 1024
@@ -49,20 +51,28 @@ def non_finite(dtype: torch.dtype) -> InputError:
     return InputError(f"The gradients are not finite in {str(dtype).removeprefix('torch.')}. {remedy}")
 
 
-def checked_layers(model: nn.Module, tokens: Tensor) -> tuple[str, list[Layer]]:
+@contextmanager
+def failing_as(reason: str) -> Iterator[None]:
+    """A family that a check does not fit can fail anywhere. That is a refusal, and no crash."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Untappable) or is_out_of_memory(error):
+            raise
+        raise Untappable(f"{reason} ({first_line(error)})") from error
+
+
+def checked_layers(model: nn.Module, blocks: Sequence[nn.Module], tokens: Tensor) -> tuple[str, list[Layer]]:
     """The route and the layers of a model that passes every check on the first of `tokens`."""
     reasons = []
     for route in (LEAN, DENSE):
         try:
-            layers = find_layers(model, tokens[:1, :SHORT], route)
-            _check_attention(model, tokens[:1, :LONG], route, layers)
-            _check_paths(model, tokens[:1, :SHORT], route, layers)
+            with failing_as("its attention cannot be tapped"):
+                layers = find_layers(model, blocks, tokens[:1, :SHORT], route)
+                _check_attention(model, tokens[:1, :LONG], route, layers)
+                _check_paths(model, tokens[:1, :SHORT], route, layers)
         except Untappable as reason:
             reasons.append(str(reason))
-        except Exception as error:  # a family that our attention does not fit can fail anywhere
-            if is_out_of_memory(error):
-                raise
-            reasons.append(f"its attention cannot be tapped ({first_line(error)})")
         else:
             return route, layers
     raise Untappable(reasons[-1])
@@ -108,31 +118,16 @@ def _check_paths(model: nn.Module, tokens: Tensor, route: str, layers: list[Laye
     This finds what the other checks cannot see: convolutions, state-space branches, values shared between
     layers, and inputs that skip layers.
     """
-    sources: list[Tensor] = []  # the embeddings, then what each block and the head are given
-    stages: list[list[Tensor]] = [[] for _ in range(len(layers) + 2)]  # what each makes of its source
-
-    def cut(stage: int, stream: Tensor) -> Tensor:
-        stages[stage].append(stream[:, -1])
-        sources.append(stream.detach().requires_grad_())
-        return sources[-1].clone()
+    paths = Paths([layer.block for layer in layers])
 
     def attend(_: nn.Module, attention: Attention) -> Tensor:
-        stages[len(sources)].append(attention.value[:, :, -1])
+        paths.note(attention.value[:, :, -1])
         return attention.detached().output()
 
-    with ExitStack() as stack, routed(model, route, attend), embeddings_of(model, tokens) as embeddings:
-        stack.enter_context(on_input(layers[0].block, partial(cut, 0)))
-        for stage, layer in enumerate(layers, 1):
-            stack.enter_context(on_output(layer.block, partial(cut, stage)))
-        stages[-1].append(logits_of(model, tokens, last=1))
-    sources.insert(0, embeddings[0])
-    for stage, outputs in enumerate(stages):
-        place = "its embedding" if stage == 0 else "its head" if stage > len(layers) else f"layer {stage}"
-        for output in outputs:
-            probe = torch.arange(output.numel(), device=output.device).sin().view(output.shape).to(output.dtype)
-            reached = torch.autograd.grad(output, sources, probe, retain_graph=True, allow_unused=True)
-            own = reached[stage]
-            if own is None or any(g is not None and g.any() for g in reached if g is not own):
-                raise Untappable(f"{place} reads from earlier layers by another way than the residual stream")
-            if own[:, :-1].any():
-                raise Untappable(f"{place} mixes positions outside attention (a hybrid or convolution layer)")
+    with routed(model, route, attend):
+        readings = paths.follow(model, tokens)
+    for reading in readings:
+        if reading.reads != {reading.stage}:
+            raise side_path(reading.place)
+        if reading.mixes:
+            raise Untappable(f"{reading.place} mixes positions outside attention (a hybrid or convolution layer)")

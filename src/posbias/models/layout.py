@@ -1,22 +1,19 @@
-"""Finding the parts of each layer by watching one short forward pass, whatever they are called."""
+"""Finding the parts of each attention layer by watching one short forward pass, whatever they are called."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise, product
 
 import torch
 from torch import Tensor, nn
 
 from posbias.models.attention import Attention
+from posbias.models.blocks import Untappable, weight_count
 from posbias.models.calling import logits_of
-from posbias.models.patching import is_wrapped, on_input, on_output
+from posbias.models.patching import is_wrapped
 from posbias.models.routing import routed
-
-
-class Untappable(Exception):
-    """Why a model gets no rollout, as a clause."""
+from posbias.models.trace import Call, tracing
 
 
 @dataclass(frozen=True)
@@ -38,30 +35,12 @@ class Layer:
     heads: int
 
 
-@dataclass(eq=False)
-class _Call:
-    module: nn.Module
-    input: Tensor
-    output: Tensor | None = None
-    attention: Attention | None = None
-    inner: list["_Call"] = field(default_factory=list)
-
-    def walk(self) -> Iterator["_Call"]:
-        """This call and those within it, in the order that they began."""
-        yield self
-        for call in self.inner:
-            yield from call.walk()
-
-
-def find_layers(model: nn.Module, tokens: Tensor, route: str) -> list[Layer]:
+def find_layers(model: nn.Module, modules: Sequence[nn.Module], tokens: Tensor, route: str) -> list[Layer]:
+    """`modules` are the model's blocks."""
     calls = list(_trace(model, tokens, route).walk())
     if not any(call.attention for call in calls):
         raise Untappable("it has no attention layers that go through transformers' attention interface")
-    lists = [module for module in model.modules() if isinstance(module, nn.ModuleList | nn.ModuleDict)]
-    candidates = ([call for call in calls if call.module in set(members.children())] for members in lists)
-    blocks = max(candidates, key=lambda found: sum(len(list(call.walk())) for call in found), default=[])
-    if not blocks or len({call.module for call in blocks}) != len(blocks):
-        raise Untappable("its layers are not one list of blocks that each run once")
+    blocks = [call for call in calls if call.module in modules and not call.attention]
     if sum(bool(c.attention) for block in blocks for c in block.walk()) != sum(bool(c.attention) for c in calls):
         raise Untappable("it has attention outside its list of blocks")
     layers = [_layer(number, block) for number, block in enumerate(blocks, 1)]
@@ -71,37 +50,21 @@ def find_layers(model: nn.Module, tokens: Tensor, route: str) -> list[Layer]:
     return layers
 
 
-def _trace(model: nn.Module, tokens: Tensor, route: str) -> _Call:
-    open_calls = [_Call(model, tokens)]
-
-    def watch(stack: ExitStack, module: nn.Module) -> None:
-        def enter(_: nn.Module, __: object) -> None:
-            call = _Call(module, tokens)
-            open_calls[-1].inner.append(call)
-            open_calls.append(call)
-
-        def leave(*_: object) -> None:
-            open_calls.pop()
-
-        # Copies, since some blocks add in place.
-        stack.enter_context(module.register_forward_pre_hook(enter))
-        stack.enter_context(on_input(module, lambda x: setattr(open_calls[-1], "input", x.cpu().clone())))
-        stack.enter_context(on_output(module, lambda y: setattr(open_calls[-1], "output", y.cpu().clone())))
-        stack.enter_context(module.register_forward_hook(leave))
+def _trace(model: nn.Module, tokens: Tensor, route: str) -> Call:
+    def copy(tensor: Tensor) -> tuple[Tensor, None]:
+        return tensor.cpu().clone(), None  # some blocks add in place
 
     def attend(module: nn.Module, attention: Attention) -> Tensor:
         output = attention.output()
-        open_calls[-1].inner.append(_Call(module, tokens, output.transpose(1, 2).cpu().clone(), attention))
+        open_calls[-1].inner.append(Call(module, None, output.transpose(1, 2).cpu().clone(), attention))
         return output
 
-    with ExitStack() as stack, routed(model, route, attend), torch.no_grad():
-        for module in model.modules():
-            watch(stack, module)
+    with routed(model, route, attend), tracing(model, copy, copy) as open_calls, torch.no_grad():
         logits_of(model, tokens, last=1)
     return open_calls[0]
 
 
-def _layer(number: int, block: _Call) -> Layer:
+def _layer(number: int, block: Call) -> Layer:
     calls = list(block.walk())
     attending = [call for call in calls if call.attention]
     if len(attending) != 1 or attending[0].attention is None:
@@ -112,7 +75,9 @@ def _layer(number: int, block: _Call) -> Layer:
     runs = Counter(call.module for call in calls if call is not core)
     calls = [call for call in calls if runs[call.module] == 1 or call is core]
     later = calls[calls.index(core) + 1 :]
-    projection = next((c for c in later if _size(c.module) and _is_sum(c.input, core.output) and _is_affine(c)), None)
+    projection = next(
+        (c for c in later if weight_count(c.module) and _is_sum(c.input, core.output) and _is_affine(c)), None
+    )
     if projection is None:
         raise Untappable(
             f"in layer {number}, probabilities times values are not the input of a linear output projection"
@@ -139,18 +104,15 @@ def _layer(number: int, block: _Call) -> Layer:
         if after or closing or _is_sum(block.output, block.input, added):
             # Only what runs after attention cannot feed other positions.
             mlps = [c.module for c in block.inner if c in later and c not in branches and _keeps_shape(c, block)]
-            mlp = max(mlps, key=_size, default=None)
+            mlp = max(mlps, key=weight_count, default=None)
             parts = block.module, core.module, projection.module, branch.module
             return Layer(*parts, factor, after.module if after else None, closing, scale, mlp, heads)
     raise Untappable(f"in layer {number}, the stream after attention is not its input plus the attention branch")
 
 
-def _size(module: nn.Module) -> int:
-    return sum(weight.numel() for weight in module.parameters())
-
-
-def _keeps_shape(call: _Call, block: _Call) -> bool:
-    return call.output is not None and call.input.shape == call.output.shape == block.input.shape
+def _keeps_shape(call: Call, block: Call) -> bool:
+    shapes = {None if tensor is None else tensor.shape for tensor in (call.input, call.output, block.input)}
+    return len(shapes) == 1
 
 
 def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
@@ -166,8 +128,8 @@ def _is_sum(total: Tensor | None, *terms: Tensor | None) -> bool:
     return bool(((total.double().flatten() - stacked.sum(dim=0)).abs() <= allowed).all())
 
 
-def _is_affine(call: _Call) -> bool:
-    if call.output is None:
+def _is_affine(call: Call) -> bool:
+    if call.input is None or call.output is None:
         return False
     place = next((w.device for w in call.module.parameters() if not w.is_meta), torch.device("cpu"))
     inputs = call.input.flatten(0, -2)

@@ -82,19 +82,23 @@ def first_tensor(value: Any) -> Tensor | None:
     return next((item for item in items if isinstance(item, Tensor)), None)
 
 
-def _main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
+def main_input(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor | None:
     return first_tensor([kwargs.get("hidden_states"), *args, *kwargs.values()])
+
+
+def with_input(args: tuple[Any, ...], kwargs: dict[str, Any], new: Tensor) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a call, with `new` as its main input."""
+    old = main_input(args, kwargs)
+    return tuple(new if a is old else a for a in args), {k: new if a is old else a for k, a in kwargs.items()}
 
 
 def on_input(module: nn.Module, see: Callable[[Tensor], Tensor | None]) -> Any:
     """A hook, usable in `with`, that shows `see` a module's main input and lets it return another."""
 
     def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        old = _main_input(args, kwargs)
+        old = main_input(args, kwargs)
         new = None if old is None else see(old)
-        if new is None:
-            return None
-        return tuple(new if a is old else a for a in args), {k: new if a is old else a for k, a in kwargs.items()}
+        return None if new is None else with_input(args, kwargs, new)
 
     return module.register_forward_pre_hook(hook, with_kwargs=True)
 

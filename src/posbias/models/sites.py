@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from posbias.models.attention import Attention
+from posbias.models.blocks import Untappable
 from posbias.models.calling import logits_of, probe_tokens
-from posbias.models.layout import Untappable
 from posbias.models.patching import evaluating, on_input, on_output
 from posbias.models.routing import routed
 from posbias.models.tap import working_route
@@ -46,6 +46,14 @@ class Sites:
 
 class _Reached(Exception):
     """Ends a repeated attention layer at its attention call."""
+
+
+def find_heads(model: nn.Module) -> list[Sites]:
+    """The sites without those of queries, which take longer to find."""
+    route, attending = working_route(model)
+    with evaluating(model), torch.no_grad():
+        projections = _projections(model, route)
+    return [Sites(*projections[module], None) for module in attending]
 
 
 def find_sites(model: nn.Module) -> list[Sites]:

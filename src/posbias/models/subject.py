@@ -1,7 +1,7 @@
 """A model under measurement: checked, tapped and tuned for as long as a `with` lasts."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,36 +14,50 @@ from torch.utils.checkpoint import checkpoint
 
 from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
+from posbias.models.blocks import BlockCall, Untappable, calls_of, check_repeat, find_blocks
 from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
-from posbias.models.checks import check_gradients, checked_layers
+from posbias.models.checks import SHORT, check_gradients, checked_layers, failing_as
 from posbias.models.fast import fast_layers
-from posbias.models.layout import Layer, Untappable
+from posbias.models.layout import Layer
 from posbias.models.memory import release_freed_memory
+from posbias.models.mixers import Mixer, checked_mixers
 from posbias.models.patching import evaluating, on_input, on_output, patched
+from posbias.models.paths import probe_like
 from posbias.models.routing import own_attention
-from posbias.models.tap import Tap, tap_on, unedited
+from posbias.models.sites import Sites, find_heads
+from posbias.models.tap import Tap, tap_on, unedited, working_route
 
 
 @dataclass
 class Pass:
     """One forward pass. The lists have an entry a layer if the pass was recorded."""
 
+    tokens: Tensor
     logits: Tensor = field(init=False)
     embeddings: Tensor = field(init=False)
     attention: list[Attention] = field(default_factory=list)
     projected: list[Tensor] = field(default_factory=list)
     """The output projection's output."""
     moments: list[Tensor] = field(default_factory=list)
-    """`[batch, 3]`: ‖r‖², ‖a‖² and ⟨r, a⟩ over each prompt."""
+    """As `token_moments` gives them."""
+    calls: list[BlockCall] = field(default_factory=list)
+    """Each block's call, if the pass was made repeatable."""
 
 
 class Subject:
-    """Get one from `tapped`. If the model failed a self-check, `layers` is empty and `refusal` says why."""
+    """Get one from `tapped`. Each capability has its own check, and its methods raise `Untappable` with the reason."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        self.trial = torch.empty(0)
+        """A short prompt for the checks."""
+        self.blocks: list[nn.Module] = []
         self.layers: list[Layer] = []
-        self.refusal: str | None = None
+        """The parts of each block, if all are plain attention that passes the checks."""
+        self.why_no_layers: str | None = None
+        self._mixers: list[Mixer] = []
+        self._sites: list[Sites] = []
+        self._route = ""
         self.checkpointing = False
         """Whether blocks are recomputed in the backward pass, to save memory."""
         self.tap = Tap()
@@ -57,6 +71,55 @@ class Subject:
     def device(self) -> torch.device:
         return input_device(self.model)
 
+    def attention_layers(self) -> list[Layer]:
+        if not self.layers:
+            raise Untappable(self.why_no_layers)
+        return self.layers
+
+    def mixers(self) -> list[Mixer]:
+        """The token-mixing branches of each block, of whatever kind."""
+        if not self.blocks:
+            raise Untappable(self.why_no_layers)
+        with failing_as("its layers cannot be traced"):
+            self._mixers = self._mixers or checked_mixers(self.model, self.blocks, self.trial)
+        return self._mixers
+
+    def heads(self) -> list[list[Sites]]:
+        """For each block, the projections that take its attention heads. Other kinds of layer have none."""
+        if self.layers or not self.blocks:
+            return [[Sites(layer.heads, layer.projection, None)] for layer in self.attention_layers()]
+        with failing_as("its attention cannot be tapped"):
+            sites = self._sites = self._sites or find_heads(self.model)
+        by_block = [[one for one in sites if one.projection in set(block.modules())] for block in self.blocks]
+        if sum(map(len, by_block)) != len(sites) or len({one.projection for one in sites}) != len(sites):
+            raise Untappable("its attention heads do not each belong to one layer")
+        return by_block
+
+    def attention_route(self) -> str:
+        """Raises `Untappable` if no layer has attention that can be tapped."""
+        self._route = self._route or working_route(self.model)[0]
+        return self._route
+
+    @contextmanager
+    def any_attention(self) -> Iterator[Tap]:
+        """A tap on all attention that the model has, which in a hybrid is only some of its layers."""
+        with nullcontext(self.tap) if self.layers else tap_on(self.model, self.attention_route()) as tap:
+            yield tap
+
+    def start_checkpointing(self) -> bool:
+        """Turn it on, unless blocks that are not plain attention then give another gradient. Says whether it is on."""
+
+        def gradient(checkpointing: bool) -> Tensor:
+            with patched(self, "checkpointing", checkpointing), self.run(self.trial) as done:
+                return torch.autograd.grad(done.logits, done.embeddings, probe_like(done.logits))[0]
+
+        def compare() -> None:
+            with failing_as("its blocks cannot be repeated"):
+                check_repeat(gradient(True), gradient(False), "its blocks")
+
+        self.checkpointing = bool(self.layers) or (bool(self.blocks) and not why_not(compare))
+        return self.checkpointing
+
     def tokens(self, prompts: Sequence[dict[str, Any]]) -> Tensor:
         """The token ids of prompts of one length."""
         return torch.from_numpy(np.stack([prompt["tokens"] for prompt in prompts])).to(self.device)
@@ -67,6 +130,7 @@ class Subject:
         tokens: Tensor,
         *,
         record: bool = False,
+        repeatable: bool = False,
         last: int = 1,
         edit_embeddings: Callable[[Tensor], Tensor] | None = None,
         positions: Tensor | None = None,
@@ -75,15 +139,17 @@ class Subject:
 
         Take gradients inside the `with`, since checkpointing repeats parts of it.
         """
-        done = Pass()
+        done = Pass(tokens)
         reset_rope(self.model)
         with ExitStack() as whole:
             if last == 1 and self.layers and (mlp := self.layers[-1].mlp):
                 whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
-            for layer in self.layers if self.checkpointing and torch.is_grad_enabled() else ():
-                again = partial(checkpoint, partial(_frugally, layer.block.forward), use_reentrant=False)
-                whole.enter_context(patched(layer.block, "forward", again))
+            for block in self.blocks if self.checkpointing and torch.is_grad_enabled() else ():
+                again = partial(checkpoint, partial(_frugally, block.forward), use_reentrant=False)
+                whole.enter_context(patched(block, "forward", again))
             with ExitStack() as forward, embeddings_of(self.model, tokens, edit_embeddings) as found:
+                if repeatable:
+                    done.calls = forward.enter_context(calls_of(self.blocks))
                 if record:
                     forward.enter_context(self.tap.editing(partial(_keep_attention, done)))
                     for layer in self.layers:
@@ -96,6 +162,15 @@ class Subject:
         """Add an edit that sees each layer's number and attention call, and returns the call to compute."""
         numbers = {layer.attention: t for t, layer in enumerate(self.layers)}
         return self.tap.editing(lambda module, attention: edit(numbers[module], attention))
+
+
+def why_not(check: Callable[[], object]) -> str | None:
+    """The reason with which the check of a capability fails, or None if it passes."""
+    try:
+        check()
+    except Untappable as reason:
+        return str(reason)
+    return None
 
 
 def _keep_attention(done: Pass, _: nn.Module, attention: Attention) -> Attention:
@@ -114,14 +189,18 @@ def _frugally(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return forward(*args, **kwargs)
 
 
+def token_moments(stream: Tensor, added: Tensor) -> Tensor:
+    """`[batch, length, 3]`: ‖r‖², ‖a‖² and ⟨r, a⟩ of the stream `r` and what a branch adds to it."""
+    r = at_least_float32(stream).flatten(2)
+    a = added.reshape(r.shape).to(r)
+    return torch.stack([torch.linalg.vecdot(x, y) for x, y in ((r, r), (a, a), (r, a))], dim=-1).cpu().double()
+
+
 def _record(stack: ExitStack, layer: Layer, done: Pass) -> None:
     stream: list[Tensor] = []
 
     def see_branch(output: Tensor) -> None:
-        r = at_least_float32(stream.pop())
-        a = layer.factor * at_least_float32(output.detach()).reshape(r.shape).to(r.device)
-        by_token = torch.stack([torch.linalg.vecdot(x, y) for x, y in ((r, r), (a, a), (r, a))], dim=-1)
-        done.moments.append(by_token.cpu().double().sum(dim=1))
+        done.moments.append(token_moments(stream.pop(), layer.factor * at_least_float32(output.detach())))
 
     def see_projection(output: Tensor) -> None:
         done.projected.append(output.detach().clone())  # some blocks go on to add to it in place
@@ -152,12 +231,14 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
         stack.enter_context(evaluating(model))
         stack.enter_context(fast_layers(model, onednn=onednn))
         trial = subject.tokens([{"tokens": tokens}])
+        subject.trial = trial[:, :SHORT]
         try:
             with unedited(model):
                 check_gradients(model, trial, name)
-                route, subject.layers = checked_layers(model, trial)
+                subject.blocks = find_blocks(model, subject.trial)
+                route, subject.layers = checked_layers(model, subject.blocks, trial)
         except Untappable as reason:
-            subject.refusal = str(reason)
+            subject.why_no_layers = str(reason)
             stack.enter_context(own_attention(model))
         else:
             subject.tap = stack.enter_context(tap_on(model, route))

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from posbias.errors import first_line
 from posbias.models.attention import Attention
+from posbias.models.blocks import Untappable
 from posbias.models.calling import accepted, input_device, probe_tokens
-from posbias.models.layout import Untappable
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating, patched
 from posbias.models.routing import DENSE, LEAN, own_attention, routed

@@ -5,30 +5,46 @@ from posbias.render.parts import number, profile_lines, profile_series, with_int
 
 
 def ablations_section(summary: Summary) -> Section:
-    found, rule = summary["ablations"], summary["settings"]["mixing_rule"]
-    variants, ladder, monotone, content = (found[k] for k in ("variants", "ladder", "monotonicity", "content"))
-    rules = list(next(iter(variants.values())))
+    found, settings = summary["ablations"], summary["settings"]
+    variants, content = found["variants"], found.get("content", {})
+    rule = settings["mixing_rule"] + ", sink dropped" * settings.get("drop_sink", False)
+    rules = sorted(next(iter(variants.values())), key=lambda name: ("," in name, name))
     series = [Series(f"{kernel} kernel", by_rule[rule]["profile"]) for kernel, by_rule in variants.items()]
-    fit = (
-        "One constant and one diagonal score a head explain "
-        f"{number(content['explained'], '.1%')} of the variance of its content scores, on average."
-    )
     if "profile" in content:
         series.append(Series("positional with content fit", content["profile"], style="dashed"))
-        fit += f" Their rollout is W1 {number(content['w1'])} from the gradient profile."
     blocks: list[Block] = [
         Table(
-            ["Kernel", *rules],
-            [[kernel, *(with_interval(by_rule[r], "w1") for r in rules)] for kernel, by_rule in variants.items()],
-            "W1 of the adaptive rollout to the gradient profile, by kernel and mixing rule",
+            ["Mixing rule", *variants],
+            [[name, *(with_interval(by_rule[name], "w1") for by_rule in variants.values())] for name in rules],
+            "W1 of the adaptive rollout to the gradient profile, by mixing rule and kernel",
             in_terminal=True,
         ),
         Figure(
             "kernels",
-            f"The adaptive rollout on each kernel, under the {rule} rule.",
+            f"The adaptive rollout on each kernel. The rule is {rule}.",
             [profile_lines([profile_series(summary, "gradient"), *series])],
         ),
-        fit,
+        *([_content_fit(content)] if content else []),
+    ]
+    if "ladder" not in found:
+        missing = (
+            "The error of corpus means and the test of monotonicity need every row of one square kernel a layer. "
+            "They are left out where rows are sampled, or where layers share their keys and values."
+        )
+        return Section("Ablations", [*blocks, missing])
+    return Section("Ablations", [*blocks, *_assumptions(found["ladder"], found["monotonicity"])])
+
+
+def _content_fit(content: Summary) -> str:
+    fit = (
+        "One constant and one diagonal score a head explain "
+        f"{number(content['explained'], '.1%')} of the variance of its content scores, on average."
+    )
+    return f"{fit} Their rollout is W1 {number(content['w1'])} from the gradient profile." if "w1" in content else fit
+
+
+def _assumptions(ladder: Summary, monotone: Summary) -> list[Block]:
+    return [
         Table(
             ["Cross-layer", "Within-layer", "Combined"],
             [[number(ladder[name] * 1000, ".2f") for name in ("cross_layer", "within_layer", "combined")]],
@@ -52,4 +68,3 @@ def ablations_section(summary: Summary) -> Section:
         "The theory's drift claims assume that no later row of a kernel puts more mass on a prefix than an "
         "earlier row does. A violation is an excess over 10⁻⁶.",
     ]
-    return Section("Ablations", blocks)

@@ -8,7 +8,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
+from matplotlib.colors import CenteredNorm, LogNorm, Normalize
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
@@ -148,9 +148,13 @@ def _heat(axes: Axes, panel: Heat) -> None:
         top = np.nanmax(values)
         norm = LogNorm(max(values[values > 0].min(), top * 1e-5), top, clip=True)
         values = np.maximum(values, norm.vmin)  # type: ignore[arg-type]
+    colours = None
+    if panel.is_signed:
+        norm, colours = CenteredNorm(), matplotlib.colormaps["RdBu_r"].with_extremes(bad="0.8")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     left, right = panel.x_range or (0.5, values.shape[1] + 0.5)
-    extent = (left, right, 0.5, len(values) + 0.5)
-    image = axes.imshow(values, norm=norm, aspect="auto", origin="lower", interpolation="nearest", extent=extent)
+    extent = (left, right, panel.first_row - 0.5, panel.first_row + len(values) - 0.5)
+    image = axes.imshow(values, colours, norm, aspect="auto", origin="lower", interpolation="nearest", extent=extent)
     if panel.y_ticks:
         axes.set_yticks(range(1, len(values) + 1), [_literal(tick) for tick in panel.y_ticks])
     else:

@@ -66,6 +66,10 @@ class Heat:
     y_ticks: Sequence[str] | None = None
     log: bool = False
     value_range: tuple[float, float] | None = None
+    first_row: int = 1
+    """The number of the bottom row."""
+    is_signed: bool = False
+    """Whether zero is white, with one colour for each sign."""
 
 
 @dataclass(frozen=True)

@@ -12,42 +12,47 @@ from posbias.stats.regions import ratio
 from posbias.storage.rows import Measured
 from posbias.theory.kernels import Alibi
 from posbias.theory.monotone import violations
-from posbias.theory.rollout import Dense, rollout
+from posbias.theory.rollout import last_position, rollout
 
 
 def summarise_ablations(
     measured: Measured, bootstrap: Bootstrap, draws: Mapping[str, Floats], summary: Mapping[str, Any]
 ) -> dict[str, Any]:
-    rows, gradient, mixing = measured.rows, draws["gradient"], summary["mixing"]
+    """The ladder and monotonicity need the kernel sums, and the content fit needs plain attention layers."""
+    rows, gradient = measured.rows, draws["gradient"]
     variants: dict[str, dict[str, Any]] = {}
-    for name in sorted(name for name in rows[0] if "/" in name):
+    for name in sorted(name for name in set.intersection(*map(set, rows)) if "/" in name):
         kernel, rule = name.split("/")
         profile = bootstrap.profile([row[name] for row in rows])
         variants.setdefault(kernel, {})[rule] = {"profile": profile[0], **distance(gradient, profile)}
-    kernels, mixed = (measured.sums[name] / len(rows) for name in ("kernel", "mixed_kernel"))
-    content = _content_fit(np.sum([row["content"] for row in rows], axis=0), summary["layers"]["heads"])
-    if "positional" in variants:
+    found: dict[str, Any] = {"variants": variants}
+    if measured.sums:
+        kernels, mixed = (measured.sums[name] / len(rows) for name in ("kernel", "mixed_kernel"))
+        found["ladder"] = _ladder(draws["adaptive"][0], gradient[0], kernels, mixed)
+        found["monotonicity"] = _monotonicity(kernels)
+    if "content" in rows[0]:
         layers = summary["layers"]
-        fitted = [
-            Alibi(layers["slopes"] or 0.0, diagonal, window=window)
-            for diagonal, window in zip(content["diagonal"], layers["windows"], strict=True)
-        ]
-        profile = rollout(fitted, mixing, gradient.shape[1])
-        content.update(profile=profile, **distance(gradient, profile[None]))
-    return {
-        "variants": variants,
-        "ladder": _ladder(draws["adaptive"][0], gradient[0], kernels, mixed, mixing),
-        "monotonicity": _monotonicity(kernels),
-        "content": content,
-    }
+        found["content"] = content = _content_fit(np.sum([row["content"] for row in rows], axis=0), layers["heads"])
+        if "positional" in variants:
+            fitted = [
+                Alibi(layers["slopes"] or 0.0, diagonal, window=window)
+                for diagonal, window in zip(content["diagonal"], layers["windows"], strict=True)
+            ]
+            profile = rollout(fitted, summary["mixing"], gradient.shape[1])
+            content.update(profile=profile, **distance(gradient, profile[None]))
+    return found
 
 
-def _ladder(per_prompt: Floats, gradient: Floats, kernels: Floats, mixed: Floats, mixing: Floats) -> dict[str, Any]:
-    length = len(per_prompt)
-    # E[R] = (1 − E[λ]) I + E[λ] · E[λA] / E[λ]
-    weighted = [Dense(matrix / share if share else matrix) for matrix, share in zip(mixed, mixing, strict=True)]
-    mean_mixed = rollout(weighted, mixing, length)
-    separate = rollout([Dense(matrix) for matrix in kernels], mixing, length)
+def _rollout_of(mixed: Floats) -> Floats:
+    """From each layer's `λA`, whose rows sum to their λ."""
+    vector = last_position(mixed.shape[1])
+    for matrix in mixed[::-1]:
+        vector = vector * (1 - matrix.sum(axis=1)) + vector @ matrix
+    return vector
+
+
+def _ladder(per_prompt: Floats, gradient: Floats, kernels: Floats, mixed: Floats) -> dict[str, Any]:
+    mean_mixed, separate = _rollout_of(mixed), _rollout_of(mixed.sum(axis=2, keepdims=True) * kernels)
     return {
         "cross_layer": w1(per_prompt, mean_mixed),
         "within_layer": w1(mean_mixed, separate),

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from posbias.errors import InputError
 from posbias.results import estimates
 from posbias.results.estimates import distance, masses
+from posbias.results.heads import summarise_heads
 from posbias.results.verdict import verdict
 from posbias.stats.bootstrap import ENOUGH_UNITS
-from posbias.stats.distances import Floats
+from posbias.stats.distances import Floats, normalise, rebin
 from posbias.storage.rows import Measured, Row
 
 ROLLOUTS = ("adaptive", "attention_only", "fixed_residual")
@@ -47,9 +50,14 @@ def summarise(
             )
     if rollouts:
         summary.update(estimates.estimate("mixing", bootstrap.mean([row["mixing"] for row in rows])))
+    if "windows" in rows[0]:
         windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
         summary["layers"] = {"heads": heads, "slopes": slopes, "windows": [int(w) or None for w in windows]}
-    if "content" in rows[0]:
+    if deep := [row["depth"] for row in rows if "depth" in row]:
+        summary["depth"] = _by_depth(deep, bins)
+    if "head_slopes" in rows[0]:
+        summary["heads"] = summarise_heads(rows, bootstrap, heads)
+    if rollouts and settings["ablations"]:
         from posbias.results.ablations import summarise_ablations
 
         summary["ablations"] = summarise_ablations(measured, bootstrap, draws, summary)
@@ -61,3 +69,10 @@ def summarise(
         **summary,
         "warnings": warnings,
     }
+
+
+def _by_depth(masses: Sequence[Floats], most_bins: int) -> dict[str, Any]:
+    """From each prompt's `[layers, bins]`. Rows that the first release saved have none."""
+    bins = min(most_bins, *(one.shape[1] for one in masses))
+    total = sum(np.apply_along_axis(rebin, 1, one, bins) for one in masses)
+    return {"influence": normalise(np.asarray(total)), "prompts": len(masses)}

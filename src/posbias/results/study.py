@@ -31,5 +31,5 @@ def _condensed(summary: dict[str, Any]) -> dict[str, Any]:
     if ablations := summary.get("ablations"):
         by_rule = ablations["variants"][summary["settings"]["kernel"]]
         kept["rules"] = {rule: found["w1"] for rule, found in by_rule.items()}
-        kept["ladder"] = {name: value for name, value in ablations["ladder"].items() if name != "profiles"}
+        kept["ladder"] = {name: value for name, value in ablations.get("ladder", {}).items() if name != "profiles"}
     return {**kept, "dtype": summary["settings"]["dtype"]}

@@ -47,7 +47,7 @@ def _compare(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
 
 def _intervene(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
     scales = [entry for entry in summary["scales"] if entry["scale"] != 1]
-    for entry in [{**summary, "scale": 1.0}, *scales]:
+    for entry in [{**summary, "scale": 1.0}, *scales, *([summary["heads"]] if "heads" in summary else [])]:
         scale = entry["scale"]
         yield from _profiles(entry, scale=",".join(map(str, scale)) if isinstance(scale, list) else scale)
 

@@ -17,7 +17,8 @@ from posbias.settings.fields import known_fields
 TABLES = range(3, 10)
 _FILE_LIMIT = 1_000_000
 _GRID = ("models", "data", "lengths", "prompts", "pack")
-_SHARED = ("column", "encoding", "batch_size", "dtype", "device", "device_map", "seed", "trust_remote_code")
+_ROLLOUT = ("mixing_rule", "rollout_rows", "drop_sink")
+_SHARED = (*_ROLLOUT, "column", "encoding", "batch_size", "dtype", "device", "device_map", "seed", "trust_remote_code")
 # A file cannot allow remote code: only the flag can.
 _KEYS = (*_GRID, *_SHARED[:-1], "tables", "table", "scales", "blank_out_prompts")
 
@@ -81,8 +82,9 @@ def plan(settings: Mapping[str, Any]) -> list[Cell]:
         corpora: list[Any] = _names("data", grid.get("data")) or [None]
         if not models:
             raise InputError("A study needs models. Pass --models A,B, or a TOML file that lists them.")
-        if not isinstance(grid["pack"], bool):
-            raise InputError("pack must be true or false, without quotes.")
+        for switch in ("pack", "drop_sink"):
+            if not isinstance(grid.get(switch, False), bool):
+                raise InputError(f"{switch} must be true or false, without quotes.")
         if "lengths" not in own:
             lengths = lengths[1:] if table == 5 else lengths[:1]
         if "data" not in own and table in (6, 7, 8):

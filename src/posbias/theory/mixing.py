@@ -4,7 +4,13 @@ import numpy as np
 
 from posbias.stats.distances import Floats
 
-MIXING_RULES = ("norm-shapley", "relative-norm")
+TOKEN_ENERGY = "token-energy"
+"""The one rule that gives each position its own λ. The others take moments that are summed over positions."""
+MIXING_RULES = ("norm-shapley", "relative-norm", TOKEN_ENERGY)
+
+
+def variant_name(rule: str, drops_sink: bool) -> str:
+    return f"{rule}, sink dropped" if drops_sink else rule
 
 
 def mixing(moments: Floats, rule: str, scale: float | Floats = 1.0) -> Floats:
@@ -12,5 +18,9 @@ def mixing(moments: Floats, rule: str, scale: float | Floats = 1.0) -> Floats:
     stream_squared, branch_squared, inner = np.moveaxis(moments, -1, 0)
     stream, branch = np.sqrt(stream_squared), np.abs(scale) * np.sqrt(branch_squared)
     total = np.sqrt(np.maximum(stream_squared + branch**2 + 2 * scale * inner, 0))
-    above, below = (branch, stream + branch) if rule == "relative-norm" else (total + branch - stream, 2 * total)
+    above, below = {
+        "norm-shapley": (total + branch - stream, 2 * total),
+        "relative-norm": (branch, stream + branch),
+        TOKEN_ENERGY: (branch**2, stream_squared + branch**2),
+    }[rule]
     return np.asarray(np.clip(np.divide(above, below, out=np.full_like(above, 0.5), where=below > 0), 0, 1))

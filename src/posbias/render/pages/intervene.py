@@ -7,20 +7,31 @@ from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Sum
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
 
 _METHOD = (
-    "Every attention branch is multiplied by the scale before it joins the residual stream. The measurement is the "
-    "gradient profile of the token that the unmodified model predicts. The prediction uses the unmodified model "
-    "only: it keeps the kernels and recomputes the mixing coefficients. Brackets are paired 95% bootstrap intervals. "
-    "Prefix and recency mass are those of the first and the last tenth."
+    "The measurement is the gradient profile of the token that the unmodified model predicts. Predictions use the "
+    "unmodified model only. Brackets are paired 95% bootstrap intervals. Prefix and recency mass are those of the "
+    "first and the last tenth."
 )
+_CONDITIONS = {
+    "scales": "A scale multiplies every branch that mixes tokens, such as attention, before it joins the residual "
+    "stream. Its prediction keeps the rollout's kernels and recomputes the mixing coefficients.",
+    "heads": "A head's factor multiplies its output before the layer's output projection. Its prediction is linear: "
+    "each mass's derivative by that factor, times the factor less 1. It is best for factors near 1.",
+}
 _ENDS = ("prefix", "recency")
 
 
 def _name(entry: Summary) -> str:
-    return "by layer" if isinstance(entry["scale"], list) else f"{entry['scale']:g}"
+    scale = entry["scale"]
+    return "by layer" if isinstance(scale, list) else "by head" if isinstance(scale, str) else f"{scale:g}"
+
+
+def _entries(summary: Summary) -> list[Summary]:
+    return [*summary["scales"], *([summary["heads"]] if "heads" in summary else [])]
 
 
 def page(summary: Summary) -> Page:
-    entries = summary["scales"]
+    entries = _entries(summary)
+    method = [text for key, text in _CONDITIONS.items() if summary.get(key)]
     changes = [
         [
             _name(entry),
@@ -49,7 +60,7 @@ def page(summary: Summary) -> Page:
         title=f"Scaling attention in {summary['settings']['model']}",
         subtitle=parts.sample_line(summary),
         verdict=[_headline(summary), *map(_sentence, entries)],
-        sections=[Section("Predicted and measured", blocks), parts.method_section(summary, _METHOD)],
+        sections=[Section("Predicted and measured", blocks), parts.method_section(summary, *method, _METHOD)],
         warnings=summary["warnings"],
     )
 
@@ -59,7 +70,7 @@ def _headline(summary: Summary) -> str:
         return "Too few prompts to tell whether the profile moves as predicted."
     agreeing = [
         entry["measured"][f"{end}_change"] * entry["predicted"][f"{end}_change"] > 0
-        for entry in summary["scales"]
+        for entry in _entries(summary)
         for end in _ENDS
         if parts.excludes_zero(entry["measured"], f"{end}_change")
     ]
@@ -74,7 +85,8 @@ def _sentence(entry: Summary) -> str:
         f"(predicted {number(entry['predicted'][f'{end}_change'], '+.1f')})"
         for end in _ENDS
     )
-    return f"Scale {_name(entry)} moves {moves}; {entry['top1']:.0%} of prompts keep their top token."
+    what = f"Scaling the heads {entry['scale']}" if isinstance(entry["scale"], str) else f"Scale {_name(entry)}"
+    return f"{what} moves {moves}; {entry['top1']:.0%} of prompts keep their top token."
 
 
 def _shift(summary: Summary) -> Lines:
@@ -84,7 +96,8 @@ def _shift(summary: Summary) -> Lines:
             100 * np.cumsum(np.array(entry["profiles"][name], dtype=float) - summary["profiles"][name]),
             style="line" if name == "gradient" else "dashed",
         )
-        for entry in summary["scales"]
+        for entry in _entries(summary)
         for name, source in (("gradient", "measured"), ("adaptive", "predicted"))
+        if name in entry["profiles"]
     ]
     return Lines(series, "token position", "percentage points", level=0)

@@ -1,8 +1,10 @@
 """The report of `posbias profile`."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from posbias.render import parts
+from posbias.render import inside, parts
 from posbias.render.ablations import ablations_section
 from posbias.render.authors_yaml import rollout_files
 from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Shaded, Summary
@@ -31,7 +33,11 @@ def page(summary: Summary) -> Page:
     sections = [_measured(summary)]
     if explained:
         sections.append(_explanation(summary))
-        method.append(_ROLLOUT.format(**settings))
+        method.append(_rollout_method(settings))
+    if "depth" in summary:
+        sections.append(inside.depth_section(summary))
+    if "heads" in summary:
+        sections.append(inside.heads_section(summary))
     if "ablations" in summary:
         sections.append(ablations_section(summary))
     if summary.get("examples"):
@@ -39,12 +45,34 @@ def page(summary: Summary) -> Page:
     return Page(
         title=f"Position bias of {settings['model']}",
         subtitle=parts.sample_line(summary),
-        verdict=[*summary["verdict"]["sentences"], *([_agreement(summary)] if explained else [])],
+        verdict=[*summary["verdict"]["sentences"], *_further_sentences(summary)],
         sections=[*sections, parts.method_section(summary, *method)],
         warnings=summary["warnings"],
         sketch=profile_series(summary, "gradient"),
         files=rollout_files(summary),
     )
+
+
+def _further_sentences(summary: Summary) -> Iterator[str]:
+    if summary["mixing"]:
+        yield _agreement(summary)
+        if reason := summary["settings"].get("kernel_reason"):
+            yield f"It uses the jacobian kernel, which suits any token mixer. No other applies, because {reason}."
+    if "heads" in summary:
+        yield inside.heads_sentence(summary)
+
+
+def _rollout_method(settings: Summary) -> str:
+    rows = settings.get("rollout_rows", "all")
+    further = {
+        "The jacobian kernel is posbias's own: it weighs each position by the gradient that a layer's token-mixing "
+        "branch sends back to it.": settings["kernel"] == "jacobian",
+        "The token-energy rule is posbias's own, and gives each position its own λ. The figure shows their "
+        "mean.": settings["mixing_rule"] == "token-energy",
+        "The first token's column of each kernel is multiplied by 0.001.": settings.get("drop_sink"),
+        f"In each layer about {rows} rows of the kernel are sampled, which adds noise but no bias.": rows != "all",
+    }
+    return " ".join([_ROLLOUT.format(**settings), *(sentence for sentence, holds in further.items() if holds)])
 
 
 def _agreement(summary: Summary) -> str:
@@ -94,8 +122,8 @@ def _explanation(summary: Summary) -> Section:
         _NOISE,
         Figure(
             "mixing",
-            f"The share of each layer's output that comes through attention{parts.with_bounds(by_layer, 'intervals')}. "
-            "Larger values move influence to the start; the rest stays in place on the residual stream.",
+            f"The share of each layer's output that comes from mixing tokens{parts.with_bounds(by_layer, 'intervals')}."
+            " Larger values move influence to the start; the rest stays in place on the residual stream.",
             by_layer,
         ),
     ]

@@ -12,6 +12,13 @@ from posbias.render.tables import as_csv, as_latex, as_markdown
 
 _ROLLOUTS = ("attention_only", "fixed_residual", "adaptive")
 _ROLLOUT_NAMES = ["Attention only", "Fixed residual", "Adaptive"]
+_RULES = {
+    "relative-norm": "Relative norm",
+    "norm-shapley": "Norm-Shapley",
+    "token-energy": "Token energy",
+    "norm-shapley, sink dropped": "Norm-Shapley, sink dropped",
+    "token-energy, sink dropped": "Token energy, sink dropped",
+}
 _METHOD = (
     "The tables follow A Structural Theory of Position Bias in Transformers (arXiv 2602.16837), and keep its "
     "numbers. Each cell is a result with a report of its own, in the folder cells. Noise is the W1 between the "
@@ -25,6 +32,8 @@ def _to_gradient(cell: Summary) -> list[list[str]]:
 
 
 def _ladder(cell: Summary) -> list[list[str]]:
+    if not cell["ladder"]:
+        return [["needs all rows"] * 3]
     return [[number(1000 * cell["ladder"][name], ".2f") for name in ("cross_layer", "within_layer", "combined")]]
 
 
@@ -45,7 +54,7 @@ def _stability(cell: Summary) -> list[list[str]]:
 
 
 def _rules(cell: Summary) -> list[list[str]]:
-    return [[*_to_gradient(cell)[0][:2], *(number(cell["rules"][r]) for r in ("relative-norm", "norm-shapley"))]]
+    return [[*_to_gradient(cell)[0][:2], *(number(cell["rules"].get(rule)) for rule in _RULES)]]
 
 
 _TABLES: dict[int, tuple[str, list[str], Callable[[Summary], list[list[str]]]]] = {
@@ -59,7 +68,7 @@ _TABLES: dict[int, tuple[str, list[str], Callable[[Summary], list[list[str]]]]] 
         _changes,
     ),
     8: ("Stability of the next token when attention is scaled", ["Scale", "KL", "Top-1 kept"], _stability),
-    9: ("W1 to the gradient profile by mixing rule", [*_ROLLOUT_NAMES[:2], "Relative norm", "Norm-Shapley"], _rules),
+    9: ("W1 to the gradient profile by mixing rule", [*_ROLLOUT_NAMES[:2], *_RULES.values()], _rules),
 }
 
 

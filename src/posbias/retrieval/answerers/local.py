@@ -22,8 +22,8 @@ from posbias.measure.batching import Batched
 from posbias.measure.calibrated import calibrated_attention
 from posbias.measure.generation import Decoded, decode_alone, log_probability, reply_alone, stop_tokens
 from posbias.measure.profile import ProfileMeasurement
+from posbias.models.blocks import Untappable
 from posbias.models.fast import fast_layers
-from posbias.models.layout import Untappable
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating
 from posbias.models.routing import own_attention

@@ -1,14 +1,31 @@
 """The contribution kernel (ALTI): how much the attention output of row i shrinks without column j."""
 
+from collections.abc import Iterator, Sequence
+
 import torch
 from torch import Tensor
 
-from posbias.measure.contribution_fused import fused_scores, in_strips
+from posbias.measure.kernels.attention import attention_rows
+from posbias.measure.kernels.base import RowKernel, Tile
+from posbias.measure.kernels.contribution_fused import fused_scores, in_strips
+from posbias.measure.sampling import Ints
 from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
+from posbias.models.layout import affine_map
 
 TILE = 1 << 26
 """The most entries of the vectors `c_ij` that exist at once."""
+
+
+class ContributionKernel(RowKernel):
+    def tiles(self, rows: Sequence[Ints]) -> Iterator[Tile]:
+        layer, attention = self.subject.layers[self.t], self.done.attention[self.t]
+        projected = self.done.projected[self.t].view(len(attention.query), attention.length, -1)
+        weight, bias = affine_map(layer.projection, attention.value.new_empty(layer.heads * attention.value.shape[3]))
+        contribution = Contribution(weight.to(projected.device))
+        for prompt, some, part in attention_rows(attention, rows):
+            outputs = at_least_float32(projected[prompt, some.tolist()]) - bias.to(projected.device)
+            yield Tile(prompt, some, contribution.scores(part, outputs)[None].cpu().double().numpy())
 
 
 class Contribution:

@@ -1,0 +1,53 @@
+"""From the options of a rollout to one that the model has, with each choice recorded."""
+
+from dataclasses import dataclass
+
+from posbias.errors import check_choice, check_count
+from posbias.families.alibi import alibi_slopes
+from posbias.families.config import Config
+from posbias.measure.kernels import KERNELS, kernel_for
+from posbias.measure.rollout import Rollout
+from posbias.models.subject import Subject
+from posbias.runs.run import Run
+from posbias.theory.mixing import MIXING_RULES
+
+
+@dataclass
+class RolloutOptions:
+    """`--kernel`, `--mixing-rule`, `--rollout-rows` and `--drop-sink`, checked before any work."""
+
+    kernel: str
+    rule: str
+    rows: int | str
+    drops_sink: bool
+
+    def __post_init__(self) -> None:
+        check_choice("--kernel", self.kernel, ("auto", *KERNELS))
+        check_choice("--mixing-rule", self.rule, MIXING_RULES)
+        if self.rows not in ("auto", "all"):
+            count = int(self.rows) if isinstance(self.rows, str) and self.rows.isdecimal() else self.rows
+            self.rows = check_count("--rollout-rows, unless auto or all,", count)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {"mixing_rule": self.rule, "drop_sink": bool(self.drops_sink)}
+
+    def chosen(self, run: Run, subject: Subject, config: Config) -> Rollout:
+        """Raises `Untappable` if the model has no such rollout."""
+        slopes = alibi_slopes(config)
+        name = kernel_for(self.kernel, subject, slopes)
+        run.require({"kernel": name})
+        kind, rows = KERNELS[name], self.rows
+        if kind.is_exact:
+            rows = "all"
+        elif rows == "auto":
+            rows = run.choose("rollout_rows", lambda: kind.default_rows or "all")
+        run.require({"rollout_rows": rows})
+        if not subject.layers:
+            run.settings["kernel_reason"] = subject.why_no_layers
+        if kind.repeats_blocks and any(mixer.reads_embedding for mixer in subject.mixers()):
+            run.warn(
+                "This model's layers also read each token's embedding directly. The rollout follows the residual "
+                "stream alone, so it leaves that path out."
+            )
+        return Rollout(name, self.rule, slopes, rows if isinstance(rows, int) else None, bool(self.drops_sink))

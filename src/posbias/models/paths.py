@@ -1,0 +1,71 @@
+"""What each stage of a model reads, found by cutting the stream between its blocks.
+
+Stage 0 is the embedding, stages 1 to T are the blocks, and the last is the head.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from posbias.models.blocks import Untappable
+from posbias.models.calling import embeddings_of, logits_of
+from posbias.models.patching import on_input, on_output
+
+
+def probe_like(tensor: Tensor) -> Tensor:
+    """A fixed direction that no sum or norm cancels."""
+    return torch.arange(1, tensor.numel() + 1, device=tensor.device).sin().view(tensor.shape).to(tensor.dtype)
+
+
+def side_path(place: str) -> Untappable:
+    return Untappable(f"{place} reads from earlier layers by another way than the residual stream")
+
+
+class Reading(NamedTuple):
+    """What one value at the last position depends on."""
+
+    stage: int
+    place: str
+    """The stage in words."""
+    may_mix: bool
+    reads: set[int]
+    """The stages whose input it depends on."""
+    mixes: set[int]
+    """Those of them that it also reads at earlier positions."""
+
+
+class Paths:
+    """Hooks of the caller's can `note` further values while `follow` runs the model."""
+
+    def __init__(self, blocks: Sequence[nn.Module]) -> None:
+        self._blocks = blocks
+        self._inputs: list[Tensor] = []
+        self._values: list[tuple[int, Tensor, bool]] = []
+
+    def note(self, last_position: Tensor, *, may_mix: bool = False) -> None:
+        self._values.append((len(self._inputs), last_position, may_mix))
+
+    def follow(self, model: nn.Module, tokens: Tensor) -> list[Reading]:
+        with ExitStack() as stack, embeddings_of(model, tokens) as embeddings:
+            stack.enter_context(on_input(self._blocks[0], self._cut))
+            for block in self._blocks:
+                stack.enter_context(on_output(block, self._cut))
+            self.note(logits_of(model, tokens, last=1))
+        return list(self._readings([embeddings[0], *self._inputs]))
+
+    def _cut(self, stream: Tensor) -> Tensor:
+        self.note(stream[:, -1])
+        self._inputs.append(stream.detach().requires_grad_())
+        return self._inputs[-1].clone()
+
+    def _readings(self, inputs: list[Tensor]) -> Iterator[Reading]:
+        for stage, value, may_mix in self._values:
+            place = "its embedding" if stage == 0 else "its head" if stage > len(self._blocks) else f"layer {stage}"
+            if not value.requires_grad:
+                raise side_path(place)
+            found = torch.autograd.grad(value, inputs, probe_like(value), retain_graph=True, allow_unused=True)
+            reached = {s: g for s, g in enumerate(found) if g is not None and (s == stage or g.any())}
+            yield Reading(stage, place, may_mix, set(reached), {s for s, g in reached.items() if g[:, :-1].any()})
