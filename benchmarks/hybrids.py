@@ -50,9 +50,7 @@ def compare(family: str) -> None:
         )
     ratio = seconds["all"] / seconds["gradient"]
     outcome = f"at most {MOST}×: {'met' if ratio <= MOST else 'MISSED'}"
-    print(
-        f"{family}: gradient and rollouts take {ratio:.1f}× the gradient's {seconds['gradient'] / BATCH:.2f} s a prompt ({outcome})"
-    )
+    print(f"{family}: the gradient and the rollouts take {ratio:.1f}× the time of the gradient alone ({outcome})")
 
 
 if __name__ == "__main__":
