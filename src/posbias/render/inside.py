@@ -30,7 +30,7 @@ def depth_section(summary: Summary) -> Section:
     heat = Heat(
         shares * shares.shape[1],
         "relative position" if relative else "token position",
-        "input of layer",
+        "input of layer, from 0",
         "influence, where 1 is flat",
         x_range=(0, 1) if relative else (0.5, length + 0.5),
         log=True,
@@ -53,7 +53,7 @@ def heads_section(summary: Summary) -> Section:
         for end in _ENDS
         for head in _strongest(summary, end)[:_LISTED]
     ]
-    table = Table(["Mass", "Head", "Points"], rows, "The heads that move each mass most", in_terminal=True)
+    table = Table(["Mass", "Head", "Points"], rows, "The largest effects, clear or not", in_terminal=True)
     return Section("Heads", [*maps, table, _HEADS])
 
 
@@ -66,7 +66,8 @@ def heads_sentence(summary: Summary) -> str:
         named = [f"{head.name} ({'raises' if head.points['value'] > 0 else 'lowers'} it)" for head in clear]
         if not named:
             return f"No head moves the mass of {_ENDS[end]} beyond sampling noise."
-        return f"The mass of {_ENDS[end]} depends most on head{'s' * (len(named) > 1)} {', '.join(named)}."
+        heads = f"head{'s' * (len(named) > 1)} {', '.join(named)}"
+        return f"Among the clear effects, the mass of {_ENDS[end]} depends most on {heads}."
 
     return " ".join(map(clause, _ENDS))
 
@@ -87,4 +88,4 @@ def _map(summary: Summary, end: str) -> Heat:
     for row, layer in zip(values, layers, strict=True):
         row[: len(layer)] = 100 * np.array(layer, dtype=np.float64)
     span = (-0.5, values.shape[1] - 0.5)
-    return Heat(values, "head", "layer", f"{end} mass, points", x_range=span, first_row=0, is_signed=True)
+    return Heat(values, "head, from 0", "layer, from 0", f"{end} mass, points", x_range=span, first_row=0, is_signed=True)
