@@ -262,6 +262,7 @@ def test_export_keeps_the_dtype_brings_the_tokenizer_and_overwrites_nothing(tmp_
         ("rope", lambda: tiny("llama"), "no weight can hold"),
         ("bias", lambda: tiny("llama"), "no weight can hold"),
         ("gains", lambda: tiny_family("nanochat"), "has no weights"),
+        ("gains", lambda: tiny_family("zaya"), "more than the queries"),
         ("gains", lambda: adapted(tiny("llama")).get_base_model(), "not merged"),
     ],
 )

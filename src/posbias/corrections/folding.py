@@ -63,7 +63,10 @@ def scaled_weights(
 
     strong = 2.0 ** torch.randint(-1, 2, factors.shape, generator=torch.Generator().manual_seed(0)).to(args[0])
     with evaluating(module), torch.no_grad():
-        expected = module(args[0] * strong, *args[1:], **kwargs) if of_input else module(*args, **kwargs) * strong
+        output = module(args[0] * strong if of_input else args[0], *args[1:], **kwargs)
+        if not isinstance(output, Tensor):
+            raise NoFold(f"its gains come after {name}, which gives more than the queries")
+        expected = output if of_input else output * strong
         for way in (_rows, _columns, _around_one):
             with suppress(RuntimeError):  # the weight does not have this way's shape
                 trial = {key: value.to(weights[key].dtype) for key, value in changed(way, strong).items()}

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from posbias.corrections.folding import first_inputs, scaled_weights
 from posbias.corrections.method import Method, names_of
-from posbias.models.patching import wrapped
+from posbias.models.patching import with_main_output, wrapped
 from posbias.models.sites import find_sites
 
 
@@ -51,8 +51,8 @@ class Gains(Method):
         def project(t: int, forward: Callable[..., Any], heads: Tensor, *args: Any, **kwargs: Any) -> Any:
             return forward(_times(heads, self._output_factors(t, heads.shape[-1])), *args, **kwargs)
 
-        def query(t: int, forward: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-            return _times(forward(*args, **kwargs), self._query_factors(t))
+        def query(t: int, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            return with_main_output(forward(*args, **kwargs), partial(_times, factors=self._query_factors(t)))
 
         with ExitStack() as stack:
             for t, layer in enumerate(self.options["layers"]):

@@ -106,11 +106,13 @@ def on_input(module: nn.Module, see: Callable[[Tensor], Tensor | None]) -> Any:
 def on_output(module: nn.Module, see: Callable[[Tensor], Tensor | None]) -> Any:
     """A hook, usable in `with`, that shows `see` a module's main output and lets it return another."""
 
-    def hook(_: nn.Module, __: object, output: Any) -> Any:
-        old = first_tensor(output)
-        new = None if old is None else see(old)
-        if new is None or output is old:
-            return new
-        return type(output)(new if item is old else item for item in output)
+    return module.register_forward_hook(lambda _, __, output: with_main_output(output, see))
 
-    return module.register_forward_hook(hook)
+
+def with_main_output(output: Any, see: Callable[[Tensor], Tensor | None]) -> Any:
+    """What a module returned, with its main tensor replaced by any that `see` returns for it."""
+    old = first_tensor(output)
+    new = None if old is None else see(old)
+    if new is None:
+        return output
+    return new if output is old else type(output)(new if item is old else item for item in output)
