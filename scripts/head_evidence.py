@@ -34,7 +34,7 @@ def compare(name: str, text: Path, out: Path) -> None:
     print(
         name,
         "the maps of the two halves correlate at",
-        [round(np.corrcoef(*pair)[0, 1], 2) for pair in zip(first, slopes, strict=True)],
+        [f"{np.corrcoef(*pair)[0, 1]:.2f}" for pair in zip(first, slopes, strict=True)],
     )
     heads = sorted(set(np.argsort(-np.abs(first))[:, :STRONGEST].ravel()))
     if not (saved := out / f"{Path(name).name}.json").exists():

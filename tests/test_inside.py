@@ -86,6 +86,17 @@ def test_a_finished_profile_gains_a_map_and_its_report_names_the_strongest_head(
     np.testing.assert_allclose(drawn, 100 * values)
 
 
+@pytest.mark.parametrize("repeats", [False, True])
+def test_the_report_doubts_a_map_that_other_prompts_do_not_repeat(repeats, tmp_path, monkeypatch):
+    monkeypatch.setattr("posbias.render.inside._STABLE", 0.999)
+    model, data = tiny("gpt2"), texts(4) * 2 if repeats else texts(8)
+    found = run("profile", model, data=data, prompts=8, heads=True, rollout=False, out=tmp_path).to_dict()["heads"]
+    halves = [run("profile", model, data=half, prompts=4, heads=True, rollout=False) for half in (data[:4], data[4:])]
+    expected = np.corrcoef([np.ravel(half.to_dict()["heads"]["prefix_mass"]) for half in halves])[0, 1]
+    assert found["stability"]["prefix"] == pytest.approx(expected, abs=1e-4)
+    assert ("may name other heads" in (tmp_path / "report.html").read_text()) != repeats
+
+
 def test_head_scales_set_the_maps_prediction_beside_the_measurement(tmp_path):
     model, factors = tiny("llama"), {(0, 5): 0.5, (2, 1): 1.25}
     profile = run("profile", model, heads=True)

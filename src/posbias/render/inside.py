@@ -6,10 +6,10 @@ import numpy as np
 
 from posbias.render import parts
 from posbias.render.page import Figure, Heat, Section, Summary, Table
-from posbias.render.parts import with_interval
+from posbias.render.parts import number, with_interval
 
 _ENDS = {"prefix": "the first tenth", "recency": "the last tenth"}
-_NAMED, _LISTED = 3, 5
+_NAMED, _LISTED, _STABLE = 3, 5, 0.5
 _HEADS = (
     "A head's value is the derivative of a mass by a factor on that head's output, in percentage points: making a "
     "head with the value +2 stronger by a tenth adds about 0.2 points. Head 3.5 is head 5 of layer 3, both counted "
@@ -69,7 +69,12 @@ def heads_sentence(summary: Summary) -> str:
         heads = f"head{'s' * (len(named) > 1)} {', '.join(named)}"
         return f"Among the clear effects, the mass of {_ENDS[end]} depends most on {heads}."
 
-    return " ".join(map(clause, _ENDS))
+    lowest = min(summary["heads"]["stability"][end] or 0 for end in _ENDS)
+    doubt = (
+        f"But the maps from two halves of the prompts correlate at only {number(lowest, '.2f')}, so other text may "
+        "name other heads. Raise --prompts."
+    )
+    return " ".join([*map(clause, _ENDS), *[doubt] * (lowest < _STABLE)])
 
 
 def _strongest(summary: Summary, end: str) -> list[_Head]:
@@ -88,4 +93,6 @@ def _map(summary: Summary, end: str) -> Heat:
     for row, layer in zip(values, layers, strict=True):
         row[: len(layer)] = 100 * np.array(layer, dtype=np.float64)
     span = (-0.5, values.shape[1] - 0.5)
-    return Heat(values, "head, from 0", "layer, from 0", f"{end} mass, points", x_range=span, first_row=0, is_signed=True)
+    return Heat(
+        values, "head, from 0", "layer, from 0", f"{end} mass, points", x_range=span, first_row=0, is_signed=True
+    )

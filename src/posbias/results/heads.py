@@ -25,4 +25,16 @@ def summarise_heads(rows: Sequence[Row], bootstrap: Bootstrap, counts: Sequence[
     """Each map and its intervals as `[layer][head]`. A layer without attention has no entries."""
     by_end = zip(ENDS, mass_slopes(rows, bootstrap).swapaxes(0, 1), strict=True)
     flat = {name: values for end, draws in by_end for name, values in estimate(f"{end}_mass", draws).items()}
-    return {name: np.split(values, np.cumsum(counts)[:-1]) for name, values in flat.items()}
+    maps = {name: np.split(values, np.cumsum(counts)[:-1]) for name, values in flat.items()}
+    return {**maps, "stability": dict(zip(ENDS, stability(rows), strict=True))}
+
+
+def stability(rows: Sequence[Row]) -> Floats:
+    """For each end, the correlation between the maps from two halves of the documents. NaN if there are no two."""
+    ordered = sorted(rows, key=lambda row: row["document"])
+    if len(rows) < 2:
+        return np.full(len(ENDS), np.nan)
+    halves = ordered[: len(rows) // 2], ordered[len(rows) // 2 :]
+    a, b = (mass_slopes(half, Bootstrap([0] * len(half), 0, resamples=0))[0] for half in halves)
+    a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
+    return ratio((a * b).sum(axis=1), np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1)))
