@@ -54,7 +54,7 @@ def main(data: str, out: str, *wanted: str) -> None:
         "chain": {"task": "chain", "positions": 3, "influence_trials": 0},
         "fix-judge": judge,
         "fix-choice": {**choice, "trials": 60},
-        "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "trials": 40, "max_new_tokens": 32},
+        "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "trials": 40, "max_new_tokens": 100},
     }
     for name in wanted or jobs:
         folder, weights = Path(out) / name, Path(out) / "model.gguf"
