@@ -192,3 +192,16 @@ def test_check_gives_each_capability_its_own_reason(family, refused, tmp_path, c
     tiny_config(family).save_pretrained(tmp_path)
     refusals = json.loads(cli("check", tmp_path, "--length", 64, "--json")[1])["refusals"]
     assert {name for name, reason in refusals.items() if reason} == refused
+
+
+def test_check_shrinks_a_model_that_shares_keys_between_layers(tmp_path):
+    kinds = ["sliding_attention", "full_attention"] * 8
+    tiny_config("gemma4-shared", num_hidden_layers=16, layer_types=kinds, num_kv_shared_layers=10).save_pretrained(
+        tmp_path
+    )
+    assert posbias.check(tmp_path, length=64).to_dict()["support"] == "jacobian rollout"
+
+
+def test_a_jacobian_rollout_in_16_bits_is_near_that_in_32():
+    half, single = (run("profile", tiny("qwen3_5"), dtype=d, rollout_rows="all") for d in ("bfloat16", "float32"))
+    assert w1(half.profiles["adaptive"], single.profiles["adaptive"]) < 0.01

@@ -51,14 +51,13 @@ def check(
             run.warn("The weights are quantised. Whether they give gradients shows only once they are loaded.")
         memory, fitting = (_memory(config, parameters, tokens) for tokens in (length, PASS_GROWTH * length))
         support = _support(source)
+        kernel = "jacobian" if support["support"] == "jacobian rollout" else attention_kernel(alibi_slopes(config))
         architecture = {
             "family": config.get("model_type"),
             "parameters": parameters,
             **{what: size(config, what) for what in ("layers", "heads", "width")},
             "context": context_length(config),
-            "kernel": "jacobian"
-            if support["support"] == "jacobian rollout"
-            else attention_kernel(alibi_slopes(config)),
+            "kernel": kernel,
         }
         found = {"architecture": architecture, "memory_gb": memory, "fix_memory_gb": fitting}
         return finish(run, {**support, **found})

@@ -40,6 +40,9 @@ def shrunk(config: Config, fewest_layers: int = 2) -> dict[str, Any]:
         attending = config.get("attn_layer_indices") or []
         firsts += [min(attending, default=config.get("attn_layer_offset", 0)) + 1, len(config.get("block_types") or ())]
         kept = min(max([fewest_layers, *firsts]), _MOST_LAYERS, layers)
+        if config.get("num_kv_shared_layers"):  # one round of layers makes keys and values, and the next reuses them
+            sharing = min(kept, layers - kept)
+            small["num_kv_shared_layers"], kept = sharing, kept + sharing
         if attending:
             small["attn_layer_indices"] = [index for index in attending if index < kept]
         small.pop("num_layers_per_stack", None)  # it is derived again from the number of layers
