@@ -19,7 +19,7 @@ from posbias.models.subject import Subject
 from posbias.stats.regions import tenth
 from posbias.storage.rows import Measured, Row, rows_from
 
-# A second derivative keeps about this many float32 tensors of the size of the attention scores, as measured on distilgpt2.
+# A second derivative keeps about this many float32 copies of the attention scores, as measured on distilgpt2.
 _KEPT_SCORES = 8
 
 
