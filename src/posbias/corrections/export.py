@@ -10,9 +10,9 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from posbias.corrections.folding import is_near
 from posbias.corrections.method import Method, NoFold
 from posbias.errors import InputError, PosbiasError, first_line
+from posbias.models.blocks import is_near
 from posbias.models.calling import logits_of, probe_tokens
 from posbias.models.patching import cast_weights, evaluating, patched
 from posbias.models.source import no_progress_bars

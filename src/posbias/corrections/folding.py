@@ -10,6 +10,7 @@ from torch.func import functional_call
 
 from posbias.corrections.method import NoFold
 from posbias.models.attention import at_least_float32
+from posbias.models.blocks import is_near
 from posbias.models.calling import logits_of, probe_tokens
 from posbias.models.patching import evaluating
 
@@ -78,9 +79,3 @@ def scaled_weights(
 def check_plain(name: str, weights: Sequence[Tensor]) -> None:
     if any(weight.is_meta or weight.dtype.itemsize < 2 or not weight.is_floating_point() for weight in weights):
         raise NoFold(f"the weights of {name} are quantised or offloaded")
-
-
-def is_near(value: Tensor, expected: Tensor, dtype: torch.dtype | None = None) -> bool:
-    """Whether two results differ by no more than the rounding of `dtype` explains."""
-    allowed = max(8 * torch.finfo(dtype or expected.dtype).eps, 1e-4)
-    return bool((value.double() - expected.double()).norm() <= allowed * expected.double().norm())

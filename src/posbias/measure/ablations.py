@@ -50,8 +50,9 @@ class Ablations:
         }
 
     def _add(self, t: int, shares: Floats, tile: Tile) -> None:
-        scores = tile.scores[0].copy()
+        scores = tile.scores[0]
         if self._rollout.drops_sink:
+            scores = scores.copy()
             scores[:, 0] *= SINK_KEPT
             scores /= scores.sum(axis=1, keepdims=True)
         place = t, tile.rows, slice(scores.shape[1])

@@ -61,10 +61,15 @@ class BlockCall:
         return output
 
 
+def is_near(value: Tensor, expected: Tensor, dtype: torch.dtype | None = None) -> bool:
+    """Whether two results differ by no more than the rounding of `dtype` explains."""
+    allowed = max(8 * torch.finfo(dtype or expected.dtype).eps, 1e-4)
+    return bool((value.double() - expected.double()).norm() <= allowed * expected.double().norm())
+
+
 def check_repeat(repeated: Tensor, first: Tensor, what: str) -> None:
     """A block that keeps a state of its own gives another result the second time."""
-    tolerance = max(1e-4, 8 * torch.finfo(first.dtype).eps)
-    if not (repeated.double() - first).norm() <= tolerance * first.double().norm():
+    if not is_near(repeated, first):
         raise Untappable(f"{what} cannot be run a second time with the same result")
 
 

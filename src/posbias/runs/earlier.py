@@ -7,9 +7,11 @@ from typing import Any
 def completed(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {"correction": None} if "revision" in settings else {}
     if kind in ("profile", "intervene"):
-        implied.update({"drop_sink": False, "head_scales": []} if kind == "intervene" else {"drop_sink": False})
+        implied["drop_sink"] = False
         if settings.get("kernel"):
             implied["rollout_rows"] = "all"
+    if kind == "intervene":
+        implied["head_scales"] = []
     if kind != "retrieve":
         return {**implied, **settings}
     # The first release saved no name for the paper's rule, and a name only for a function.
