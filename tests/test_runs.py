@@ -207,6 +207,10 @@ def test_automatic_choices_are_reused(tmp_path, monkeypatch):
     monkeypatch.setattr("posbias.engine.measuring.try_bfloat16", pytest.fail)
     extended = run("profile", model, prompts=5, dtype="auto", out=tmp_path)
     assert (len(extended.rows), extended.to_dict()["settings"]["dtype"]) == (5, "bfloat16")
+    named = run("profile", model, prompts=6, dtype="bfloat16", out=tmp_path).to_dict()["settings"]
+    assert (named["prompts"], named["dtype"], named["dtype_reason"]) == (6, "bfloat16", "a test")
+    with pytest.raises(posbias.InputError, match='dtype was "bfloat16"'):
+        run("profile", model, prompts=6, dtype="float32", out=tmp_path)
 
 
 def test_training_under_the_launcher(tmp_path):

@@ -1,6 +1,7 @@
 """The remedies and the callback in the real Trainer, and `posbias train`."""
 
 import json
+import resource
 
 import peft
 import pytest
@@ -110,6 +111,50 @@ def test_trainers_that_cannot_work_are_refused(changes, words, tmp_path):
         balance(trainer.model).attach(trainer)
 
 
+def own_loss(trainer, model, inputs, *_):
+    (loss := model(**inputs).loss).backward()
+    return loss.detach()
+
+
+def other_backward(trainer, model, inputs, *_):
+    trainer.compute_loss(model, inputs)
+    return own_loss(trainer, model, inputs)
+
+
+def without_gradients(trainer, model, inputs, **_):
+    with torch.no_grad():
+        return model(**inputs).loss
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "words"),
+    [
+        ("training_step", own_loss, "does not call compute_loss"),
+        ("training_step", other_backward, "does not start from the loss"),
+        ("compute_loss", without_gradients, "no logits that have a gradient"),
+    ],
+)
+def test_a_remedy_that_does_not_reach_the_weights_stops_the_run(name, method, words, tmp_path):
+    trainer = trainer_of(tiny("llama"), tmp_path)
+    setattr(trainer, name, method.__get__(trainer))
+    reweight(trainer.model).attach(trainer)
+    with pytest.raises(posbias.InputError, match=f"not reaching the weights.*{words}"):
+        trainer.train()
+    assert torch.equal(weights_of(trainer.model), weights_of(tiny("llama")))
+
+
+def test_the_callback_names_its_text_and_needs_the_set_that_it_is_asked_for(tmp_path, capsys):
+    trainer = trainer_of(tiny("llama"), tmp_path, max_steps=1)
+    with pytest.raises(posbias.InputError, match="no eval_dataset"):
+        ProfileCallback(trainer, evaluation_set=True)
+    trainer.add_callback(ProfileCallback(trainer, length=16, prompts=2))
+    trainer.eval_dataset = {"padded": [{"input_ids": [0, 0, 7, 8, 9], "attention_mask": [0, 0, 1, 1, 1]}], "more": DATA}
+    trainer.add_callback(own := ProfileCallback(trainer, evaluation_set=True, length=3, prompts=2, out=tmp_path / "own"))
+    trainer.train()
+    assert "2 prompts of 16 tokens from the built-in" in capsys.readouterr().err
+    assert [row["tokens"].tolist() for row in own.result.rows] == [[7, 8, 9], DATA[0]["input_ids"][:3]]
+
+
 def test_the_callback_logs_saves_resumes_and_changes_nothing(tmp_path):
     def watched(resume=None):
         trainer = trainer_of(tiny("gpt2"), tmp_path, save_strategy="steps", save_steps=2)  # GPT-2 has dropout
@@ -187,3 +232,42 @@ def test_fine_tuning_resumes_and_shares_its_seed_with_the_baseline(model_folder,
         except KeyboardInterrupt:
             stops += 1
     assert stops == 6 and [run["loss"] for run in resumed.values()] == [run["loss"] for run in unbroken.values()]
+
+
+BRIEF = {"steps": 2, "batch_size": 2, "length": 16, "prompts": 2, "data": texts(40), "quiet": True}
+
+
+def test_an_interrupted_overwrite_leaves_the_old_result_with_its_own_models(model_folder, tmp_path, monkeypatch):
+    def assert_belong_together(names):
+        result = posbias.load(tmp_path)
+        assert sorted(path.name for path in (tmp_path / "models").iterdir()) == names
+        tokens = torch.stack([torch.tensor(row["tokens"]) for row in result.rows])
+        for name, found in result.to_dict()["runs"].items():
+            model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "models" / name)
+            assert found["loss"] == pytest.approx(model(tokens, labels=tokens).loss.item(), rel=1e-5)
+
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    posbias.train(model_folder, remedy="observe", out=tmp_path, **BRIEF)
+    other = {"remedy": "reweight", "learning_rate": 0.01, "out": tmp_path, **BRIEF}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("posbias.remedies.experiment.reweight", interrupt)
+        posbias.train(model_folder, overwrite=True, **other)
+    assert_belong_together(["baseline", "observe"])
+    posbias.train(model_folder, **other)
+    assert_belong_together(["baseline", "reweight"])
+
+
+def test_a_full_disk_during_a_checkpoint_is_explained_and_resumed(model_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    # The weights fit, and the optimiser's state of twice their size does not.
+    resource.setrlimit(resource.RLIMIT_FSIZE, (6 * tiny("llama").num_parameters(), before[1]))
+    try:
+        with pytest.raises(posbias.PosbiasError, match=r"Cannot write .*checkpoint-1.*disk has room"):
+            posbias.train(model_folder, remedy="none", out=tmp_path, **BRIEF)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert not list(tmp_path.glob("checkpoints/*/*"))
+    assert list(posbias.train(model_folder, remedy="none", out=tmp_path, **BRIEF).to_dict()["runs"]) == ["baseline"]

@@ -1,8 +1,11 @@
 """From records to documents: taking the text column, rendering chats and counting what is skipped."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from posbias.corpus.cells import field, folded, is_blank, listed_names, structured, whole_characters
 from posbias.corpus.chats import as_messages
@@ -19,6 +22,23 @@ class Document(NamedTuple):
     chat: bool = False
     """Whether a chat template wrote the text, start token and all."""
     target: str | None = None
+    tokens: Sequence[int] | None = None
+    """In place of the text, if it came tokenised."""
+
+
+@dataclass
+class Tokenised:
+    """Documents from rows of `input_ids`, as a Trainer's dataset has them. Padding is left out."""
+
+    rows: Iterable[Any]
+    skipped: int = 0
+
+    def __iter__(self) -> Iterator[Document]:
+        for number, row in enumerate(self.rows, 1):
+            tokens = np.asarray(row["input_ids"])
+            if row.get("attention_mask") is not None:
+                tokens = tokens[np.asarray(row["attention_mask"]) != 0]
+            yield Document("", f"row {number:,}", tokens=tokens.tolist())
 
 
 class Documents:

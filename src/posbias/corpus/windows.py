@@ -35,16 +35,17 @@ class _Tokens:
 
     def __init__(self, document: Document, encoder: Encoder) -> None:
         self._text, self._encode = document.text, encoder.encode
-        self._own_start = list(encoder.start) if document.chat else []
-        self._ids = np.empty(0, dtype=np.int64)
+        self._own_start = list(encoder.start) if document.chat or document.tokens else []
+        self._ids = np.array(self._without_start(list(document.tokens or ())), dtype=np.int64)
         self._characters = 0
+
+    def _without_start(self, ids: list[int]) -> list[int]:
+        return ids[len(self._own_start) :] if ids[: len(self._own_start)] == self._own_start else ids
 
     def take(self, start: int, stop: int) -> list[int]:
         while len(self._ids) < stop and self._characters < len(self._text):
             self._characters = max(2 * self._characters, 5 * (stop + _UNSETTLED))
-            ids = self._encode(self._text[: self._characters])
-            if ids[: len(self._own_start)] == self._own_start:
-                ids = ids[len(self._own_start) :]
+            ids = self._without_start(self._encode(self._text[: self._characters]))
             whole = self._characters >= len(self._text)
             self._ids = np.array(ids if whole else ids[:-_UNSETTLED], dtype=np.int64)
         return self._ids[start:stop].tolist()  # type: ignore[no-any-return]

@@ -146,9 +146,11 @@ def measuring(
     """Load, check and tap the pretrained model. With a `trial`, `auto` takes bfloat16 if that is fast and exact."""
     with ExitStack() as stack:
         model = stack.enter_context(loaded(run, source, machine, correction))
-        first = run.settings["loaded_dtype"]
+        first = dtype = run.settings["loaded_dtype"]
         ready = stack.enter_context(measuring_on(run, model, source, machine, prompts))
-        if trial and machine.dtype == "auto" and first == "float32" and not _has_fixed_dtype(model):
+        if trial and "dtype_reason" in run.earlier:
+            dtype, run.settings["dtype_reason"] = run.earlier["dtype"], run.earlier["dtype_reason"]
+        elif trial and machine.dtype == "auto" and first == "float32" and not _has_fixed_dtype(model):
             # Half batches, since the trial holds the weights twice.
             gradient = replace(ready.batched(ProfileMeasurement(ready.subject)), size=-(-ready.batch_size // 2))
             some = prompts[: max(min(TRIAL_PROMPTS, 4096 // len(prompts[0]["tokens"])), 1)]
@@ -156,12 +158,12 @@ def measuring(
             choice = choice or run.team.first(
                 lambda: try_bfloat16(ready.subject, gradient, some, onednn=run.settings["onednn"])
             )
-            run.settings["dtype_reason"] = choice.get("reason", run.earlier.get("dtype_reason"))
-            if choice["dtype"] != first:
-                undo = cast_weights(model, DTYPES[choice["dtype"]])
-                if source.given is not None:
-                    stack.callback(undo)
-                del undo  # it holds the float32 weights
+            dtype, run.settings["dtype_reason"] = choice["dtype"], choice.get("reason")
+        if dtype != first:
+            undo = cast_weights(model, DTYPES[dtype])
+            if source.given is not None:
+                stack.callback(undo)
+            del undo  # it holds the float32 weights
         run.require({"dtype": dtype_name(ready.subject.dtype)})
         yield ready
 

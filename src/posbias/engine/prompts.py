@@ -5,7 +5,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any
 
-from posbias.corpus.documents import Documents
+from posbias.corpus.documents import Documents, Tokenised
 from posbias.corpus.files import RECORD_LIMIT, check_encoding
 from posbias.corpus.sources import BUILT_IN, Data, describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
@@ -77,8 +77,8 @@ def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra:
     def render_chat(messages: list[dict[str, Any]]) -> str:
         return str(chat(messages, add_generation_prompt=messages[-1]["role"] == "user"))
 
-    def read() -> tuple[list[Row], int]:
-        documents = Documents(
+    def documents_of_text() -> Documents:
+        return Documents(
             data,
             run.warn,
             column=column,
@@ -88,13 +88,16 @@ def cut_prompts(run: Run, source: ModelSource, data: Data, count: int, *, extra:
             render_chat=render_chat if getattr(tokenizer, "chat_template", None) else None,
             most_text=CHARACTERS_A_TOKEN * (limit if whole_prompts else length * count + 1024),
         )
+
+    def read() -> tuple[list[Row], int]:
+        documents = data if isinstance(data, Tokenised) else documents_of_text()
         cut = whole if whole_prompts else packed if pack else windows
         found: Iterator[Row] = cut(documents, encoder_of(tokenizer), limit if whole_prompts else length + extra)
         return list(islice(found, count)), documents.skipped
 
     prompts, skipped = run.team.first(read)
     if not prompts:
-        raise InputError(f"There is no text in {describe(data)}. Check --data and --column.")
+        raise InputError(f"There is no text in {run.settings['data']}. Check --data and --column.")
     if skipped:
         run.warn(f"Skipped {skipped:,} empty row{'s' * (skipped > 1)}.")
     check_vocabulary(source, max(max(p["tokens"].max(), p.get("target", 0)) for p in prompts))

@@ -27,12 +27,12 @@ from posbias.errors import InputError, PosbiasError, first_line
 from posbias.families.config import (
     config_path,
     context_length,
-    model_file,
     not_causal,
     read_config,
     refuse_encoder,
     text_config,
 )
+from posbias.models.adapters import Adapter
 from posbias.models.memory import is_out_of_memory
 
 DTYPES = {
@@ -54,13 +54,16 @@ class ModelSource:
         self, model: Any, tokenizer: Any = None, revision: str | None = None, trust_remote_code: bool = False
     ) -> None:
         self._tokenizer, self.trusted = tokenizer, trust_remote_code
-        self._adapter: str | None = None
+        self._adapter: Adapter | None = None
+        self._vocabulary: int | None = None
         self.given: Any = None
         """The caller's own model, if it came loaded."""
         self.revision = self._asked_revision = revision
         if isinstance(model, str | os.PathLike):
             self.name = os.path.expanduser(model)  # noqa: PTH111 - a Hub name is no path
             self.hf_config = self._read()
+            if self._adapter:
+                self._take_vocabulary(self._adapter)
         else:
             self.given = unwrapped(model)
             self.name = self.given.name_or_path or type(self.given).__name__
@@ -73,17 +76,24 @@ class ModelSource:
         self._base, self._base_revision = self.name, self.revision
         try:
             path = config_path(self.name, self.revision)
-        except InputError as error:
-            if error.__cause__ or not (adapter := model_file(self.name, "adapter_config.json", self.revision)):
+        except InputError:
+            # Offline, an adapter's missing config.json cannot be told from a failed connection.
+            self._adapter = Adapter.named(self.name, self.revision)
+            if not self._adapter:
                 raise
-            self._adapter, self._base_revision = self.name, None
-            self._base = str(read_config(adapter).get("base_model_name_or_path"))
-            path = config_path(self._base)
+            self._base, self._base_revision = self._adapter.base, self._adapter.base_revision
+            path = config_path(self._base, self._base_revision)
         if not self._adapter and re.fullmatch("[0-9a-f]{40}", path.parent.name) and not Path(self.name).exists():
             self.revision = path.parent.name
         refuse_encoder(read_config(path), self.name)
         with self._explained("Cannot read the config of"):
             return AutoConfig.from_pretrained(self._base, revision=self._base_revision, trust_remote_code=self.trusted)
+
+    def _take_vocabulary(self, adapter: Adapter) -> None:
+        with self._explained("Cannot read the adapter"):
+            self._vocabulary = adapter.vocabulary(self.build(torch.float32, torch.device("meta")))
+        if self._vocabulary:
+            self.hf_config.get_text_config().vocab_size = self._vocabulary
 
     @contextmanager
     def _explained(self, failure: str) -> Iterator[None]:
@@ -165,9 +175,7 @@ class ModelSource:
                     "They would be random. Use a complete checkpoint."
                 )
             if self._adapter:
-                import peft
-
-                model = unwrapped(peft.PeftModel.from_pretrained(model, self._adapter, revision=self.revision))
+                model = unwrapped(self._adapter.on(model, self._vocabulary))
         return model.eval()
 
     def build(self, dtype: torch.dtype, device: torch.device, seed: int = 0, config: Any = None) -> Any:

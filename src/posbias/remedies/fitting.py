@@ -13,6 +13,7 @@ from transformers import LlamaConfig, PrinterCallback, Trainer, TrainerCallback,
 
 from posbias.errors import InputError, PosbiasError
 from posbias.remedies.remedy import Remedy
+from posbias.remedies.saving import saving_into
 from posbias.storage.rows import Row
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
@@ -93,7 +94,8 @@ class _Clock(TrainerCallback):
             torch.distributed.barrier()
         if state.is_world_process_zero:
             newest = Path(args.output_dir, f"checkpoint-{state.global_step}")
-            (newest / _COMPLETE).touch()
+            with saving_into(newest):
+                (newest / _COMPLETE).touch()
             for older in set(newest.parent.glob("checkpoint-*")) - {newest}:
                 (older / _COMPLETE).unlink(missing_ok=True)
                 shutil.rmtree(older)
@@ -120,6 +122,10 @@ class _Trainer(Trainer):
                 f"The loss is not finite at step {self.state.global_step + 1}. Lower --learning-rate or --weight."
             )
         return (loss, outputs) if return_outputs else loss
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with saving_into(Path(str(self.args.output_dir), f"checkpoint-{self.state.global_step}")):
+            super()._save_checkpoint(*args, **kwargs)
 
 
 def fit(

@@ -74,9 +74,9 @@ class _Balance(_Penalty):
         super().__init__(model, embedding, every, weight)
         self._last = check_number("last_token_weight", last, 0, 1)
 
-    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor:
+    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor | None:
         if not self._due:
-            return losses.new_zeros(())
+            return None
         shares = self._last * positions.last.to(losses) + (1 - self._last) * positions.mean_share
         density = positions.density(self._energy((losses * shares).sum()))
         return self._penalty(density, density)
@@ -102,17 +102,25 @@ class _Observe(_Penalty):
     def _watch(self, stack: ExitStack) -> None:
         super()._watch(stack)
         if self._head is not None:
-            stack.enter_context(on_input(self._head, self._hidden.append))
+            stack.enter_context(on_input(self._head, self._keep_hidden))
             stack.callback(self._hidden.clear)
 
-    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor:
+    def _keep_hidden(self, hidden: Tensor) -> None:
+        if torch.is_grad_enabled():
+            self._hidden.append(hidden)
+
+    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor | None:
         if not self._due:
-            return losses.new_zeros(())
-        observed = self._hidden[-1][positions.last] if self._hidden else self._output(logits[positions.last])
+            return None
+        if self._hidden:
+            observed = self._hidden[-1][positions.last.to(self._hidden[-1].device)]
+        else:
+            observed = self._output(logits[positions.last])
         generator = np.random.default_rng([self._seed, self._step, self._batches])
         self._batches += 1
         probes = torch.from_numpy(generator.standard_normal((2, *observed.shape))).to(observed)
-        return self._penalty(*(positions.density(self._energy((observed * probe).sum())) for probe in probes))
+        objectives = ((observed * probe).sum().to(logits.device) for probe in probes)
+        return self._penalty(*(positions.density(self._energy(objective)) for objective in objectives))
 
     def _end_step(self) -> None:
         super()._end_step()

@@ -15,6 +15,7 @@ from posbias.models.attention import at_least_float32
 from posbias.models.patching import on_output
 from posbias.remedies import setups
 from posbias.remedies.positions import IGNORED, Positions
+from posbias.remedies.steps import Steps, Terms
 
 
 class Remedy(ABC):
@@ -77,13 +78,19 @@ class Remedy(ABC):
             attention_mask: Like `position_ids`, what the model was given for a padded or packed batch.
         """
         plain, extra, _ = self._terms(getattr(logits, "logits", logits), targets, attention_mask, position_ids)
-        return plain + extra
+        return plain if extra is None else plain + extra
 
     def attach(self, trainer: Any) -> None:
         """Apply the remedy in every step of a `transformers.Trainer`, and keep its state in the checkpoints."""
         from posbias.remedies.trainer import attach
 
-        attach(self, trainer)
+        setups.refuse_trainer(trainer)
+        if not self._counts_steps:
+            raise InputError("This remedy is already attached to a Trainer. Make a new one.")
+        if not any(module is self._embedding for module in trainer.model.modules()):
+            raise InputError("This remedy was made for another model than the Trainer's. Make it from trainer.model.")
+        self._counts_steps = False
+        attach(Steps(self, self._terms, self._end_step), trainer)
 
     def state_dict(self) -> dict[str, Any]:
         """What resuming needs, in types that JSON can hold."""
@@ -110,8 +117,7 @@ class Remedy(ABC):
 
     def _terms(
         self, logits: Tensor, targets: Tensor, attention_mask: Tensor | None, position_ids: Tensor | None
-    ) -> tuple[Tensor, Tensor, int]:
-        """The plain mean loss, what the remedy adds to it, and the number of scored tokens."""
+    ) -> Terms:
         if self._stack is None or (self._due and self._embeddings is None):
             raise InputError(
                 "Run the model on token ids, with gradients on, and call loss, both inside `with remedy:`."
@@ -128,8 +134,7 @@ class Remedy(ABC):
         losses = cross_entropy(at_least_float32(logits).flatten(0, 1), targets.flatten(), reduction="none")
         losses = losses.view(targets.shape) * positions.scored
         count = int(positions.scored.sum())
-        plain = losses.sum() / max(count, 1)
-        return plain, self._extra(logits, losses, positions) if count else 0 * plain, count
+        return Terms(losses.sum() / max(count, 1), self._extra(logits, losses, positions) if count else None, count)
 
     def _energy(self, objective: Tensor) -> Tensor:
         """`[batch, length]`: the squared norm of the gradient at each embedding."""
@@ -140,7 +145,7 @@ class Remedy(ABC):
         return at_least_float32(adjoint).square().sum(dim=-1).to(objective.device)
 
     @abstractmethod
-    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor: ...
+    def _extra(self, logits: Tensor, losses: Tensor, positions: Positions) -> Tensor | None: ...
 
     def _end_step(self) -> None:
         self._step += 1

@@ -1,7 +1,10 @@
 """Watching the gradient profile during anyone's training."""
 
 import os
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,13 @@ import torch
 from transformers import TrainerCallback
 
 from posbias.api.finish import finish
+from posbias.corpus.documents import Tokenised
 from posbias.corpus.sources import Data
 from posbias.engine.measuring import Machine, measuring_on
 from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_count
 from posbias.measure.profile import ProfileMeasurement
+from posbias.models.patching import patched
 from posbias.models.source import ModelSource, dtype_name
 from posbias.remedies.setups import refuse_sharding
 from posbias.results.monitor import steps_of, summarise, until
@@ -30,7 +35,9 @@ class ProfileCallback(TrainerCallback):
 
     It logs `posbias/index`, `posbias/prefix_mass`, `posbias/recency_mass` and the mass of each tenth through the
     Trainer's loggers. The result is `.result`, and is saved in `out`, by default `posbias` in the Trainer's folder.
-    `tokenizer` defaults to the Trainer's `processing_class`. The other arguments are those of `posbias.profile`.
+    It measures `data`, or with `evaluation_set=True` the Trainer's `eval_dataset`, or else built-in English text, and
+    says which when training begins, unless it is `quiet`. `tokenizer` defaults to the Trainer's `processing_class`.
+    The other arguments are those of `posbias.profile`.
     """
 
     def __init__(
@@ -40,6 +47,7 @@ class ProfileCallback(TrainerCallback):
         every: int = 100,
         tokenizer: Any = None,
         data: Data = None,
+        evaluation_set: bool = False,
         column: str | None = None,
         encoding: str | None = None,
         length: int = 256,
@@ -48,6 +56,7 @@ class ProfileCallback(TrainerCallback):
         seed: int = 0,
         out: str | os.PathLike[str] | None = None,
         overwrite: bool = False,
+        quiet: bool = False,
     ) -> None:
         refuse_sharding(trainer)
         self.result: Result | None = None
@@ -55,6 +64,11 @@ class ProfileCallback(TrainerCallback):
         self._tokenizer = tokenizer if tokenizer is not None else trainer.processing_class
         self._data, self._count, self._overwrite = data, check_count("prompts", prompts), overwrite
         self._settings = data_settings(data, column, encoding, length, pack, seed)
+        if evaluation_set:
+            if data is not None:
+                raise InputError("data and evaluation_set both name the text to measure. Leave out one of them.")
+            self._data, self._settings["data"] = _evaluation_set(trainer), "the Trainer's evaluation set"
+        self._quiet = quiet
         self._out = Path(trainer.args.output_dir, "posbias") if out is None else out
         self._prompts: list[Row] = []
 
@@ -78,6 +92,11 @@ class ProfileCallback(TrainerCallback):
                 raise InputError(f"{self._out} holds the profiles of another training. Pass out= or overwrite=True.")
             if first:
                 self._prompts = read_prompts(run, source, self._data, self._count)
+                with patched(run, "quiet", self._quiet):
+                    run.tell(
+                        f"posbias measures position bias every {self._every:,} steps, on {len(self._prompts):,} "
+                        f"prompts of {run.settings['length']:,} tokens from {run.settings['data']}."
+                    )
             else:
                 run.settings.update({name: run.earlier[name] for name in ("prompts", "fingerprint")})
                 run.warnings += self.result._summary["warnings"] if self.result else []
@@ -107,3 +126,22 @@ class ProfileCallback(TrainerCallback):
         due = control.should_log  # logging clears it, which would drop the Trainer's own entry of this step
         self._trainer.log({f"posbias/{name}": value for name, value in values.items()})
         control.should_log = due
+
+
+def _evaluation_set(trainer: Any) -> Any:
+    """Its rows as they are if they hold text, or else their tokens. Several sets count as one."""
+    sets = list(found.values()) if isinstance(found := trainer.eval_dataset, dict) else [found]
+    if (first := None if found is None else next(chain(*sets), None)) is None:
+        raise InputError("The Trainer has no eval_dataset, or an empty one. Give it one, or pass data= instead.")
+    rows = _Chained(sets)
+    return Tokenised(rows) if isinstance(first, Mapping) and "input_ids" in first else rows
+
+
+@dataclass(frozen=True)
+class _Chained:
+    """Unlike a chain, it can be read again when training is started again."""
+
+    sets: list[Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return chain(*self.sets)
