@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test pytest lint demo bench
+.PHONY: setup test pytest test-simulated test-gpu test-oldest lint demo bench
 
 setup: .venv/.installed
 
@@ -16,10 +16,18 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint pytest
+test: pytest lint test-simulated
 
 pytest: setup
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-simulated: setup
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/on_device
+
+DEVICE ?= cuda
+test-gpu: setup
+	HF_HUB_OFFLINE=1 $(BIN)/pytest tests/on_device --device $(DEVICE)
+	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.device $(DEVICE)
 
 demo: setup
 	$(BIN)/posbias profile distilbert/distilgpt2 --prompts 64 --out results/demo --overwrite

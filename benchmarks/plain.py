@@ -1,4 +1,4 @@
-"""The plain protocol: one prompt at a time, full logits, ordinary autograd, and a second, eager pass."""
+"""The plain protocol: one prompt at a time, autograd to the embeddings, and a second, eager pass without logits."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ ROWS = 16
 
 def gradient(model: Any, tokens: Tensor) -> Tensor:
     embeddings = model.get_input_embeddings()(tokens[None]).detach().requires_grad_()
-    model(inputs_embeds=embeddings, use_cache=False).logits[0, -1].softmax(dim=-1).max().backward()
-    return embeddings.grad[0].norm(dim=-1)
+    top = model(inputs_embeds=embeddings, use_cache=False).logits[0, -1].softmax(dim=-1).max()
+    return torch.autograd.grad(top, embeddings)[0][0].norm(dim=-1)
 
 
 @torch.no_grad()
@@ -25,7 +25,7 @@ def rollouts(model: Any, tokens: Tensor) -> Tensor:
         hooks.append((a.c_attn if gpt2 else a.v_proj).register_forward_hook(lambda _, __, out: values.append(out[0])))
     before = model.config._attn_implementation
     model.set_attn_implementation("eager")
-    seen = model(tokens[None], output_attentions=True, output_hidden_states=True, use_cache=False)
+    seen = model.base_model(tokens[None], output_attentions=True, output_hidden_states=True, use_cache=False)
     model.set_attn_implementation(before)
     for hook in hooks:
         hook.remove()

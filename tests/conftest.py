@@ -15,6 +15,10 @@ settings.load_profile("seeded")
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="simulated", help="where the tests in tests/on_device run")
+
+
 def pytest_collection_modifyitems(items):
     """The files that take longest start first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.stem not in ("test_fix", "test_real_servers", "test_runs"))

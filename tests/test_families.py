@@ -34,6 +34,7 @@ def test_every_profile_equals_the_dense_one(family):
 @pytest.mark.parametrize("kernel", ["contribution", "attention", "positional"])
 def test_kernels_in_small_tiles(family, kernel, monkeypatch):
     monkeypatch.setattr(attention, "TILE", 6 * 19 * 4)
+    monkeypatch.setattr("posbias.measure.kernels.attention.FEWEST_ROWS", 1)
     model = tiny(family)
     result = run("profile", model, kernel=kernel, mixing_rule="relative-norm")
     assert_matches(result, model, kind=kernel, rule="relative-norm", slopes=alibi_slopes(model.config.to_dict()) or 0.0)

@@ -14,9 +14,9 @@ import posbias
 from posbias.api import profile as profile_api
 from posbias.engine import measuring
 from posbias.measure import dtype_trial, profile
-from posbias.measure.kernels import contribution
+from posbias.measure.kernels import contribution_tiled
 from posbias.measure.kernels.base import Tile, normalised
-from posbias.measure.kernels.contribution_fused import fused_scores, in_strips
+from posbias.measure.kernels.contribution_fused import FusedScorer
 from posbias.models import attention_fused, fast
 from posbias.models.attention import Attention
 from posbias.stats.distances import rebin, w1
@@ -59,22 +59,42 @@ def test_batch_size_and_checkpointing_change_nothing(family, monkeypatch):
 
 
 @given(
-    st.integers(1, 3), st.integers(1, 3), st.integers(1, 40), st.integers(0, 20), st.integers(1, 140), st.integers(1, 9)
+    st.integers(1, 3),
+    st.integers(1, 3),
+    st.sets(st.integers(0, 59), min_size=1, max_size=50),
+    st.integers(1, 140),
+    st.integers(1, 9),
+    st.sampled_from([0, 30_000, 10**9]),
 )
-def test_fused_and_tiled_scores_equal_the_dense_ones(groups, repeats, rows, offset, width, size):
-    torch.manual_seed(rows)
-    heads, columns = groups * repeats, rows + offset
-    probabilities = (3 * torch.randn(heads, rows, columns)).softmax(-1).tril(offset)
-    values, weight = torch.randn(groups, columns, size), torch.randn(heads * size, width)
+def test_fused_and_tiled_scores_equal_the_dense_ones(groups, repeats, rows, width, size, room):
+    torch.manual_seed(width)
+    heads, rows = groups * repeats, np.array(sorted(rows))
+    probabilities = (3 * torch.randn(heads, 60, 60)).softmax(-1).tril()
+    values, weight = torch.randn(groups, 60, size), torch.randn(heads * size, width)
     repeated = values.repeat_interleave(repeats, dim=0)
     outputs = (probabilities @ repeated).transpose(0, 1).flatten(1) @ weight
     expected = oracle.contribution_scores(probabilities.double(), repeated.double(), weight.double())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contribution, "TILE", 3 * rows * width)
-        tiled = contribution.tiled_scores(probabilities, values, weight, outputs)
-    for found in (tiled, fused_scores(probabilities, values, in_strips(weight), outputs)):
-        np.testing.assert_allclose(found, expected, atol=1e-5 * outputs.abs().sum(dim=1).max().item())
-        assert not found.triu(offset + 1).any()
+    for kind in (contribution_tiled.Scorer, FusedScorer):
+        scorer = kind(values, kind.arranged(weight), heads, room)
+        for some in np.array_split(rows, min(len(rows), 2)):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(contribution_tiled, "TILE", 3 * len(rows) * width)
+                found = scorer.scores(probabilities[:, some, : some[-1] + 1], some, outputs[some])
+            np.testing.assert_allclose(
+                found, expected[some, : some[-1] + 1], atol=1e-5 * outputs.abs().sum(dim=1).max().item()
+            )
+            assert not found[np.arange(some[-1] + 1) > some[:, None]].any()
+
+
+@pytest.mark.parametrize("kind", [contribution_tiled.Scorer, FusedScorer])
+@pytest.mark.parametrize("room", [0, 10**6])
+def test_values_are_projected_once_where_there_is_room(kind, room):
+    values, rows = torch.randn(2, 20, 4), np.arange(20)
+    arguments = torch.rand(2, 20, 20).tril(), rows, torch.randn(20, 8)
+    scorer = kind(values, kind.arranged(torch.randn(8, 8)), 2, room)
+    first = scorer.scores(*arguments)
+    values.zero_()
+    assert first.any() and scorer.scores(*arguments).equal(first) == bool(room)
 
 
 @given(
@@ -104,7 +124,7 @@ def test_fused_attention_and_its_gradient_equal_the_dense_ones(groups, repeats, 
 
 
 def test_the_tiled_path_end_to_end(monkeypatch):
-    monkeypatch.setattr(contribution, "TILE", 3000)
+    monkeypatch.setattr(contribution_tiled, "TILE", 3000)
     model = tiny("qwen2")
     row = run("profile", model, dtype="float64").rows[0]
     oracle.assert_close(row["adaptive"], oracle.row(model, row["tokens"])["adaptive"])

@@ -14,7 +14,7 @@ from posbias.measure.sampling import inclusion_chances, sampled_rows
 from posbias.models import attention
 from posbias.stats.distances import w1
 from tests import jacobian_oracle, oracle
-from tests.models import MIXERS, run, tiny, tiny_config
+from tests.models import MIXERS, run, texts, tiny, tiny_config
 
 
 def assert_rows_match(result, model, expected_of=jacobian_oracle.row, **options):
@@ -205,3 +205,17 @@ def test_check_shrinks_a_model_that_shares_keys_between_layers(tmp_path):
 def test_a_jacobian_rollout_in_16_bits_is_near_that_in_32():
     half, single = (run("profile", tiny("qwen3_5"), dtype=d, rollout_rows="all") for d in ("bfloat16", "float32"))
     assert w1(half.profiles["adaptive"], single.profiles["adaptive"]) < 0.01
+
+
+def test_rows_are_sampled_past_512_tokens_unless_a_run_began_exact(tmp_path):
+    def measured(length, prompts=1, **options):
+        return run("profile", model, prompts, length, data=texts(2, 600), **options)
+
+    def rows_of(result):
+        return result.to_dict()["settings"]["rollout_rows"]
+
+    model = tiny("llama", max_position_embeddings=1024)
+    exact, sampled = measured(513, rollout_rows="all", out=tmp_path), measured(513)
+    assert [rows_of(one) for one in (measured(512), sampled, measured(513, 2, out=tmp_path))] == ["all", 128, "all"]
+    assert 0 < w1(exact.profiles["adaptive"], sampled.profiles["adaptive"]) < 0.003
+    assert "ladder" in measured(513, ablations=True).to_dict()["ablations"]

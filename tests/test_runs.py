@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import posbias
+from posbias.runs.progress import Pace
 from posbias.runs.run import Run, started
 from posbias.storage import folder as files
 from posbias.storage.rows import Measured, read_rows
@@ -224,3 +225,9 @@ def test_training_under_the_launcher(tmp_path):
     assert shared["runs"]["balance"]["imbalance"] < shared["runs"]["baseline"]["imbalance"]
     assert shared["runs"]["reweight"]["weights"] == pytest.approx(alone["runs"]["reweight"]["weights"], rel=1e-3)
     assert shared["runs"]["baseline"]["loss"] == pytest.approx(alone["runs"]["baseline"]["loss"], rel=1e-3)
+
+
+def test_the_time_left_leaves_out_a_slow_start():
+    pace = Pace(0, 0)
+    assert [pace.seconds_left(now, done, 100) for now, done in ((10, 4), (12, 8), (16, 16))] == [None, None, 42]
+    assert Pace(0, 2).seconds_left(300, 3, 5) == 600

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -62,8 +64,33 @@ def test_noise_bounds_the_distance_between_equal_profiles():
     for seed in range(200):
         bootstrap = Bootstrap(range(40), seed, 200)
         a, b = (bootstrap.profile(generator.gamma(2, size=(40, 12))) for _ in range(2))
-        beyond.append(w1(a[0], b[0]) > noise(a - b))
+        beyond.append(w1(a[0], b[0]) > noise(a, b))
     assert 0.01 < np.mean(beyond) < 0.11
+
+
+def test_draws_made_in_parts_give_the_figures_of_whole_ones(monkeypatch):
+    generator, resampling = np.random.default_rng(0), Bootstrap(np.arange(24) // 2, 0, 50)
+    masses = generator.gamma(2, size=(2, 24, 37))
+    a, b = (resampling.mean(one) / resampling.mean(one).sum(axis=1, keepdims=True) for one in masses)
+    monkeypatch.setattr("posbias.stats.bootstrap.PART", 200)
+    first, second = map(resampling.profile, masses)
+    found, band = estimates.distance(first, second), estimates.profiles_summary({"a": first})["bands"]["a"]
+    np.testing.assert_allclose([band["low"], band["high"]], interval(a))
+    assert found["w1_interval"] == pytest.approx(interval(w1(a, b), recentre=True))
+    assert found["spearman_interval"] == pytest.approx(interval(spearman(a, b), recentre=True))
+    assert found["noise"] == pytest.approx(np.quantile(w1((a - b)[1:], (a - b)[0]), 0.95))
+    assert estimates.shape(first)["recency_mass_interval"] == pytest.approx(interval(a[:, -4:].sum(axis=1)))
+
+
+def test_a_long_profile_is_summarised_in_less_memory_than_its_draws_take(monkeypatch):
+    monkeypatch.setattr("posbias.stats.bootstrap.PART", 1 << 15)
+    draws = Bootstrap(range(8), 0).profile(np.random.default_rng(0).random((8, 2000)))
+    estimates.distance(draws[:2], draws[:2])  # its imports are not to count
+    tracemalloc.start()
+    verdict(draws), estimates.shape(draws), estimates.distance(draws, draws), estimates.profiles_summary({"a": draws})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < draws[:].nbytes / 3
 
 
 def test_one_long_document_is_resampled_in_blocks_with_a_warning():

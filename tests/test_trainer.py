@@ -149,7 +149,9 @@ def test_the_callback_names_its_text_and_needs_the_set_that_it_is_asked_for(tmp_
         ProfileCallback(trainer, evaluation_set=True)
     trainer.add_callback(ProfileCallback(trainer, length=16, prompts=2))
     trainer.eval_dataset = {"padded": [{"input_ids": [0, 0, 7, 8, 9], "attention_mask": [0, 0, 1, 1, 1]}], "more": DATA}
-    trainer.add_callback(own := ProfileCallback(trainer, evaluation_set=True, length=3, prompts=2, out=tmp_path / "own"))
+    trainer.add_callback(
+        own := ProfileCallback(trainer, evaluation_set=True, length=3, prompts=2, out=tmp_path / "own")
+    )
     trainer.train()
     assert "2 prompts of 16 tokens from the built-in" in capsys.readouterr().err
     assert [row["tokens"].tolist() for row in own.result.rows] == [[7, 8, 9], DATA[0]["input_ids"][:3]]

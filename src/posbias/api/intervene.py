@@ -88,7 +88,11 @@ def intervene(
         windows = read_prompts(run, source, data, prompts)
         with measuring(run, source, machine, windows, trial=False) as ready:
             try:
-                rollout = options.chosen(run, ready.subject, source.config) if common or by_layer else None
+                rollout = (
+                    options.chosen(run, ready.subject, source.config, run.settings["length"])
+                    if common or by_layer
+                    else None
+                )
             except Untappable as reason:
                 remedy = "`posbias profile` still measures its gradient."
                 raise InputError(

@@ -82,7 +82,8 @@ def profile(
         kernel: `contribution`, `attention`, `positional` or `jacobian`. `auto` is contribution, or positional for
             ALiBi, or jacobian where the layers are not all plain attention.
         mixing_rule: `norm-shapley`, `relative-norm` or `token-energy`.
-        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples only for jacobian.
+        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples 128 past 512
+            tokens, and for jacobian always 8.
         drop_sink: Nearly remove the first token's column from each kernel.
         heads: Also map how each attention head moves the mass of the first and the last tenth.
         skip_first: Leave this many first tokens out of the regions and the verdict.
@@ -127,7 +128,8 @@ def profile(
         run.settings["heads"] = bool(heads)
         with measuring(run, source, machine, windows, trial=not (blank_out or heads), correction=correction) as ready:
             head_map = HeadMap(ready, len(windows[0]["tokens"]), "--heads") if heads else None
-            used = _rollout(ready, options, source.config) if rollout else None
+            longest = max(len(window["tokens"]) for window in windows)
+            used = _rollout(ready, options, source.config, longest) if rollout else None
             run.require({"kernel": used and used.kernel})
             measurement = ProfileMeasurement(ready.subject, used, bool(ablations), by_depth=True)
             rows = ready.measure(
@@ -165,12 +167,12 @@ def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> N
         run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")
 
 
-def _rollout(ready: Measuring, options: RolloutOptions, config: Config) -> Rollout | None:
+def _rollout(ready: Measuring, options: RolloutOptions, config: Config, length: int) -> Rollout | None:
     run, subject = ready.run, ready.subject
     began_without = options.kernel == "auto" and run.earlier.get("kernel", "") is None
     try:
         if not began_without or subject.layers:
-            return options.chosen(run, subject, config)
+            return options.chosen(run, subject, config, length)
         reason, remedy = subject.why_no_layers, "This run began without one. --overwrite adds a jacobian rollout."
     except Untappable as refusal:
         reason, remedy = str(refusal), "--kernel jacobian suits it."

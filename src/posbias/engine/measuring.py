@@ -14,9 +14,11 @@ from posbias.errors import InputError, brief, check_choice, check_count
 from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
 from posbias.measure.profile import ProfileMeasurement
+from posbias.models.devices import check_dtype, find_device, forces_tf32, plain_layers
 from posbias.models.fast import onednn_is_faster
-from posbias.models.memory import find_device, free_memory, needs_checkpointing, passes_that_fit
+from posbias.models.memory import free_memory, is_offloaded, needing_memory, needs_checkpointing, passes_that_fit
 from posbias.models.patching import cast_weights
+from posbias.models.routing import own_attention
 from posbias.models.source import DTYPES, ModelSource, dtype_name, weights_fingerprint
 from posbias.models.subject import Subject, tapped
 from posbias.results.precision import Precision
@@ -35,6 +37,8 @@ class Machine:
         name = dtype_name(dtype) if isinstance(dtype, torch.dtype) else dtype
         self.dtype = check_choice("--dtype", name, ("auto", *DTYPES))
         self.device, self.named_device = find_device(str(device)), str(device) != "auto"
+        if self.dtype != "auto":
+            check_dtype(self.device, DTYPES[self.dtype])
         if isinstance(device_map, str):
             check_choice("--device-map", device_map, ("auto", "balanced", "sequential"))
         if device_map and self.named_device:
@@ -100,7 +104,8 @@ def identify(run: Run, source: ModelSource, machine: Machine, correction: Correc
 
 
 def _has_fixed_dtype(model: Any) -> bool:
-    return getattr(model, "is_quantized", False) or any(weight.is_meta for weight in model.parameters())
+    has_flash_layers = any("FlashAttention" in type(module).__name__ for module in model.modules())
+    return getattr(model, "is_quantized", False) or is_offloaded(model) or has_flash_layers
 
 
 @contextmanager
@@ -118,18 +123,31 @@ def loaded(
     model = source.load(dtype, device, machine.device_map)
     run.require({recorded_as: weights_fingerprint(model)})
     with ExitStack() as stack:
+        stack.enter_context(plain_layers(model))
         if source.given is not None and Subject(model).dtype != dtype:
             if _has_fixed_dtype(model):
-                raise InputError("A quantised or offloaded model cannot change its dtype. Leave out dtype.")
-            stack.callback(cast_weights(model, dtype))
+                raise InputError(
+                    "A model that is quantised, offloaded or built from flash attention layers cannot change its "
+                    "dtype. Leave out dtype."
+                )
+            with needing_memory(source.name):
+                stack.callback(cast_weights(model, dtype))
+        stack.enter_context(own_attention(model))
         if correction:
             stack.enter_context(correction(model))
         yield model
 
 
-def uses_onednn(run: Run, device: torch.device) -> bool:
-    """Record the device, and choose the library for its matrix products."""
+def uses_onednn(run: Run, device: torch.device, dtype: torch.dtype) -> bool:
+    """Record the device and how it multiplies matrices, and choose the library for that."""
     run.settings["device"] = device.type
+    if device.type != "cpu":
+        run.settings["tf32"] = forces_tf32(device)
+        if run.settings["tf32"] and dtype == torch.float32:
+            raise InputError(
+                "This device rounds float32 products to TF32 although PyTorch tells it not to, so the self-checks "
+                "cannot pass. Set the environment variable NVIDIA_TF32_OVERRIDE=0, or pass --dtype bfloat16."
+            )
     return run.choose("onednn", lambda: device.type == "cpu" and onednn_is_faster()) and device.type == "cpu"
 
 
@@ -160,7 +178,8 @@ def measuring(
             )
             dtype, run.settings["dtype_reason"] = choice["dtype"], choice.get("reason")
         if dtype != first:
-            undo = cast_weights(model, DTYPES[dtype])
+            with needing_memory(source.name):
+                undo = cast_weights(model, DTYPES[dtype])
             if source.given is not None:
                 stack.callback(undo)
             del undo  # it holds the float32 weights
@@ -175,7 +194,7 @@ def measuring_on(
     """Check and tap a model in the dtype that it has, and size its batches."""
     longest = max((prompt["tokens"] for prompt in prompts), key=len)
     device = Subject(model).device
-    with tapped(model, longest, source.name, onednn=uses_onednn(run, device)) as subject:
+    with tapped(model, longest, source.name, onednn=uses_onednn(run, device, Subject(model).dtype)) as subject:
         fitting = passes_that_fit(model, source.config, len(longest))
         if needs_checkpointing(model, fitting):
             subject.start_checkpointing()

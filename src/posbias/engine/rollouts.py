@@ -32,8 +32,8 @@ class RolloutOptions:
     def settings(self) -> dict[str, object]:
         return {"mixing_rule": self.rule, "drop_sink": bool(self.drops_sink)}
 
-    def chosen(self, run: Run, subject: Subject, config: Config) -> Rollout:
-        """Raises `Untappable` if the model has no such rollout."""
+    def chosen(self, run: Run, subject: Subject, config: Config, length: int) -> Rollout:
+        """For prompts of at most `length` tokens. Raises `Untappable` if the model has no such rollout."""
         slopes = alibi_slopes(config)
         name = kernel_for(self.kernel, subject, slopes)
         run.require({"kernel": name})
@@ -41,7 +41,9 @@ class RolloutOptions:
         if kind.is_exact:
             rows = "all"
         elif rows == "auto":
-            rows = run.choose("rollout_rows", lambda: kind.default_rows or "all")
+            # Some ablations need every row. Only where each row costs a backward pass are they left out instead.
+            is_whole = length <= kind.exact_length or (run.settings.get("ablations") and not kind.repeats_blocks)
+            rows = run.choose("rollout_rows", lambda: "all" if is_whole else kind.default_rows)
         run.require({"rollout_rows": rows})
         if not subject.layers:
             run.settings["kernel_reason"] = subject.why_no_layers

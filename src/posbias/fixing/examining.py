@@ -13,6 +13,7 @@ from posbias.errors import InputError
 from posbias.fixing.objective import divergence, log_probabilities
 from posbias.fixing.plan import Plan
 from posbias.measure.generation import as_batch, generate, stop_tokens
+from posbias.models.devices import keeping_random_state
 from posbias.retrieval.answerers.local import Local
 from posbias.runs.run import Measurement, Run
 from posbias.storage.rows import Measured, Row
@@ -82,8 +83,7 @@ class Examiner:
             mask = torch.cat(
                 [as_batch(self.model, [0] * n + [1] * len(o)) for o, n in zip(openings, pads, strict=True)]
             )
-            devices = [tokens.device] * (tokens.device.type == "cuda")
-            with torch.random.fork_rng(devices):
+            with keeping_random_state(tokens.device):
                 torch.manual_seed(self.run.settings["seed"])
                 texts = generate(self.model, tokens, mask, WRITTEN_TOKENS, stops, do_sample=True, top_k=50).tolist()
             ends = [next((at + 1 for at in range(tokens.shape[1], len(t)) if t[at] in stops), None) for t in texts]

@@ -3,22 +3,20 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from posbias.errors import PosbiasError
 from posbias.fixing.objective import TERMS, Objective, Switch
+from posbias.models.blocks import recomputing
 from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
-from posbias.models.patching import patched
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
 from posbias.storage.atomic import replacing
@@ -88,12 +86,7 @@ class Fit:
         model = self.objective.model
         passes = passes_that_fit(model, model.config.to_dict(), PASS_GROWTH * self.objective.length)
         is_on = self.run.settings["checkpointing"] = needs_checkpointing(model, passes)
-        with ExitStack() as stack:
-            for block in model.modules() if is_on else ():
-                if isinstance(block, GradientCheckpointingLayer):
-                    stack.enter_context(
-                        patched(block, "forward", partial(checkpoint, block.forward, use_reentrant=False))
-                    )
+        with recomputing(block for block in model.modules() if is_on and isinstance(block, GradientCheckpointingLayer)):
             yield
 
     def _save(self, values: Sequence[Tensor], optimizer: torch.optim.Optimizer, step: int, weight: float) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from posbias.measure.gradient import targets_of
 from posbias.models.attention import Attention
+from posbias.models.blocks import relative_error
 from posbias.models.checks import non_finite
 from posbias.models.memory import is_out_of_memory
 from posbias.models.subject import Pass, Subject
@@ -69,15 +70,15 @@ class BlankOut:
             return False
         middle = tokens.shape[1] // 2
         blanked = range(middle, middle + 1)
-        whole = self._logits(tokens, clean, 0, blanked).double()
+        whole = self._logits(tokens, clean, 0, blanked)
         try:
-            short = self._logits(tokens, clean, middle, blanked).double()
+            short = self._logits(tokens, clean, middle, blanked)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             return False
         rounding = max(4 * torch.finfo(self.subject.dtype).eps, 1e-5)
-        return bool((short - whole).norm() <= rounding * whole.norm())
+        return relative_error(short, whole) <= rounding
 
 
 def _after_prefix(clean: Pass, start: int, layer: int, attention: Attention) -> Attention:

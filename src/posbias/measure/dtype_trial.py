@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 import torch
 
-from posbias.errors import InputError
+from posbias.errors import PosbiasError, first_line
 from posbias.models.fast import bfloat16_speedup
 from posbias.models.patching import cast_weights
 from posbias.models.subject import Subject
@@ -34,16 +35,15 @@ def try_bfloat16(
 
     gradient([{**prompts[0], "tokens": prompts[0]["tokens"][:64]}])  # compiles what the timing should not count
     exact, exact_seconds = timed()
-    undo = cast_weights(subject.model, torch.bfloat16)
-    try:
-        rough, rough_seconds = timed()
-        moved = float(w1(exact, rough))
-        if moved <= TOLERANCE and rough_seconds * _WORTHWHILE > exact_seconds:
-            rough_seconds = timed()[1]  # the first pass also compiled the bfloat16 kernels
-    except (InputError, RuntimeError):
-        return {"dtype": "float32", "reason": "the trial failed in bfloat16"}
-    finally:
-        undo()
+    with ExitStack() as stack:
+        try:
+            stack.callback(cast_weights(subject.model, torch.bfloat16))
+            rough, rough_seconds = timed()
+            moved = float(w1(exact, rough))
+            if moved <= TOLERANCE and rough_seconds * _WORTHWHILE > exact_seconds:
+                rough_seconds = timed()[1]  # the first pass also compiled the bfloat16 kernels
+        except (PosbiasError, RuntimeError, MemoryError) as error:
+            return {"dtype": "float32", "reason": f"the trial failed in bfloat16 ({first_line(error)})"}
     take = moved <= TOLERANCE and rough_seconds * _WORTHWHILE <= exact_seconds
     reason = (
         f"a trial in bfloat16 moved the profile by W1 {moved:.4f}, at {exact_seconds / rough_seconds:.1f}× the speed"

@@ -48,7 +48,7 @@ def scaled_heads(subject: Subject, factors: Tensor) -> Iterator[None]:
 
     def scale(own: Tensor, outputs: Tensor) -> Tensor:
         by_head = outputs.reshape(len(own), -1, own.shape[1], outputs.shape[-1] // own.shape[1])
-        return (by_head * own.to(outputs)[:, None, :, None]).view_as(outputs)
+        return (by_head * own.to(outputs.dtype).to(outputs.device)[:, None, :, None]).view_as(outputs)
 
     sites = [site for own in subject.heads() for site in own]
     with ExitStack() as stack:

@@ -1,6 +1,6 @@
 """A model's blocks, whatever is inside them, and calls of them that can be repeated on another stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from posbias.models.calling import logits_of
-from posbias.models.patching import first_tensor, main_input, on_input, with_input
+from posbias.models.devices import in_float64
+from posbias.models.memory import is_offloaded, release_freed_memory
+from posbias.models.patching import first_tensor, main_input, on_input, patched, with_input
 
 
 class Untappable(Exception):
@@ -42,6 +45,23 @@ def find_blocks(model: nn.Module, tokens: Tensor) -> list[nn.Module]:
     return list(dict(calls))
 
 
+@contextmanager
+def recomputing(blocks: Iterable[nn.Module]) -> Iterator[None]:
+    """Activation checkpointing: each block keeps only its input, and runs again in the backward pass."""
+
+    def frugally(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        release_freed_memory()
+        return forward(*args, **kwargs)
+
+    with ExitStack() as stack:
+        for block in blocks:
+            # A layer that is stopped midway never sends its offloaded weights back.
+            early_stop = not is_offloaded(block)
+            again = partial(checkpoint, partial(frugally, block.forward), use_reentrant=False, early_stop=early_stop)
+            stack.enter_context(patched(block, "forward", again))
+        yield
+
+
 @dataclass(frozen=True)
 class BlockCall:
     block: nn.Module
@@ -61,10 +81,14 @@ class BlockCall:
         return output
 
 
+def relative_error(value: Tensor, expected: Tensor) -> float:
+    value, expected = in_float64(value.detach()), in_float64(expected.detach())
+    return float((value - expected).norm() / expected.norm().clamp(min=1e-300))
+
+
 def is_near(value: Tensor, expected: Tensor, dtype: torch.dtype | None = None) -> bool:
     """Whether two results differ by no more than the rounding of `dtype` explains."""
-    allowed = max(8 * torch.finfo(dtype or expected.dtype).eps, 1e-4)
-    return bool((value.double() - expected.double()).norm() <= allowed * expected.double().norm())
+    return relative_error(value, expected) <= max(8 * torch.finfo(dtype or expected.dtype).eps, 1e-4)
 
 
 def check_repeat(repeated: Tensor, first: Tensor, what: str) -> None:

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from posbias.errors import InputError, first_line
 from posbias.families.config import not_causal
 from posbias.models.attention import Attention
-from posbias.models.blocks import Untappable
+from posbias.models.blocks import Untappable, find_blocks, recomputing, relative_error
 from posbias.models.calling import embeddings_of, logits_of
+from posbias.models.devices import in_float64
 from posbias.models.layout import Layer, find_layers
-from posbias.models.memory import is_out_of_memory
+from posbias.models.memory import is_offloaded, is_out_of_memory
 from posbias.models.patching import on_input
 from posbias.models.paths import Paths, side_path
-from posbias.models.routing import DENSE, LEAN, implementation, own_attention, routed
+from posbias.models.routing import DENSE, LEAN, implementation, routed
 
 SHORT, LONG = 24, 1024
 """Tokens for the checks of structure, and for the comparison with the model's own n × n attention."""
@@ -25,9 +26,10 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
     """Refuse a model that gives no gradients at its embeddings, or that is not causal."""
     tokens = tokens[:1, :SHORT]
     try:
-        with own_attention(model), embeddings_of(model, tokens) as found:
-            logits = logits_of(model, tokens)
-        (gradient,) = torch.autograd.grad(logits[0, -2].float().logsumexp(dim=-1), found[0])
+        with recomputing(_offloaded_blocks(model, tokens)):
+            with embeddings_of(model, tokens) as found:
+                logits = logits_of(model, tokens)
+            (gradient,) = torch.autograd.grad(logits[0, -2].float().logsumexp(dim=-1), found[0])
     except Exception as error:  # each quantiser and family fails in its own way
         if is_out_of_memory(error):
             raise
@@ -42,8 +44,15 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
         ) from error
     if not gradient.isfinite().all():
         raise non_finite(gradient.dtype)
-    if gradient[0, -1].double().norm() > 1e-6 * gradient.double().norm():
+    if in_float64(gradient[0, -1]).norm() > 1e-6 * in_float64(gradient).norm():
         raise not_causal(name)
+
+
+def _offloaded_blocks(model: nn.Module, tokens: Tensor) -> list[nn.Module]:
+    try:
+        return find_blocks(model, tokens) if is_offloaded(model) else []
+    except Untappable:
+        return []
 
 
 def non_finite(dtype: torch.dtype) -> InputError:
@@ -93,23 +102,19 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         theirs = theirs.view(1, ours.shape[2], ours.shape[1], -1).transpose(1, 2).to(ours)
         # The model rounds its scores, which matters where they are large: allow a few times that effect.
         coarse = attention.weighted_values(rounded_to=ours.dtype if ours.dtype.itemsize < 4 else None)
-        allowed = _tolerance(ours.dtype) + 3 * _error(coarse, ours)
-        if not max(_error(ours, theirs), _error(attention.output(), theirs)) <= allowed:
+        allowed = _tolerance(ours.dtype) + 3 * relative_error(coarse, ours)
+        if not max(relative_error(ours, theirs), relative_error(attention.output(), theirs)) <= allowed:
             raise Untappable(f"in layer {number}, probabilities times values differ from the model's own attention")
         return theirs  # so that rounding does not pile up over the layers
 
     with routed(model, route, attend), torch.no_grad():
         logits = logits_of(model, tokens, last=1)
-    if not _error(logits, own_logits) <= _tolerance(logits.dtype):
+    if not relative_error(logits, own_logits) <= _tolerance(logits.dtype):
         raise Untappable("its output changes when its attention is tapped")
 
 
 def _tolerance(dtype: torch.dtype) -> float:
     return max(2 * torch.finfo(dtype).eps, 1e-3)
-
-
-def _error(value: Tensor, reference: Tensor) -> float:
-    return float((value.double() - reference.double()).norm() / reference.double().norm().clamp(min=1e-300))
 
 
 def _check_paths(model: nn.Module, tokens: Tensor, route: str, layers: list[Layer]) -> None:

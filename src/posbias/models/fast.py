@@ -26,8 +26,6 @@ def best_times(works: Sequence[Callable[[], object]], seconds: float = 0.5) -> l
         for place, work in enumerate(works):
             began = time.perf_counter()
             work()
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
             best[place] = min(best[place], time.perf_counter() - began)
     return best
 
@@ -37,10 +35,12 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return output
 
 
-def _product(dtype: torch.dtype, device: torch.device, *, onednn: bool = False) -> Callable[[], Tensor]:
+def _product(dtype: torch.dtype, device: torch.device, *, onednn: bool = False) -> Callable[[], float]:
+    """Reading a number of the result waits for the device that made it."""
     size = 512 if device.type == "cpu" else 4096
     matrix = torch.ones(size, size, dtype=dtype, device=device)
-    return partial(onednn_linear if onednn else functional.linear, matrix, matrix)
+    linear = onednn_linear if onednn else functional.linear
+    return lambda: linear(matrix, matrix)[0, 0].item()
 
 
 @cache

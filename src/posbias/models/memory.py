@@ -1,32 +1,21 @@
-"""Devices, and how much memory a run needs of them."""
+"""How much memory a device has, and how much a run needs."""
 
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 import torch
 
-from posbias.errors import InputError, first_line
+from posbias.errors import PosbiasError
 from posbias.families.config import Config, size
 from posbias.models.calling import input_device
 
 GB = 1e9
 PASS_GROWTH = 3
 """The longest pass of a fit, which reads several questions after one context, as a multiple of a prompt."""
-
-
-def find_device(name: str) -> torch.device:
-    if name in ("auto", "cuda") and torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
-    try:
-        device = torch.device("cpu" if name == "auto" else name)
-        torch.ones(1, device=device).item()
-    except Exception as error:  # torch raises AssertionError for a build without CUDA, and others elsewhere
-        raise InputError(
-            f"The device {name!r} is not available ({first_line(error)}). Pass --device cpu or --device auto."
-        ) from error
-    return device
 
 
 def free_memory(device: torch.device) -> int:
@@ -49,6 +38,22 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+@contextmanager
+def needing_memory(name: str) -> Iterator[None]:
+    """Explain running out of memory where no smaller batch can help."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise PosbiasError(f"{name} does not fit in memory. Pass --dtype bfloat16 or --device-map auto.") from error
+
+
+def is_offloaded(model: torch.nn.Module) -> bool:
+    """Whether some weights come to the device only while their layer runs. A backward pass would keep them all."""
+    return any(weight.is_meta for weight in model.parameters())
+
+
 def activation_bytes(config: Config, length: int, itemsize: int, *, checkpointing: bool = False) -> int:
     """Roughly what the backward pass of one prompt keeps, fitted to GPT-2 and Llama."""
     layers, width = size(config, "layers") or 1, size(config, "width") or 1024
@@ -64,8 +69,7 @@ def passes_that_fit(model: torch.nn.Module, config: Config, length: int) -> int:
 
 
 def needs_checkpointing(model: torch.nn.Module, passes: int) -> bool:
-    """Without checkpointing, the backward pass would also hold on to every offloaded weight."""
-    return passes < 1 or any(weight.is_meta for weight in model.parameters())
+    return passes < 1 or is_offloaded(model)
 
 
 def activation_budget(device: torch.device, weight_bytes: int) -> int:

@@ -92,7 +92,7 @@ def _derivative(tensor: Tensor, scalar: Tensor) -> Tensor:
 
 
 def checked_mixers(model: nn.Module, blocks: Sequence[nn.Module], tokens: Tensor) -> list[Mixer]:
-    calls = _repeatable_calls(model, blocks, tokens)
+    calls = repeatable_calls(model, blocks, tokens)
     found = [Mixer(branches) for branches in find_branches(calls)]
     if not any(mixer.branches for mixer in found):
         raise Untappable("none of its layers has a branch that mixes tokens")
@@ -107,7 +107,7 @@ def checked_mixers(model: nn.Module, blocks: Sequence[nn.Module], tokens: Tensor
 
 
 @torch.no_grad()
-def _repeatable_calls(model: nn.Module, blocks: Sequence[nn.Module], tokens: Tensor) -> list[BlockCall]:
+def repeatable_calls(model: nn.Module, blocks: Sequence[nn.Module], tokens: Tensor) -> list[BlockCall]:
     outputs: list[Tensor] = []
     with ExitStack() as stack, calls_of(blocks) as calls:
         for block in blocks:

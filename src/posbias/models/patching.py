@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from posbias.models.devices import full_float32
+
 
 @contextmanager
 def patched(owner: object, name: str, value: object) -> Iterator[None]:
@@ -38,8 +40,9 @@ def is_wrapped(module: nn.Module) -> bool:
 
 @contextmanager
 def evaluating(model: nn.Module, *, frozen: bool = True) -> Iterator[None]:
-    """No dropout; weights `frozen` or all trainable; autograd on, whatever the caller's mode."""
+    """No dropout and no TF32; weights `frozen` or all trainable; autograd on, whatever the caller's mode."""
     with ExitStack() as stack:
+        stack.enter_context(full_float32())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         for module in model.modules():

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from posbias.models.blocks import Untappable
+from posbias.models.blocks import Untappable, recomputing
 from posbias.models.calling import embeddings_of, logits_of
+from posbias.models.memory import is_offloaded
 from posbias.models.patching import on_input, on_output
 
 
@@ -44,17 +45,25 @@ class Paths:
         self._blocks = blocks
         self._inputs: list[Tensor] = []
         self._values: list[tuple[int, Tensor, bool]] = []
+        self._is_reading = False
 
     def note(self, last_position: Tensor, *, may_mix: bool = False) -> None:
-        self._values.append((len(self._inputs), last_position, may_mix))
+        if not self._is_reading:  # a block that is recomputed has been seen before
+            self._values.append((len(self._inputs), last_position, may_mix))
 
     def follow(self, model: nn.Module, tokens: Tensor) -> list[Reading]:
+        with recomputing(self._blocks if is_offloaded(model) else ()):
+            embeddings = self._forward(model, tokens)
+            self._is_reading = True
+            return list(self._readings([embeddings, *self._inputs]))
+
+    def _forward(self, model: nn.Module, tokens: Tensor) -> Tensor:
         with ExitStack() as stack, embeddings_of(model, tokens) as embeddings:
             stack.enter_context(on_input(self._blocks[0], self._cut))
             for block in self._blocks:
                 stack.enter_context(on_output(block, self._cut))
             self.note(logits_of(model, tokens, last=1))
-        return list(self._readings([embeddings[0], *self._inputs]))
+        return embeddings[0]
 
     def _cut(self, stream: Tensor) -> Tensor:
         self.note(stream[:, -1])
@@ -62,7 +71,8 @@ class Paths:
         return self._inputs[-1].clone()
 
     def _readings(self, inputs: list[Tensor]) -> Iterator[Reading]:
-        for stage, value, may_mix in self._values:
+        while self._values:  # a stage that has been read is let go, with any weights that its graph holds
+            stage, value, may_mix = self._values.pop(0)
             place = "its embedding" if stage == 0 else "its head" if stage > len(self._blocks) else f"layer {stage}"
             if not value.requires_grad:
                 raise side_path(place)

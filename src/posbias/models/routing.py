@@ -1,12 +1,13 @@
 """Sending a model's attention calls through a function of ours. Family exceptions are all in `_ADAPTERS`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface, Cache, PreTrainedConfig
+from transformers.integrations import sdpa_attention
 from transformers.masking_utils import eager_mask, sdpa_mask
 
 from posbias.models.attention import Attention
@@ -86,21 +87,36 @@ def _mpt(
 _ADAPTERS: dict[str, Callable[..., tuple[Tensor, None]]] = {"BloomAttention": _bloom, "MptAttention": _mpt}
 
 
+def _configs(model: nn.Module) -> list[PreTrainedConfig]:
+    found = (vars(module).get("config") for module in model.modules())
+    return list({id(config): config for config in found if isinstance(config, PreTrainedConfig)}.values())
+
+
 @contextmanager
 def implementation(model: nn.Module, name: str) -> Iterator[None]:
     """Select an attention implementation, such as `eager`, in every config that the model's parts hold."""
-    configs = {id(c): c for m in model.modules() if isinstance(c := vars(m).get("config"), PreTrainedConfig)}
     with ExitStack() as stack:
-        for config in configs.values():
+        for config in _configs(model):
             stack.enter_context(patched(config, "_attn_implementation_internal", name))
         yield
 
 
-def own_attention(model: nn.Module) -> AbstractContextManager[None]:
-    """The attention that the model was loaded with, unless that is a fused one which would drop its soft cap."""
-    capped = any(getattr(vars(m).get("config"), "attn_logit_softcapping", None) for m in model.modules())
-    is_routed = _ATTEND in vars(model)  # ours has the soft cap, and may carry edits
-    return implementation(model, "eager") if capped and not is_routed else nullcontext()
+@contextmanager
+def own_attention(model: Any) -> Iterator[None]:
+    """The attention that the model was loaded with, unless that would drop its soft cap or cannot take its dtype."""
+    weight = model.get_input_embeddings().weight
+    configs, is_wide = _configs(model), weight.dtype.itemsize >= 4
+    with ExitStack() as stack:
+        if _ATTEND in vars(model):  # ours has the soft cap, and may carry edits
+            pass
+        elif any(getattr(config, "attn_logit_softcapping", None) for config in configs):
+            stack.enter_context(implementation(model, "eager"))
+        elif is_wide and any("flash" in str(config._attn_implementation) for config in configs):
+            stack.enter_context(implementation(model, "sdpa" if model._supports_sdpa else "eager"))
+        if is_wide and not weight.is_cpu:
+            # In float32, CUDA's only kernel for grouped queries builds n × n scores. Repeating the keys avoids it.
+            stack.enter_context(patched(sdpa_attention, "use_gqa_in_sdpa", lambda *_, **__: False))
+        yield
 
 
 @contextmanager

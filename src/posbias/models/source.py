@@ -33,7 +33,7 @@ from posbias.families.config import (
     text_config,
 )
 from posbias.models.adapters import Adapter
-from posbias.models.memory import is_out_of_memory
+from posbias.models.memory import needing_memory
 
 DTYPES = {
     "float32": torch.float32,
@@ -98,14 +98,11 @@ class ModelSource:
     @contextmanager
     def _explained(self, failure: str) -> Iterator[None]:
         try:
-            yield
+            with needing_memory(self.name):
+                yield
         except PosbiasError:
             raise
         except Exception as error:  # transformers passes on the errors of many libraries
-            if is_out_of_memory(error):
-                raise PosbiasError(
-                    f"{self.name} does not fit in memory. Pass --dtype bfloat16 or --device-map auto."
-                ) from error
             if "trust_remote_code" in str(error):
                 raise InputError(
                     f"{self.name} needs to run its own Python code. If you trust it, pass --trust-remote-code."
@@ -168,6 +165,7 @@ class ModelSource:
                 dtype=dtype,
                 device_map=device_map or (None if device.type == "cpu" else device),
                 output_loading_info=True,
+                use_kernels=False,  # those of the Hub may have no gradient
             )
             if missing := sorted(report["missing_keys"]):
                 raise InputError(

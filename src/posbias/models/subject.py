@@ -10,17 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
-from torch.utils.checkpoint import checkpoint
 
-from posbias.models import attention_fused
 from posbias.models.attention import Attention, at_least_float32
-from posbias.models.blocks import BlockCall, Untappable, calls_of, check_repeat, find_blocks
+from posbias.models.blocks import BlockCall, Untappable, calls_of, check_repeat, find_blocks, recomputing
 from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
 from posbias.models.checks import SHORT, check_gradients, checked_layers, failing_as
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer
-from posbias.models.memory import release_freed_memory
-from posbias.models.mixers import Mixer, checked_mixers
+from posbias.models.memory import is_offloaded, needing_memory
+from posbias.models.mixers import Mixer, checked_mixers, repeatable_calls
 from posbias.models.patching import evaluating, on_input, on_output, patched
 from posbias.models.paths import probe_like
 from posbias.models.routing import own_attention
@@ -115,7 +113,11 @@ class Subject:
 
         def compare() -> None:
             with failing_as("its blocks cannot be repeated"):
-                check_repeat(gradient(True), gradient(False), "its blocks")
+                found = gradient(True)
+                if is_offloaded(self.model):  # which has no room for a pass without checkpointing
+                    repeatable_calls(self.model, self.blocks, self.trial)
+                else:
+                    check_repeat(found, gradient(False), "its blocks")
 
         self.checkpointing = bool(self.layers) or (bool(self.blocks) and not why_not(compare))
         return self.checkpointing
@@ -144,9 +146,8 @@ class Subject:
         with ExitStack() as whole:
             if last == 1 and self.layers and (mlp := self.layers[-1].mlp):
                 whole.enter_context(patched(mlp, "forward", partial(_last_position_only, mlp.forward)))
-            for block in self.blocks if self.checkpointing and torch.is_grad_enabled() else ():
-                again = partial(checkpoint, partial(_frugally, block.forward), use_reentrant=False)
-                whole.enter_context(patched(block, "forward", again))
+            if self.checkpointing and torch.is_grad_enabled():
+                whole.enter_context(recomputing(self.blocks))
             with ExitStack() as forward, embeddings_of(self.model, tokens, edit_embeddings) as found:
                 if repeatable:
                     done.calls = forward.enter_context(calls_of(self.blocks))
@@ -179,14 +180,11 @@ def _keep_attention(done: Pass, _: nn.Module, attention: Attention) -> Attention
 
 
 def _fused_output(attention: Attention) -> Tensor:
+    from posbias.models import attention_fused  # which loads a compiler
+
     # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
     fused = torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
     return attention_fused.output(attention) if fused else attention.output()
-
-
-def _frugally(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    release_freed_memory()
-    return forward(*args, **kwargs)
 
 
 def token_moments(stream: Tensor, added: Tensor) -> Tensor:
@@ -229,17 +227,17 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
     subject = Subject(model)
     with ExitStack() as stack:
         stack.enter_context(evaluating(model))
+        stack.enter_context(own_attention(model))
         stack.enter_context(fast_layers(model, onednn=onednn))
         trial = subject.tokens([{"tokens": tokens}])
         subject.trial = trial[:, :SHORT]
         try:
-            with unedited(model):
+            with unedited(model), needing_memory(name):
                 check_gradients(model, trial, name)
                 subject.blocks = find_blocks(model, subject.trial)
                 route, subject.layers = checked_layers(model, subject.blocks, trial)
         except Untappable as reason:
             subject.why_no_layers = str(reason)
-            stack.enter_context(own_attention(model))
         else:
             subject.tap = stack.enter_context(tap_on(model, route))
             if onednn:  # which is only faster where the library behind PyTorch's attention is slow

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from posbias.errors import first_line
 from posbias.models.attention import Attention
-from posbias.models.blocks import Untappable
+from posbias.models.blocks import Untappable, relative_error
 from posbias.models.calling import accepted, input_device, probe_tokens
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating, patched
@@ -61,7 +61,7 @@ def working_route(model: nn.Module) -> tuple[str, list[nn.Module]]:
     options = accepted(model, {"attention_mask": mask, "use_cache": False})
 
     def logits() -> Tensor:
-        found: Tensor = model(input_ids=tokens, **options, return_dict=True).logits[:, -1].double()
+        found: Tensor = model(input_ids=tokens, **options, return_dict=True).logits[:, -1]
         return found
 
     reason = "its output changes when its attention is tapped"
@@ -77,7 +77,7 @@ def working_route(model: nn.Module) -> tuple[str, list[nn.Module]]:
 
             try:
                 with routed(model, route, attend):
-                    error = (logits() - own).norm() / own.norm()
+                    error = relative_error(logits(), own)
             except Exception as failure:  # a family that our attention does not fit can fail anywhere
                 if is_out_of_memory(failure):
                     raise

@@ -63,6 +63,10 @@ class Recipe:
         )
         if self.device.type == "cuda" and arguments.device != self.device:
             raise InputError("Training takes the first visible GPU. Choose it with CUDA_VISIBLE_DEVICES.")
+        if arguments.device.type != self.device.type:
+            raise InputError(
+                f"The Trainer of transformers cannot use the device {self.device.type}. Pass --device cpu."
+            )
         arguments._n_gpu = min(arguments.n_gpu, 1)  # several GPUs are for a launcher, not for DataParallel
         return arguments
 

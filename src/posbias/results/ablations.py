@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posbias.results.estimates import distance
-from posbias.stats.bootstrap import Bootstrap
+from posbias.stats.bootstrap import Bootstrap, Draws
 from posbias.stats.distances import Floats, w1
 from posbias.stats.regions import ratio
 from posbias.storage.rows import Measured
@@ -16,7 +16,7 @@ from posbias.theory.rollout import last_position, rollout
 
 
 def summarise_ablations(
-    measured: Measured, bootstrap: Bootstrap, draws: Mapping[str, Floats], summary: Mapping[str, Any]
+    measured: Measured, bootstrap: Bootstrap, draws: Mapping[str, Draws], summary: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The ladder and monotonicity need the kernel sums, and the content fit needs plain attention layers."""
     rows, gradient = measured.rows, draws["gradient"]
@@ -38,8 +38,8 @@ def summarise_ablations(
                 Alibi(layers["slopes"] or 0.0, diagonal, window=window)
                 for diagonal, window in zip(content["diagonal"], layers["windows"], strict=True)
             ]
-            profile = rollout(fitted, summary["mixing"], gradient.shape[1])
-            content.update(profile=profile, **distance(gradient, profile[None]))
+            predicted = rollout(fitted, summary["mixing"], gradient.shape[1])
+            content.update(profile=predicted, **distance(gradient, predicted[None]))
     return found
 
 

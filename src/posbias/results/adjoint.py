@@ -1,6 +1,7 @@
 """The summary of `posbias adjoint`, from its rows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,10 @@ from posbias.errors import InputError
 from posbias.results import estimates
 from posbias.results.estimates import estimate
 from posbias.results.verdict import verdict
-from posbias.stats.bootstrap import Bootstrap
+from posbias.stats.bootstrap import Bootstrap, Resampled, of_each
 from posbias.stats.certificate import CHANNELS, TERMS, channel_shares, margins, root_energy_bounds
-from posbias.stats.distances import Floats, density, imbalance, normalise
-from posbias.stats.regions import Regions, ratio, regions
+from posbias.stats.distances import Floats, density, imbalance
+from posbias.stats.regions import Regions, mass_in, ratio, regions
 from posbias.storage.rows import Row
 
 
@@ -23,25 +24,27 @@ def rate_name(prompts: int) -> str:
 
 def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
     bootstrap, skip = estimates.resampling(rows, settings["seed"]), settings["skip_first"]
-    energy = bootstrap.mean([row["influence"] for row in rows])
+    energy = bootstrap.resampled([row["influence"] for row in rows])
+    mean_energy = mass_in(energy) / energy.shape[1]
     if not energy[0].any():
         raise InputError("Every adjoint is zero, so there is no density. Check the weights.")
-    draws = {"influence": normalise(energy)}
+    draws = {"influence": energy.normalised()}
     summary: dict[str, Any] = {"channels": None, "certificate": None}
     if all("terms" in row for row in rows):
         # In units of the mean energy, so that the terms add up to the density.
-        terms = bootstrap.mean([row["terms"] for row in rows]) / energy.mean(axis=1)[:, None, None]
-        summary.update(channels=_channels(rows, terms[0], skip), certificate=_certificate(terms[..., skip:]))
+        terms = bootstrap.resampled([row["terms"] for row in rows])
+        terms = replace(terms, weights=terms.weights / mean_energy[:, None])
+        summary.update(channels=_channels(rows, terms[0], skip), certificate=_certificate(terms.after(skip)))
     if (name := rate_name(len(rows))) in rows[0]:
-        summary["rate"] = _rate(energy, bootstrap.mean([row[name] for row in rows]), skip)
+        summary["rate"] = _rate(energy[:], bootstrap.mean([row[name] for row in rows]), skip)
     if "probes" in rows[0]:
         draws["observability"], summary["observability"] = _observability(rows, bootstrap)
     return {
-        "verdict": verdict(energy[:, skip:], enough=bootstrap.enough, skipped=skip),
+        "verdict": verdict(energy.after(skip), enough=bootstrap.enough, skipped=skip),
         **estimates.profiles_summary(draws),
-        "shape": {name: estimates.shape(d, d[:, skip:]) for name, d in draws.items()},
-        **estimate("energy", energy.mean(axis=1)),
-        **estimate("imbalance", imbalance(energy)),
+        "shape": {name: estimates.shape(d, d.after(skip)) for name, d in draws.items()},
+        **estimate("energy", mean_energy),
+        **estimate("imbalance", of_each(imbalance, energy)),
         **estimate("loss", bootstrap.mean([row["loss"] for row in rows])),
         **summary,
         "sample": estimates.sample_summary(bootstrap, len(rows)),
@@ -64,7 +67,7 @@ def _channels(rows: Sequence[Row], terms: Floats, skip: int) -> dict[str, Any]:
     }
 
 
-def _certificate(terms: Floats) -> dict[str, Any]:
+def _certificate(terms: Resampled) -> dict[str, Any]:
     low, high = root_energy_bounds(terms[0])
     edges = {
         side: {"certified": bool(margin[0] > 1e-9), **estimate("margin", margin)}
@@ -85,14 +88,14 @@ def _rate(energy: Floats, rate: Floats, skip: int) -> dict[str, Any]:
     }
 
 
-def _observability(rows: Sequence[Row], bootstrap: Bootstrap) -> tuple[Floats, dict[str, Any]]:
+def _observability(rows: Sequence[Row], bootstrap: Bootstrap) -> tuple[Resampled, dict[str, Any]]:
     probes = np.array([row["probes"] for row in rows])  # [prompts, probes, length]
-    traces = bootstrap.mean(probes.mean(axis=1))
+    traces = bootstrap.resampled(probes.mean(axis=1))
     error = np.sqrt(probes.var(axis=1, ddof=1).sum(axis=0) / probes.shape[1]) / len(rows)
     found = {"traces": traces[0], "probe_error": error, "relative_probe_error": np.nanmedian(ratio(error, traces[0]))}
-    return normalise(traces), {**found, **estimate("imbalance", probe_imbalance(probes, bootstrap))}
+    return traces.normalised(), {**found, **estimate("imbalance", probe_imbalance(probes, bootstrap))}
 
 
 def probe_imbalance(probes: Floats, bootstrap: Bootstrap) -> Floats:
     """Draws of the observability's imbalance, from the two halves of `probes`, `[prompts, probes, length]`."""
-    return imbalance(*(bootstrap.mean(probes[:, half::2].mean(axis=1)) for half in (0, 1)))
+    return of_each(imbalance, *(bootstrap.resampled(probes[:, half::2].mean(axis=1)) for half in (0, 1)))

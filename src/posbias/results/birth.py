@@ -9,8 +9,8 @@ import numpy as np
 from posbias.results import estimates
 from posbias.results.estimates import distance, estimate
 from posbias.results.verdict import verdict
-from posbias.stats.bootstrap import Bootstrap
-from posbias.stats.distances import Floats, normalise, spearman
+from posbias.stats.bootstrap import Bootstrap, Draws, of_each
+from posbias.stats.distances import normalise, spearman
 from posbias.stats.regions import ratio, region_weights
 from posbias.storage.rows import Row
 from posbias.theory.closed_forms import AlphaFit, continuous_profile
@@ -24,9 +24,9 @@ def summarise(
     """`losses` has the training loss at each step that was measured."""
     bootstrap, length = estimates.resampling(rows, settings["seed"]), settings["length"]
     names: list[str] = [name for name in ("untrained", "without_rope", "pretrained") if name in rows[0]]
-    draws = {name: bootstrap.profile([row[name] for row in rows]) for name in names}
+    draws: dict[str, Draws] = {name: bootstrap.profile([row[name] for row in rows]) for name in names}
     fit = AlphaFit(length, layers)
-    alphas = fit.alphas(draws["untrained"])
+    alphas = of_each(fit.alphas, draws["untrained"])
     alpha = float(alphas[0])
     draws.update(theory=fit.profiles(alphas), continuous=continuous_profile(length, layers, alpha)[None])
     distances = {
@@ -54,23 +54,23 @@ def summarise(
     }
 
 
-def _parts(draws: Floats) -> dict[str, Any]:
+def _parts(draws: Draws) -> dict[str, Any]:
     length = draws.shape[1]
     tail, delta = draws @ region_weights(length)[0] * length / 5, draws[:, -1]
     return {
         **estimate("primacy_tail", tail),
         **estimate("dead_zone", 1 - tail - delta),
         **estimate("recency_delta", delta),
-        **estimate("peak_to_trough", ratio(draws.max(axis=1), draws.min(axis=1)), recentre=True),
+        **estimate("peak_to_trough", of_each(lambda d: ratio(d.max(axis=1), d.min(axis=1)), draws), recentre=True),
     }
 
 
 def _snapshot(rows: Sequence[Row], bootstrap: Bootstrap, name: str) -> dict[str, Any]:
     """The pathways are on the scale of the whole profile, so they do not sum to 1 themselves."""
-    full = bootstrap.mean([row[name] for row in rows])
+    full = bootstrap.resampled([row[name] for row in rows])
     split = [part for part in ("value", "score") if f"{name}/{part}" in rows[0]]
     pathways = {part: np.mean([row[f"{name}/{part}"] for row in rows], axis=0) / full[0].sum() for part in split}
-    return {"profile": normalise(full[0]), "pathways": pathways, **_parts(normalise(full))}
+    return {"profile": normalise(full[0]), "pathways": pathways, **_parts(full.normalised())}
 
 
 def _boundaries(rows: Sequence[Row]) -> dict[str, Any] | None:

@@ -68,7 +68,7 @@ def _same_prompts(a: Result, a_name: str, b: Result, b_name: str) -> bool:
 def _draws(result: Result, name: str, bins: int, seed: int) -> tuple[Floats, list[str]]:
     if rows := [row for row in result.rows if name in row]:
         bootstrap = estimates.resampling(rows, seed)
-        return bootstrap.profile([rebin(row[name], bins) for row in rows]), estimates.sample_warnings(bootstrap)
+        return bootstrap.profile([rebin(row[name], bins) for row in rows])[:], estimates.sample_warnings(bootstrap)
     notes = [] if result.kind == "predict" else ["It has no rows to resample, so the intervals leave out its noise."]
     return rebin(result.profiles[name], bins)[None], notes
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from posbias.stats.bootstrap import BLOCK, ENOUGH_UNITS, Bootstrap, interval, noise
-from posbias.stats.distances import Floats, normalise, rebin, spearman, w1
-from posbias.stats.regions import prefix_mass, recency_mass, regions
+from posbias.stats.bootstrap import BLOCK, ENOUGH_UNITS, Bootstrap, Draws, band, interval, noise, of_each
+from posbias.stats.distances import Floats, rebin, spearman, w1
+from posbias.stats.regions import Regions, mass_in, prefix_mass, ratio, recency_mass, regions
 from posbias.storage.rows import Row
 
 
@@ -47,9 +47,9 @@ def bounded(name: str, found: Floats) -> dict[str, Any]:
     return {name: found.T[0], f"{name}_interval": found[..., 1:]}
 
 
-def profiles_summary(draws: Mapping[str, Floats]) -> dict[str, Any]:
+def profiles_summary(draws: Mapping[str, Draws]) -> dict[str, Any]:
     """`profiles`, their pointwise `bands` and their sampling `noise`, from draws by name."""
-    bands = {name: interval(d) for name, d in draws.items() if len(d) > 1}
+    bands = {name: band(d) for name, d in draws.items() if len(d) > 1}
     return {
         "profiles": {name: d[0] for name, d in draws.items()},
         "bands": {name: {"low": low, "high": high} for name, (low, high) in bands.items()},
@@ -57,26 +57,27 @@ def profiles_summary(draws: Mapping[str, Floats]) -> dict[str, Any]:
     }
 
 
-def distance(a: Floats, b: Floats, *, exact: bool = False) -> dict[str, Any]:
+def distance(a: Draws, b: Draws, *, exact: bool = False) -> dict[str, Any]:
     """W1 and Spearman between two profiles' draws, and the W1 that equal profiles would show by chance.
 
     Without resamples there were too few units for a correlation, unless the profiles are `exact`.
     """
-    far, alike = w1(a, b), spearman(a, b)
+    far, alike = of_each(w1, a, b), of_each(spearman, a, b)
     alike = alike if exact or len(alike) > 1 else np.array([np.nan])
     return {
         "w1": far[0],
         "w1_interval": np.clip(interval(far, recentre=True), 0, 1),
         "spearman": alike[0],
         "spearman_interval": np.clip(interval(alike, recentre=True), -1, 1),
-        "noise": noise(a - b),
+        "noise": noise(a, b),
     }
 
 
-def shape(draws: Floats, kept: Floats | None = None) -> dict[str, Any]:
+def shape(draws: Draws, kept: Draws | None = None) -> dict[str, Any]:
     """Masses at the ends of a profile, and the regions of its `kept` part, whose mean is scaled to 1."""
     kept = draws if kept is None else kept
-    parts = regions(normalise(kept) * kept.shape[-1])
+    mean = mass_in(kept) / kept.shape[-1]
+    parts = Regions(*(ratio(part, mean) for part in regions(kept)))
     values = {
         "prefix_mass": prefix_mass(draws),
         "middle_mass": regions(draws).masses.middle,

@@ -6,6 +6,7 @@ from typing import Any
 from posbias.results import estimates
 from posbias.results.estimates import estimate
 from posbias.results.heads import mass_slopes
+from posbias.stats.bootstrap import Draws
 from posbias.stats.distances import Floats
 from posbias.stats.regions import prefix_mass, recency_mass
 from posbias.storage.rows import Row
@@ -41,7 +42,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], head_factors: Fl
     return summary
 
 
-def _changes(before: Floats, after: Floats) -> dict[str, Any]:
+def _changes(before: Draws, after: Draws) -> dict[str, Any]:
     return _in_points(prefix_mass(after) - prefix_mass(before), recency_mass(after) - recency_mass(before))
 
 

@@ -10,7 +10,7 @@ from posbias.results import estimates
 from posbias.results.estimates import distance, masses
 from posbias.results.heads import summarise_heads
 from posbias.results.verdict import verdict
-from posbias.stats.bootstrap import ENOUGH_UNITS
+from posbias.stats.bootstrap import ENOUGH_UNITS, Resampled
 from posbias.stats.distances import Floats, normalise, rebin
 from posbias.storage.rows import Measured, Row
 
@@ -25,7 +25,7 @@ def summarise(
         raise InputError("Every gradient is zero, so there is no profile. Check the weights, or pass --dtype float32.")
     bins = min(settings["length"], *(len(row["tokens"]) for row in rows))
 
-    def draws_of(some: Sequence[Row], names: Sequence[str], skipped: int = 0) -> dict[str, Floats]:
+    def draws_of(some: Sequence[Row], names: Sequence[str], skipped: int = 0) -> dict[str, Resampled]:
         resampled = estimates.resampling(some, seed)
         return {name: resampled.profile(masses(some, name, bins, skipped)) for name in names}
 

@@ -164,8 +164,8 @@ def _influence(
     """The prompts' mean profile, its density where the item sits in each slot, and how that ranks the slots."""
     trials = len({row["document"] for row in rows})
     # The prompts of a trial share their text, so only whole trials are units, and never blocks of them.
-    draws = estimates.resampling(rows, seed).profile(estimates.masses(rows, "gradient", _BINS))
-    draws = draws if trials >= ENOUGH_UNITS else draws[:1]
+    resampled = estimates.resampling(rows, seed).profile(estimates.masses(rows, "gradient", _BINS))
+    draws = resampled[: None if trials >= ENOUGH_UNITS else 1]
     borders = np.linspace(0, 1, draws.shape[1] + 1)
     overlap = np.clip(np.minimum(stops[:, None], borders[1:]) - np.maximum(starts[:, None], borders[:-1]), 0, None)
     density = draws @ (overlap / overlap.sum(axis=1, keepdims=True)).T * draws.shape[1]

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from posbias.results.estimates import estimate
-from posbias.stats.bootstrap import interval
+from posbias.stats.bootstrap import Draws, interval
 from posbias.stats.distances import Floats
-from posbias.stats.regions import NEGLIGIBLE, Regions, ratio, reach, regions, weakest_tenth
+from posbias.stats.regions import NEGLIGIBLE, Regions, mass_in, ratio, reach, regions, weakest_tenth
 
 FLAT = 1.15
 """Regions whose ratios are known to lie within this factor count as level."""
@@ -25,7 +25,7 @@ _HEADLINES = {
 }
 
 
-def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: bool = False) -> dict[str, Any]:
+def verdict(draws: Draws, *, enough: bool = True, skipped: int = 0, relative: bool = False) -> dict[str, Any]:
     """`shape`, `sentences` and the `weakest` range, from draws of a profile less its `skipped` first tokens.
 
     A single draw stands for an exact profile. On a `relative` axis, positions are parts of a prompt.
@@ -45,7 +45,7 @@ def verdict(draws: Floats, *, enough: bool = True, skipped: int = 0, relative: b
     if skipped:
         sentences[-1] += f" The first {skipped} token{'s are' if skipped > 1 else ' is'} left out."
     span = weakest_tenth(draws[0])
-    share = ratio(draws[:, span].mean(axis=-1), draws.mean(axis=-1))
+    share = ratio(mass_in(draws, span) / (span.stop - span.start), mass_in(draws) / draws.shape[-1])
     offset = 0 if relative else skipped
     weakest = {"first": span.start + offset + 1, "last": span.stop + offset, **estimate("ratio", share)}
     if shape not in ("flat", "undecided") and not unreached:
@@ -98,7 +98,7 @@ def _shape(parts: Regions) -> str:
     return "recency" if _above(right, left) else "undecided"
 
 
-def _spikes(draws: Floats, parts: Regions) -> dict[str, Floats]:
+def _spikes(draws: Draws, parts: Regions) -> dict[str, Floats]:
     """For each raised edge that is mostly its outermost token: the edge-to-middle ratio without it."""
     length, found = draws.shape[-1], {}
     for side, edge, position in (("first", parts.left, 0), ("last", parts.right, -1)):

@@ -4,17 +4,64 @@ A statistic is held as its *draws*: an array whose entry 0 comes from the data a
 come from resamples. Any function of draws gives draws, and draws from one `Bootstrap` are paired.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from posbias.stats.distances import Floats, normalise, w1
+from posbias.stats.distances import Floats, w1
 
 RESAMPLES = 1000
 ENOUGH_UNITS = 8
 """With fewer independent units, a percentile interval is too narrow to be given at all."""
 BLOCK = 4
+PART = 1 << 21
+"""The most entries of draws that are worked on at once."""
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """Draws of a mean, which at once would take a thousand times its memory. Indexing makes just the part asked for."""
+
+    weights: Floats
+    """`[draws, units]`."""
+    sums: Floats
+    """`[units, ...]`."""
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.sums.shape[1:]
+
+    def __getitem__(self, key: Any) -> Floats:
+        draws, *rest = key if isinstance(key, tuple) else (key,)
+        return np.asarray(np.tensordot(self.weights[draws], self.sums[(slice(None), *rest)], axes=1))
+
+    def __matmul__(self, vector: Floats) -> Floats:
+        return np.asarray(np.tensordot(self.weights, self.sums @ vector, axes=1))
+
+    def after(self, skipped: int) -> "Resampled":
+        """Without the first positions."""
+        return Resampled(self.weights, self.sums[..., skipped:])
+
+    def normalised(self) -> "Resampled":
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return Resampled(self.weights / (self.weights @ self.sums.sum(axis=1))[:, None], self.sums)
+
+
+Draws: TypeAlias = Floats | Resampled
+
+
+def of_each(statistic: Callable[..., Floats], *draws: Draws) -> Floats:
+    """Draws of a statistic, from a few draws of its arguments at a time. A single draw goes with every other."""
+    step = max(PART // max(math.prod(one.shape[1:]) for one in draws), 1)
+    parts = (slice(start, start + step) for start in range(0, max(map(len, draws)), step))
+    return np.concatenate([statistic(*(one[part if len(one) > 1 else slice(1)] for one in draws)) for part in parts])
 
 
 class Bootstrap:
@@ -43,17 +90,20 @@ class Bootstrap:
     def enough(self) -> bool:
         return self.units >= ENOUGH_UNITS
 
-    def mean(self, values: ArrayLike) -> Floats:
+    def resampled(self, values: ArrayLike) -> Resampled:
         """Draws of the mean over prompts of `values`, `[prompts, ...]`."""
         array = np.asarray(values, dtype=np.float64)
         sums = np.zeros((self.units, *array.shape[1:]))
         np.add.at(sums, self._unit, array)
-        weights = self._counts / (self._counts @ np.bincount(self._unit))[:, None]
-        return np.asarray(np.tensordot(weights, sums, axes=1))
+        return Resampled(self._counts / (self._counts @ np.bincount(self._unit))[:, None], sums)
 
-    def profile(self, masses: ArrayLike) -> Floats:
+    def mean(self, values: ArrayLike) -> Floats:
+        """The same, all at once."""
+        return self.resampled(values)[:]
+
+    def profile(self, masses: ArrayLike) -> Resampled:
         """Draws of the profile: raw masses averaged over prompts, then normalised."""
-        return normalise(self.mean(masses))
+        return self.resampled(masses).normalised()
 
 
 def _blocks(document: NDArray[np.intp]) -> NDArray[np.intp]:
@@ -80,6 +130,15 @@ def interval(draws: Floats, *, recentre: bool = False) -> Floats:
     return np.asarray(bounds + (draws[0] - median) if recentre else bounds)
 
 
-def noise(draws: Floats) -> float:
-    """The W1 that sampling alone stays under in 95% of runs, for draws of a profile or of a difference."""
-    return float(np.quantile(w1(draws[1:], draws[:1]), 0.95)) if len(draws) > 1 else np.nan
+def band(draws: Draws) -> Floats:
+    """The interval at each position of a profile."""
+    step = max(PART // len(draws), 1)
+    return np.hstack([interval(draws[:, start : start + step]) for start in range(0, draws.shape[1], step)])
+
+
+def noise(draws: Draws, less: Draws | None = None) -> float:
+    """The W1 that sampling alone stays under in 95% of runs, for draws of a profile, or of one `less` another."""
+    less = np.zeros((1, 1)) if less is None else less
+    estimate = draws[0] - less[0]
+    far = of_each(lambda a, b: w1(a - b, estimate), draws, less)
+    return float(np.quantile(far[1:], 0.95)) if len(far) > 1 else np.nan

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from posbias.stats.bootstrap import Draws
 from posbias.stats.distances import Floats
 from posbias.stats.regions import regions
 
@@ -11,14 +12,14 @@ TERMS = (*CHANNELS, "residual_cone", "residual_local", "cone_local")
 """The three squares and the three cross terms, each doubled, that add up to the energy."""
 
 
-def root_energy_bounds(terms: Floats) -> tuple[Floats, Floats]:
+def root_energy_bounds(terms: Draws) -> tuple[Floats, Floats]:
     """Bounds on the root of the mean energy of each region, `[..., 3]`, from `terms`, `[..., 6, length]`."""
     residual, cone, local, cross, *_ = np.moveaxis(np.stack(regions(terms), axis=-1), -2, 0)
     carried = np.sqrt(np.maximum(residual + cone + cross, 0))
     return np.maximum(carried - np.sqrt(local), 0), carried + np.sqrt(local)
 
 
-def margins(terms: Floats) -> tuple[Floats, Floats]:
+def margins(terms: Draws) -> tuple[Floats, Floats]:
     """By how much the left and the right edge's lower bound exceeds the middle's upper bound."""
     low, high = root_energy_bounds(terms)
     return low[..., 0] - high[..., 1], low[..., 2] - high[..., 1]

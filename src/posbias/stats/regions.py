@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posbias.stats.bootstrap import Draws
 from posbias.stats.distances import Floats
 
 NEGLIGIBLE = 1e-6
@@ -55,7 +56,7 @@ def region_weights(length: int) -> Floats:
     return np.asarray(overlap / overlap.sum(axis=1, keepdims=True))
 
 
-def regions(values: Floats) -> Regions:
+def regions(values: Draws) -> Regions:
     return Regions(*(np.asarray(values @ weights) for weights in region_weights(values.shape[-1])))
 
 
@@ -63,12 +64,18 @@ def tenth(length: int) -> int:
     return -(-length // 10)
 
 
-def prefix_mass(profile: Floats) -> Floats:
-    return np.asarray(profile[..., : tenth(profile.shape[-1])].sum(axis=-1))
+def mass_in(profile: Draws, span: slice = slice(None)) -> Floats:
+    chosen = np.zeros(profile.shape[-1])
+    chosen[span] = 1
+    return np.asarray(profile @ chosen)
 
 
-def recency_mass(profile: Floats) -> Floats:
-    return np.asarray(profile[..., -tenth(profile.shape[-1]) :].sum(axis=-1))
+def prefix_mass(profile: Draws) -> Floats:
+    return mass_in(profile, slice(tenth(profile.shape[-1])))
+
+
+def recency_mass(profile: Draws) -> Floats:
+    return mass_in(profile, slice(-tenth(profile.shape[-1]), None))
 
 
 def reach(profile: Floats) -> int:

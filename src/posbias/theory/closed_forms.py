@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from posbias.errors import InputError, check_count, check_number
+from posbias.stats.bootstrap import Resampled
 from posbias.stats.distances import Floats, normalise, w1
 
 MOST_POSITIONS = 10_000_000
@@ -74,17 +75,17 @@ class AlphaFit:
             powers.append(_averaged(powers[-1]))
         self._powers, self._layers = np.array(powers), layers
 
-    def profiles(self, alphas: Floats) -> Floats:
-        return np.asarray(_path_weights(self._layers, alphas[:, None]) @ self._powers)
+    def profiles(self, alphas: Floats) -> Resampled:
+        return Resampled(_path_weights(self._layers, alphas[:, None]), self._powers)
 
     def alphas(self, profiles: Floats) -> Floats:
         """For each row: the best of a grid, refined by golden section between its neighbours."""
         grid = np.linspace(0, 1, 65) ** 2
-        best = np.argmin([w1(profiles, theory) for theory in self.profiles(grid)], axis=0)
+        best = np.argmin([w1(profiles, theory) for theory in self.profiles(grid)[:]], axis=0)
         low, high = grid[np.maximum(best - 1, 0)], grid[np.minimum(best + 1, len(grid) - 1)]
         for _ in range(36):
             step = (high - low) * (3 - 5**0.5) / 2
-            lower = w1(profiles, self.profiles(low + step)) < w1(profiles, self.profiles(high - step))
+            lower = w1(profiles, self.profiles(low + step)[:]) < w1(profiles, self.profiles(high - step)[:])
             low, high = np.where(lower, low, low + step), np.where(lower, high - step, high)
         return np.asarray((low + high) / 2)
 

@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import TrainerCallback
 
 from posbias.api.finish import finish
@@ -18,6 +17,8 @@ from posbias.engine.measuring import Machine, measuring_on
 from posbias.engine.prompts import data_settings, read_prompts
 from posbias.errors import InputError, check_count
 from posbias.measure.profile import ProfileMeasurement
+from posbias.models.calling import input_device
+from posbias.models.devices import keeping_random_state, plain_layers
 from posbias.models.patching import patched
 from posbias.models.source import ModelSource, dtype_name
 from posbias.remedies.setups import refuse_sharding
@@ -103,9 +104,8 @@ class ProfileCallback(TrainerCallback):
             # Steps after a checkpoint that training has gone back to are about to be taken again.
             run.measured = Measured(until(run.measured.rows, step))
             run.settings.update(model=source.name, dtype=dtype_name(source.given.dtype))
-            stack.enter_context(
-                torch.random.fork_rng(devices=[source.given.device] * (source.given.device.type == "cuda"))
-            )
+            stack.enter_context(keeping_random_state(input_device(source.given)))
+            stack.enter_context(plain_layers(source.given))
             machine = Machine("auto", "cpu", None, "auto")
             with measuring_on(run, source.given, source, machine, self._prompts) as ready:
                 gradient = ProfileMeasurement(ready.subject)

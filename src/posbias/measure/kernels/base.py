@@ -44,8 +44,9 @@ class Request:
 class Kernel(ABC):
     """The kernel of layer `t` in one pass. Unless a subclass says otherwise, it is made from the recorded attention."""
 
-    default_rows: ClassVar[int | None] = None
-    """How many rows `--rollout-rows auto` draws. None takes all."""
+    default_rows: ClassVar[int] = 128
+    exact_length: ClassVar[int] = 512
+    """Past this many tokens, `--rollout-rows auto` draws `default_rows` rows."""
     repeats_blocks: ClassVar[bool] = False
     """Whether it needs a repeatable pass, in place of a recorded one."""
     is_exact: ClassVar[bool] = False

@@ -7,60 +7,34 @@ from torch import Tensor
 
 from posbias.measure.kernels.attention import attention_rows
 from posbias.measure.kernels.base import RowKernel, Tile
-from posbias.measure.kernels.contribution_fused import fused_scores, in_strips
+from posbias.measure.kernels.contribution_tiled import Scorer
 from posbias.measure.sampling import Ints
-from posbias.models import attention_fused
-from posbias.models.attention import Attention, at_least_float32
+from posbias.models.attention import at_least_float32
 from posbias.models.layout import affine_map
-
-TILE = 1 << 26
-"""The most entries of the vectors `c_ij` that exist at once."""
+from posbias.models.memory import free_memory
 
 
 class ContributionKernel(RowKernel):
     def tiles(self, rows: Sequence[Ints]) -> Iterator[Tile]:
         layer, attention = self.subject.layers[self.t], self.done.attention[self.t]
         projected = self.done.projected[self.t].view(len(attention.query), attention.length, -1)
-        weight, bias = affine_map(layer.projection, attention.value.new_empty(layer.heads * attention.value.shape[3]))
-        contribution = Contribution(weight.to(projected.device))
-        for prompt, some, part in attention_rows(attention, rows):
-            outputs = at_least_float32(projected[prompt, some.tolist()]) - bias.to(projected.device)
-            yield Tile(prompt, some, contribution.scores(part, outputs)[None].cpu().double().numpy())
+        like = attention.value.new_empty(layer.heads * attention.value.shape[3])
+        weight, bias = (at_least_float32(part.to(projected.device)) for part in affine_map(layer.projection, like))
+        kind = _scorer_for(weight)
+        weight = kind.arranged(weight)
+        for prompt, wanted in enumerate(rows):
+            parts = list(attention_rows(attention.prompt(prompt), wanted))
+            room = free_memory(weight.device) // 4 if len(parts) > 1 else 0
+            scorer = kind(at_least_float32(attention.value[prompt]), weight, layer.heads, room)
+            for some, part in parts:
+                outputs = at_least_float32(projected[prompt, some.tolist()]) - bias
+                scores = scorer.scores(scorer.probabilities(part), some, outputs)
+                yield Tile(prompt, some, scores[None].cpu().double().numpy())
 
 
-class Contribution:
-    """The scores of one layer, whose projection maps the heads' outputs by `weight`, `[heads · size, width]`."""
+def _scorer_for(weight: Tensor) -> type[Scorer]:
+    if not weight.is_cpu or weight.dtype != torch.float32:
+        return Scorer
+    from posbias.measure.kernels.contribution_fused import FusedScorer  # which loads a compiler
 
-    def __init__(self, weight: Tensor) -> None:
-        self._weight = at_least_float32(weight)
-        self._fused = self._weight.is_cpu and self._weight.dtype == torch.float32
-        if self._fused:
-            self._weight = in_strips(self._weight)
-
-    def scores(self, attention: Attention, outputs: Tensor) -> Tensor:
-        """`[rows, columns]` for one prompt's attention, and its projected `outputs` less their bias."""
-        values = at_least_float32(attention.value[0])
-        if not self._fused:
-            return tiled_scores(attention.probabilities()[0], values, self._weight, outputs)
-        probabilities = (
-            attention_fused.probabilities(attention) if attention_fused.suits(attention) else attention.probabilities()
-        )
-        return fused_scores(probabilities[0], values, self._weight, outputs)
-
-
-def tiled_scores(probabilities: Tensor, values: Tensor, weight: Tensor, outputs: Tensor) -> Tensor:
-    """`max(0, ‖y_i‖₁ − ‖y_i − c_ij‖₁)` on any device, a few columns at a time.
-
-    Shapes: `[heads, rows, columns]`, `[groups, columns, size]`, `[heads · size, width]` and `[rows, width]`.
-    """
-    heads, rows, columns = probabilities.shape
-    values = values.repeat_interleave(heads // len(values), dim=0)
-    weight = weight.reshape(heads, -1, weight.shape[1])
-    scores, magnitudes = probabilities.new_zeros(rows, columns), outputs.abs()
-    step = max(TILE // (max(rows, heads) * weight.shape[2]), 1)
-    for start in range(0, columns, step):
-        span, top = slice(start, start + step), max(start - (columns - rows), 0)
-        moved = (values[:, span] @ weight).transpose(0, 1)  # [columns, heads, width]
-        without = torch.baddbmm(outputs[top:], probabilities[:, top:, span].permute(2, 1, 0), moved, alpha=-1)
-        scores[top:, span] = without.abs_().sub_(magnitudes[top:]).sum(dim=-1).T.neg()
-    return scores.clamp_(min=0)
+    return FusedScorer

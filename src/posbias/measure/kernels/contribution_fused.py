@@ -8,6 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from posbias.measure.kernels.contribution_tiled import Scorer
+from posbias.measure.sampling import Ints
+from posbias.models import attention_fused
+from posbias.models.attention import Attention
 from posbias.models.simd import (
     LANES,
     Array,
@@ -25,16 +29,34 @@ _COLUMNS = 16  # one cache line of probabilities
 _ROWS = 32
 
 
-def in_strips(matrix: Tensor) -> Tensor:
-    """`[rows, width]` as `[strips, rows, LANES]`, padded with zeros, so that a loop over rows reads in order."""
-    return pad(matrix, (0, -matrix.shape[1] % LANES)).reshape(len(matrix), -1, LANES).transpose(0, 1).contiguous()
+class FusedScorer(Scorer):
+    """For float32 on the CPU."""
 
+    def __init__(self, values: Tensor, weight: Tensor, heads: int, room: int) -> None:
+        super().__init__(values.contiguous(), weight, heads, room)
+        block = _COLUMNS * heads * len(weight) * LANES
+        self._blocks = torch.empty(min(room // (4 * block), -(-values.shape[1] // _COLUMNS)), block).numpy()
+        self._known = 0
+        """How many columns have been projected."""
 
-def fused_scores(probabilities: Tensor, values: Tensor, strips: Tensor, outputs: Tensor) -> Tensor:
-    """Like `contribution.tiled_scores`, for float32 on the CPU, with the weight `in_strips`."""
-    outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))
-    arrays = (tensor.contiguous().numpy() for tensor in (probabilities, values, strips, outputs))
-    return torch.from_numpy(_scores(*arrays, use_torch_threads()))
+    @staticmethod
+    def arranged(weight: Tensor) -> Tensor:
+        """`[strips, rows, LANES]`, padded with zeros, so that a loop over rows reads in order."""
+        return pad(weight, (0, -weight.shape[1] % LANES)).reshape(len(weight), -1, LANES).transpose(0, 1).contiguous()
+
+    @staticmethod
+    def probabilities(attention: Attention) -> Tensor:
+        return (attention_fused.probabilities if attention_fused.suits(attention) else Attention.probabilities)(
+            attention
+        )[0]
+
+    def scores(self, probabilities: Tensor, rows: Ints, outputs: Tensor) -> Tensor:
+        outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))
+        arrays = (tensor.contiguous().numpy() for tensor in (probabilities, self.values, self.weight, outputs))
+        tops = rows.searchsorted(np.arange(probabilities.shape[2]))
+        scores = _scores(*arrays, tops, self._blocks, self._known, use_torch_threads())
+        self._known = max(self._known, len(tops))
+        return torch.from_numpy(scores)
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
@@ -90,13 +112,16 @@ def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j:
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _column_block(probabilities: Array, outputs: Array, norms: Array, moved: Array, first: int, scores: Array) -> None:
+def _column_block(
+    probabilities: Array, outputs: Array, norms: Array, moved: Array, tops: Ints, first: int, scores: Array
+) -> None:
+    """`tops` has the first row that can see each column."""
     heads, rows, columns = probabilities.shape
-    count, offset = min(_COLUMNS, columns - first), columns - rows
+    count = min(_COLUMNS, columns - first)
     # The padding keeps the columns' factors from competing for one set of the cache.
     pitch = _ROWS * heads + 16
     factors = np.zeros(_COLUMNS * pitch, dtype=np.float32)
-    for top in range(max(first - offset, 0) // 4 * 4, rows, _ROWS):
+    for top in range(tops[first] // 4 * 4, rows, _ROWS):
         height = min(_ROWS, rows - top)
         for h in range(heads):
             for i in range(height):
@@ -105,14 +130,23 @@ def _column_block(probabilities: Array, outputs: Array, norms: Array, moved: Arr
                     # Subnormal numbers are slow, and far too small to count.
                     factors[np.uint64(j * pitch + at)] = line[j] if line[j] > 1e-20 else 0
         for j in range(count):
-            for i in range(max(first + j - offset - top, 0) // 4 * 4, height, 4):
+            for i in range(max(tops[first + j] - top, 0) // 4 * 4, height, 4):
                 four = _four_rows(outputs, top + i, factors, j * pitch + i * heads, moved, j, heads, norms)
                 for k in range(min(4, height - i)):
                     scores[top + i + k, first + j] = max(four[k], 0)
 
 
 @numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
-def _scores(probabilities: Array, values: Array, weight: Array, outputs: Array, threads: int) -> Array:
+def _scores(
+    probabilities: Array,
+    values: Array,
+    weight: Array,
+    outputs: Array,
+    tops: Ints,
+    kept: Array,
+    known: int,
+    threads: int,
+) -> Array:
     heads, rows, columns = probabilities.shape
     width = outputs.shape[1]
     scores = np.zeros((rows, columns), dtype=np.float32)
@@ -124,9 +158,12 @@ def _scores(probabilities: Array, values: Array, weight: Array, outputs: Array, 
         store(norms, i * LANES, norm)
     for thread in numba.prange(threads):
         room = np.empty(_COLUMNS * heads * width + 16, dtype=np.float32)
-        moved = room[(64 - np.int64(room.ctypes.data) % 64) % 64 // 4 :]  # aligned to a cache line
+        passing = room[(64 - np.int64(room.ctypes.data) % 64) % 64 // 4 :]  # aligned to a cache line
         # Early columns are seen by more rows, so the threads take blocks in turn.
         for first in range(thread * _COLUMNS, columns, threads * _COLUMNS):
-            _project(values, weight, heads, first, min(_COLUMNS, columns - first), moved)
-            _column_block(probabilities, outputs, norms, moved, first, scores)
+            is_kept = first // _COLUMNS < len(kept)
+            moved = kept[first // _COLUMNS] if is_kept else passing
+            if first >= known or not is_kept:
+                _project(values, weight, heads, first, min(_COLUMNS, values.shape[1] - first), moved)
+            _column_block(probabilities, outputs, norms, moved, tops, first, scores)
     return scores

@@ -20,7 +20,7 @@ from posbias.stats.distances import Floats
 
 
 class BranchJacobian(RowKernel):
-    default_rows = 8
+    default_rows, exact_length = 8, 0
     repeats_blocks = True
 
     def __init__(self, subject: Subject, done: Pass, t: int, slopes: Sequence[float] | None) -> None:

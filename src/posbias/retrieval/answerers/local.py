@@ -26,7 +26,6 @@ from posbias.models.blocks import Untappable
 from posbias.models.fast import fast_layers
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating
-from posbias.models.routing import own_attention
 from posbias.models.source import ModelSource, dtype_name
 from posbias.models.subject import Subject
 from posbias.replies.reasoning import MARKER
@@ -208,10 +207,11 @@ class Local:
 
     @contextmanager
     def answering(self, model: Any) -> Iterator[None]:
-        """The loaded model, frozen and with its own attention."""
+        """The `loaded` model, frozen and tuned."""
         subject = Subject(model)
         self._run.require({"dtype": dtype_name(subject.dtype)})
-        with evaluating(model), fast_layers(model, onednn=uses_onednn(self._run, subject.device)), own_attention(model):
+        onednn = uses_onednn(self._run, subject.device, subject.dtype)
+        with evaluating(model), fast_layers(model, onednn=onednn):
             yield
 
     def asking(self, model: Any, prompts: Sequence[Row], steps: int, *, bare: bool = False) -> Batched:
