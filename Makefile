@@ -29,6 +29,15 @@ test-gpu: setup
 	HF_HUB_OFFLINE=1 $(BIN)/pytest tests/on_device --device $(DEVICE)
 	HF_HUB_OFFLINE=1 $(BIN)/python -m benchmarks.device $(DEVICE)
 
+.venv-oldest/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	$(PYTHON) scripts/oldest.py > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable ".[all,dev]"
+	touch $@
+
+test-oldest: .venv-oldest/.installed
+	$(MAKE) BIN=.venv-oldest/bin --assume-old=setup pytest test-simulated
+
 demo: setup
 	$(BIN)/posbias profile distilbert/distilgpt2 --prompts 64 --out results/demo --overwrite
 

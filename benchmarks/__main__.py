@@ -3,8 +3,19 @@ import platform
 import subprocess
 import sys
 
-DEFAULT = ["profile", "hybrids", "predict", "blank_out", "adjoint", "retrieve"]
-ON_REQUEST = ["scaling"]
+DEFAULT = [
+    "profile",
+    "long",
+    "summary",
+    "set_up",
+    "attention",
+    "hybrids",
+    "predict",
+    "blank_out",
+    "adjoint",
+    "retrieve",
+]
+ON_REQUEST = ["scaling", "longest"]
 
 names = sys.argv[1:] or DEFAULT
 if unknown := set(names) - {*DEFAULT, *ON_REQUEST}:

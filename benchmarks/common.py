@@ -50,5 +50,20 @@ def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dic
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), list(islice(prompts, count))
 
 
-def verdict(ratio: float, least: float) -> str:
-    return f"{ratio:,.1f}× (at least {least:,g}×: {'met' if ratio >= least else 'MISSED'})"
+def all_profiles(subject: Any, length: int) -> Any:
+    """The measurement that `posbias profile` makes by default."""
+    from posbias.measure.kernels import KERNELS
+    from posbias.measure.profile import ProfileMeasurement
+    from posbias.measure.rollout import Rollout
+
+    kind = KERNELS["contribution"]
+    rollout = Rollout("contribution", rows=kind.default_rows if length > kind.exact_length else None)
+    return ProfileMeasurement(subject, rollout, by_depth=True)
+
+
+def ceiling(ratio: float, most: float) -> str:
+    return f"{ratio:.2f}× (at most {most:g}×: {'met' if ratio <= most else 'MISSED'})"
+
+
+def verdict(ratio: float, least: float, digits: int = 1) -> str:
+    return f"{ratio:,.{digits}f}× (at least {least:,g}×: {'met' if ratio >= least else 'MISSED'})"

@@ -1,8 +1,13 @@
-"""`profile` against the plain protocol and Captum, at 256 tokens in float32."""
+"""`profile` against the plain protocol and Captum, at 256 tokens in float32, with and without oneDNN."""
 
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
+from unittest.mock import patch
 
-from benchmarks.common import in_own_process, model_and_prompts, race, verdict
+from benchmarks.common import all_profiles, in_own_process, model_and_prompts, race
 
 MODELS = ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M"]
 LENGTH, BATCH, SLOW_PROMPTS = 256, 4, 2
@@ -20,13 +25,11 @@ def best_rate() -> float:
     """FLOP/s of the fastest float32 matrix product that torch offers here."""
     import torch
 
-    from posbias.models.fast import best_times, onednn_is_faster, onednn_linear
+    from posbias.models.fast import best_times, onednn_linear
 
     a, b = torch.randn(2048, 1024), torch.randn(2048, 1024)
-    ways = [lambda: a @ b.T]
-    if onednn_is_faster():
-        packed = torch.ops.mkldnn._reorder_linear_weight(b, len(a))
-        ways += [lambda: onednn_linear(a, b), lambda: onednn_linear(a, packed)]
+    packed = torch.ops.mkldnn._reorder_linear_weight(b, len(a))
+    ways = [lambda: a @ b.T, lambda: onednn_linear(a, b), lambda: onednn_linear(a, packed)]
     return 2 * 2048 * 2048 * 1024 / min(best_times(ways, seconds=2))
 
 
@@ -50,7 +53,6 @@ def compare(name: str, rate: float) -> None:
 
     from benchmarks import plain
     from posbias.measure.profile import ProfileMeasurement
-    from posbias.measure.rollout import Rollout
     from posbias.models.fast import onednn_is_faster
     from posbias.models.subject import tapped
 
@@ -63,24 +65,39 @@ def compare(name: str, rate: float) -> None:
         embedded = (untouched.get_input_embeddings()(t[None]).detach().requires_grad_() for t in slow)
         return [saliency.attribute(e, abs=False)[0].norm(dim=-1) for e in embedded]
 
-    with tapped(model, prompts[0]["tokens"], name, onednn=onednn_is_faster()) as subject:
-        contenders = {
+    def ours(onednn: bool) -> dict[str, Any]:
+        own = copy.deepcopy(untouched) if onednn else model
+        subject = stack.enter_context(tapped(own, prompts[0]["tokens"], name, onednn=onednn))
+        jobs = {"all": all_profiles(subject, LENGTH), "gradient": ProfileMeasurement(subject)}
+        return {f"{key}/{onednn}": partial(job, prompts) for key, job in jobs.items()}
+
+    def unpatched(work: Callable[[], Any]) -> Any:
+        """A subject also speeds up a function that all models of its family share."""
+        with patch.dict(vars(family), own_code):
+            return work()
+
+    own_code = dict(vars(family := sys.modules[type(model).__module__]))
+    with ExitStack() as stack:
+        others = {
             "plain": lambda: [(plain.gradient(untouched, t), plain.rollouts(untouched, t)) for t in slow],
-            "all": lambda: ProfileMeasurement(subject, Rollout("contribution"), by_depth=True)(prompts),
             "captum": captum,
-            "gradient": lambda: ProfileMeasurement(subject)(prompts),
         }
+        contenders = {**{key: partial(unpatched, work) for key, work in others.items()}, **ours(False), **ours(True)}
         first = {key: work() for key, work in contenders.items()}  # also the warm-up
-        row = first["all"].rows[0]
-        np.testing.assert_allclose(row["gradient"], first["captum"][0], rtol=5e-3)
-        np.testing.assert_allclose(row["adaptive"], first["plain"][0][1][0], rtol=5e-3)
-        each = {key: s / (BATCH if key in ("all", "gradient") else SLOW_PROMPTS) for key, s in race(contenders).items()}
-    shares = [flop / each[key] / rate for key, flop in zip(("gradient", "all"), needed_flop(model), strict=True)]
-    print(f"{name}, seconds a prompt:")
-    print(f"  all profiles {each['all']:.2f}, plain {each['plain']:.2f}: {verdict(each['plain'] / each['all'], 4)}")
-    ratio = each["captum"] / each["gradient"]
-    print(f"  gradient {each['gradient']:.2f}, Captum {each['captum']:.2f}: {verdict(ratio, 2)}")
-    print(f"  share of the best rate ({rate / 1e9:.0f} GFLOP/s): all {shares[1]:.0%}, gradient {shares[0]:.0%}")
+        for row in (first[f"all/{onednn}"].rows[0] for onednn in (False, True)):
+            np.testing.assert_allclose(row["gradient"], first["captum"][0], rtol=5e-3)
+            np.testing.assert_allclose(row["adaptive"], first["plain"][0][1][0], rtol=5e-3)
+        each = {key: s / (SLOW_PROMPTS if key in others else BATCH) for key, s in race(contenders).items()}
+    print(f"{name}, seconds a prompt: plain {each['plain']:.2f}, Captum {each['captum']:.2f}")
+    for onednn in (False, True):
+        gradient, everything = each[f"gradient/{onednn}"], each[f"all/{onednn}"]
+        shares = [
+            flop / seconds / rate for flop, seconds in zip(needed_flop(model), (gradient, everything), strict=True)
+        ]
+        print(f"  {'with' if onednn else 'without'} oneDNN{', as chosen here' * (onednn == onednn_is_faster())}:")
+        print(f"    all profiles {everything:.2f}, {each['plain'] / everything:.1f}× the speed of the plain protocol")
+        print(f"    gradient {gradient:.2f}, {each['captum'] / gradient:.1f}× the speed of Captum")
+        print(f"    share of the best rate ({rate / 1e9:.0f} GFLOP/s): all {shares[1]:.0%}, gradient {shares[0]:.0%}")
 
 
 if __name__ == "__main__":

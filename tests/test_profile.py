@@ -17,7 +17,7 @@ from posbias.measure import dtype_trial, profile
 from posbias.measure.kernels import contribution_tiled
 from posbias.measure.kernels.base import Tile, normalised
 from posbias.measure.kernels.contribution_fused import FusedScorer
-from posbias.models import attention_fused, fast
+from posbias.models import attention_fused, fast, lean
 from posbias.models.attention import Attention
 from posbias.stats.distances import rebin, w1
 from posbias.theory.mixing import mixing
@@ -152,6 +152,34 @@ def test_the_tuned_cpu_path_equals_the_plain_one(family, monkeypatch):
     monkeypatch.setattr(measuring, "onednn_is_faster", lambda: False)
     for name, expected in run("adjoint", model, rate=True, **options).rows[0].items():
         oracle.assert_close(tuned[name], expected, 1e-2, name)
+
+
+@pytest.mark.parametrize(
+    ("family", "stand_ins"),
+    [
+        ("llama", "_Norm _Rotation"),
+        ("qwen3", "_Norm _Rotation"),
+        ("gemma2", "_Rotation"),
+        ("cohere", ""),
+        ("gpt_neox", ""),
+    ],
+)
+def test_lean_layers_stand_in_only_for_their_equals(family, stand_ins, monkeypatch):
+    """Gemma's norm adds 1 to its weight, Cohere's takes off the mean and turns neighbours, and NeoX turns a part."""
+    model = tiny(family)
+    expected = run("profile", model, prompts=2, heads=True).rows[1]
+    monkeypatch.setattr(lean, "FEWEST_ENTRIES", 0)
+    used = set()
+    for name in ("_Norm", "_Rotation"):
+        function = getattr(lean, name)
+        monkeypatch.setattr(lean, name.lower(), lambda *a, f=function: used.add(f.__name__) or f.apply(*a))
+    found = run("profile", model, prompts=2, heads=True)
+    with fast.fast_layers(model.requires_grad_(False), onednn=False):
+        used.clear()
+        model(torch.arange(9)[None])
+    assert used == set(stand_ins.split())
+    for name in ("gradient", "adaptive", "head_slopes"):
+        assert np.linalg.norm(found.rows[1][name] - expected[name]) < 1e-4 * np.linalg.norm(expected[name]), name
 
 
 def state_of(model):

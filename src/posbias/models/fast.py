@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
+from posbias.models.lean import lean_layers
 from posbias.models.patching import patched
 
 _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
@@ -87,7 +88,7 @@ def _linear(module: Any, inputs: Tensor) -> Tensor:
 
 @contextmanager
 def fast_layers(model: nn.Module, *, onednn: bool) -> Iterator[None]:
-    with ExitStack() as stack:
+    with ExitStack() as stack, lean_layers(model):
         for module in model.modules():
             if "forward" in vars(module):  # accelerate or the caller has wrapped it
                 continue
