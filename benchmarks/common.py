@@ -1,6 +1,7 @@
 """Timing and inputs that the benchmarks share."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+_GB_OF_USAGE = (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def race(contenders: Mapping[str, Callable[[], object]], rounds: int = 3) -> dict[str, float]:
@@ -34,7 +36,11 @@ def in_own_process(*arguments: str) -> tuple[float, float]:
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{' '.join(arguments)} failed with status {status}")
-    return time.perf_counter() - began, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return time.perf_counter() - began, usage.ru_maxrss * _GB_OF_USAGE
+
+
+def own_peak() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _GB_OF_USAGE
 
 
 def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dict[str, Any]]]:

@@ -1,8 +1,10 @@
 """All profiles of SmolLM2-135M against its gradient alone on long prompts, and how near the sampled rollouts come."""
 
+import subprocess
+import sys
 from functools import partial
 
-from benchmarks.common import all_profiles, ceiling, model_and_prompts, race
+from benchmarks.common import all_profiles, ceiling, model_and_prompts, own_peak, race
 from posbias.measure.profile import ProfileMeasurement
 from posbias.measure.rollout import Rollout
 from posbias.models.fast import onednn_is_faster
@@ -26,6 +28,7 @@ def compare(length: int) -> None:
         seconds = race(contenders, ROUNDS[length])
         ratio = ceiling(seconds["all"] / seconds["gradient"], MOST)
         print(f"{length:,} tokens: all profiles {seconds['all']:.1f} s, gradient {seconds['gradient']:.1f} s: {ratio}")
+        print(f"  peak memory {own_peak():.1f} GB{', with activation checkpointing' * subject.checkpointing}")
         if length == COMPARED_LENGTH:
             pairs = [(job([prompt]).rows[0], exact([prompt]).rows[0]) for prompt in prompts]
             far = {name: max(w1(normalise(a[name]), b[name]) for a, b in pairs) for name in ROLLOUTS}
@@ -34,5 +37,8 @@ def compare(length: int) -> None:
 
 
 if __name__ == "__main__":
-    for tokens in ROUNDS:
-        compare(tokens)
+    if sys.argv[1:]:
+        compare(int(sys.argv[1]))
+    else:
+        for tokens in ROUNDS:
+            subprocess.run([sys.executable, "-m", "benchmarks.long", str(tokens)], check=True)

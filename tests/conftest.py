@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.models import texts, tiny, tokenizer
+from tests.models import LATELY_ROUTED, is_routed, texts, tiny, tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -22,6 +22,12 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(items):
     """The files that take longest start first, so that no worker is left alone with one at the end."""
     items.sort(key=lambda item: item.path.stem not in ("test_fix", "test_real_servers", "test_runs"))
+
+
+def pytest_runtest_setup(item):
+    family = item.callspec.params.get("family") if hasattr(item, "callspec") else None
+    if family in LATELY_ROUTED and not is_routed(family):
+        pytest.skip("this version of transformers does not send the family through its attention interface")
 
 
 @pytest.fixture(scope="session")

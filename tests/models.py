@@ -1,6 +1,7 @@
 """Tiny models of every family that the docs name, and text for them."""
 
 from functools import cache
+from importlib import import_module
 
 import numpy as np
 import torch
@@ -115,8 +116,15 @@ MIXERS = {
     "gpt_neo": ("gpt_neo", {"attention_types": [[["global", "local", "global"], 1]], "window_size": 5}),
 }
 ALIBI = ("bloom", "mpt", "falcon-alibi")
+LATELY_ROUTED = ("gptj", "falcon-alibi", "falcon-rotary", "falcon-grouped")
+"""In older versions of transformers these bypass the attention interface, and Falcon's eager code adds ALiBi twice."""
 
 tokenizer = cache(byte_tokenizer)
+
+
+def is_routed(name):
+    family = FAMILIES[name][0]
+    return hasattr(import_module(f"transformers.models.{family}.modeling_{family}"), "ALL_ATTENTION_FUNCTIONS")
 
 
 def tiny_config(name, **changes):

@@ -13,7 +13,19 @@ from posbias.families.alibi import alibi_slopes
 from posbias.models import attention
 from posbias.models.tiny import randomise
 from tests import oracle
-from tests.models import ALIBI, COMMON, FAMILIES, GEMMA3, UNTAPPABLE, run, tiny, tiny_config, tokenizer
+from tests.models import (
+    ALIBI,
+    COMMON,
+    FAMILIES,
+    GEMMA3,
+    LATELY_ROUTED,
+    UNTAPPABLE,
+    is_routed,
+    run,
+    tiny,
+    tiny_config,
+    tokenizer,
+)
 
 
 def assert_matches(result, model, **options):
@@ -38,6 +50,15 @@ def test_kernels_in_small_tiles(family, kernel, monkeypatch):
     model = tiny(family)
     result = run("profile", model, kernel=kernel, mixing_rule="relative-norm")
     assert_matches(result, model, kind=kernel, rule="relative-norm", slopes=alibi_slopes(model.config.to_dict()) or 0.0)
+
+
+@pytest.mark.parametrize("name", LATELY_ROUTED)
+def test_a_family_is_measured_whether_or_not_transformers_routes_it(name):
+    model = tiny(name)
+    result = run("profile", model, prompts=1)
+    assert (result.to_dict()["settings"]["kernel"] == "jacobian") != is_routed(name)
+    expected = oracle.embedding_gradient(model, result.rows[0]["tokens"], lambda logits: logits.softmax(-1).max())
+    oracle.assert_close(result.rows[0]["gradient"], expected.norm(dim=-1))
 
 
 @pytest.mark.parametrize("family", ALIBI)

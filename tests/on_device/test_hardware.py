@@ -118,7 +118,7 @@ def test_grouped_queries_never_reach_the_float32_kernel(device, monkeypatch):
 
 def test_the_hubs_kernels_are_set_aside(device, monkeypatch):
     """They are chosen for inference, so a norm among them can cut the gradient."""
-    model = tiny("llama").to(device)
+    model, plain = tiny("llama").to(device), tiny("llama")
     norm = model.model.layers[1].input_layernorm
 
     def use(on, **_):
@@ -127,11 +127,13 @@ def test_the_hubs_kernels_are_set_aside(device, monkeypatch):
             norm.forward = torch.no_grad()(norm.forward)
         model._use_kernels = on
 
-    monkeypatch.setattr(type(model), "use_kernels", property(lambda _: model._use_kernels, lambda _, on: use(on)))
+    monkeypatch.setattr(
+        type(model), "use_kernels", property(lambda one: one is model and model._use_kernels, lambda _, on: use(on))
+    )
     model.set_use_kernels = use
     use(True)
     (row,) = run("profile", model, prompts=1, rollout=False).rows
-    oracle.assert_close(row["gradient"], oracle.gradient(tiny("llama"), row["tokens"]))
+    oracle.assert_close(row["gradient"], oracle.gradient(plain, row["tokens"]))
     assert "forward" in vars(norm)
 
 

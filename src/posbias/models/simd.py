@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float32]
 
-LANES = 64 if binding.get_host_cpu_features().get("avx512f") else 16
+LANES = 64 if "+avx512f" in (numba.config.CPU_FEATURES or binding.get_host_cpu_features().flatten()) else 16
 """Four such vectors fill half of the CPU's vector registers."""
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
