@@ -138,6 +138,7 @@ def test_each_row_is_drawn_as_often_as_its_chance():
 )
 def test_sampled_rollouts_average_to_the_exact_one(family, kernel, monkeypatch):
     monkeypatch.setattr(attention, "TILE", 6 * 19 * 2)
+    monkeypatch.setattr("posbias.measure.kernels.attention.FEWEST_ROWS", 1)
     options = {"kernel": kernel, "data": ["the very same prompt, over and over"] * 100, "dtype": "float32"}
     exact = run("profile", tiny(family), prompts=1, rollout_rows="all", **options).rows[0]
     keys = iter(range(10_000))
@@ -216,6 +217,6 @@ def test_rows_are_sampled_past_512_tokens_unless_a_run_began_exact(tmp_path):
 
     model = tiny("llama", max_position_embeddings=1024)
     exact, sampled = measured(513, rollout_rows="all", out=tmp_path), measured(513)
-    assert [rows_of(one) for one in (measured(512), sampled, measured(513, 2, out=tmp_path))] == ["all", 128, "all"]
+    assert [rows_of(one) for one in (measured(512), sampled, measured(513, 2, out=tmp_path))] == ["all", 256, "all"]
     assert 0 < w1(exact.profiles["adaptive"], sampled.profiles["adaptive"]) < 0.003
     assert "ladder" in measured(513, ablations=True).to_dict()["ablations"]

@@ -82,7 +82,7 @@ def profile(
         kernel: `contribution`, `attention`, `positional` or `jacobian`. `auto` is contribution, or positional for
             ALiBi, or jacobian where the layers are not all plain attention.
         mixing_rule: `norm-shapley`, `relative-norm` or `token-energy`.
-        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples 128 past 512
+        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples 256 past 512
             tokens, and for jacobian always 8.
         drop_sink: Nearly remove the first token's column from each kernel.
         heads: Also map how each attention head moves the mass of the first and the last tenth.

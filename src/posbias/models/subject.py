@@ -25,6 +25,8 @@ from posbias.models.routing import own_attention
 from posbias.models.sites import Sites, find_heads
 from posbias.models.tap import Tap, tap_on, unedited, working_route
 
+_LONG_PROMPT = 2048
+
 
 @dataclass
 class Pass:
@@ -179,12 +181,19 @@ def _keep_attention(done: Pass, _: nn.Module, attention: Attention) -> Attention
     return attention
 
 
-def _fused_output(attention: Attention) -> Tensor:
-    from posbias.models import attention_fused  # which loads a compiler
+def _fastest_output(attention: Attention, *, onednn: bool) -> Tensor:
+    """Ours is faster where the library behind PyTorch's attention is slow, which is where oneDNN is chosen.
 
+    It also is on long prompts, where PyTorch's meets probabilities so small that a CPU multiplies them slowly.
+    """
+    is_long = attention.length >= _LONG_PROMPT and attention.query.dtype == torch.float32
     # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
-    fused = torch.backends.cuda.flash_sdp_enabled() and attention_fused.suits(attention)
-    return attention_fused.output(attention) if fused else attention.output()
+    if attention.query.is_cpu and (onednn or is_long) and torch.backends.cuda.flash_sdp_enabled():
+        from posbias.models import attention_fused  # which loads a compiler
+
+        if attention_fused.suits(attention):
+            return attention_fused.output(attention)
+    return attention.output()
 
 
 def token_moments(stream: Tensor, added: Tensor) -> Tensor:
@@ -240,6 +249,5 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
             subject.why_no_layers = str(reason)
         else:
             subject.tap = stack.enter_context(tap_on(model, route))
-            if onednn:  # which is only faster where the library behind PyTorch's attention is slow
-                stack.enter_context(patched(subject.tap, "compute", _fused_output))
+            stack.enter_context(patched(subject.tap, "compute", partial(_fastest_output, onednn=onednn)))
         yield subject

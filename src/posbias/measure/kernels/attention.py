@@ -8,7 +8,7 @@ from posbias.measure.kernels.base import RowKernel, Tile
 from posbias.measure.sampling import Ints
 from posbias.models.attention import Attention
 
-FEWEST_ROWS = 128
+FEWEST_ROWS = 256
 """However long the prompt, a sample of this many rows is taken in one part."""
 
 

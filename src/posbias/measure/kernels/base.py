@@ -44,7 +44,7 @@ class Request:
 class Kernel(ABC):
     """The kernel of layer `t` in one pass. Unless a subclass says otherwise, it is made from the recorded attention."""
 
-    default_rows: ClassVar[int] = 128
+    default_rows: ClassVar[int] = 256
     exact_length: ClassVar[int] = 512
     """Past this many tokens, `--rollout-rows auto` draws `default_rows` rows."""
     repeats_blocks: ClassVar[bool] = False
