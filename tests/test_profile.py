@@ -113,11 +113,12 @@ def test_fused_attention_and_its_gradient_equal_the_dense_ones(groups, repeats, 
     probabilities = (scores + torch.full_like(scores, -torch.inf).triu(offset + 1)).softmax(-1)
     expected = probabilities @ value.double().repeat_interleave(repeats, dim=1)
     call, probe = Attention(query, key, value, scaling), torch.randn(expected.shape)
-    found = attention_fused.output(call)
+    found, some = attention_fused.output(call), np.unique(np.random.default_rng(size).integers(rows, size=rows))
     gradients = (torch.autograd.grad((y * probe).sum(), [query, key, value]) for y in (found, expected))
     for ours, dense in (
         (found, expected),
-        (attention_fused.probabilities(call), probabilities),
+        (attention_fused.probabilities(call, np.arange(rows)), probabilities),
+        (attention_fused.probabilities(call, some), probabilities[:, :, some, : some[-1] + offset + 1]),
         *zip(*gradients, strict=True),
     ):
         torch.testing.assert_close(ours, dense.float(), rtol=0, atol=2e-4 * max(dense.abs().max().item(), 1))

@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -52,12 +53,13 @@ def output(attention: Attention) -> Tensor:
     return _Attend.apply(attention.query, attention.key, attention.value, attention.scaling)  # type: ignore[no-any-return, no-untyped-call]
 
 
-def probabilities(attention: Attention) -> Tensor:
-    """`Attention.probabilities`, without a derivative."""
-    query, key = attention.query, attention.key
+def probabilities(attention: Attention, chosen: NDArray[np.intp]) -> Tensor:
+    """`Attention.probabilities` of the `chosen` rows, which rise, as far as the last can see. It has no derivative."""
+    lasts = np.pad(chosen + attention.key.shape[2] - attention.length, (0, -len(chosen) % BLOCK), mode="edge")
+    query, key = attention.query[:, :, torch.from_numpy(chosen)], attention.key[:, :, : lasts[-1] + 1]
     found = torch.zeros(*query.shape[:3], key.shape[2])
     rows, keys = _padded(query) * attention.scaling, _transposed(_padded(key))
-    _all_probabilities(rows.numpy(), keys.numpy(), found.flatten(0, 1).numpy(), use_torch_threads())
+    _all_probabilities(rows.numpy(), keys.numpy(), lasts, found.flatten(0, 1).numpy(), use_torch_threads())
     return found
 
 
@@ -133,12 +135,17 @@ def _scores(out: Array, rows: Array, keys: Array, diagonal: int) -> None:
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _softmax(blocks: Array, rows: Array, keys: Array, diagonal: int, levels: Array) -> int:
-    """Fill `blocks` with the probabilities of a block of rows, and `levels` with their log-sum-exp. Count them."""
-    count = min((diagonal + 2 * BLOCK - 1) // BLOCK, len(keys))
+def _softmax(blocks: Array, rows: Array, keys: Array, lasts: NDArray[np.intp], levels: Array) -> int:
+    """Fill `blocks` with the probabilities of a block of rows, and `levels` with their log-sum-exp. Count them.
+
+    `lasts` has the last column that each row sees, and rises.
+    """
+    count: int = min(lasts[-1] // BLOCK + 1, len(keys))
     for block in range(count):
-        _scores(blocks[block], rows, keys[block], diagonal - block * BLOCK)
+        _scores(blocks[block], rows, keys[block], BLOCK)
     for i in range(BLOCK):
+        for block in range(lasts[i] // BLOCK, count):
+            blocks[block, i, max(lasts[i] + 1 - block * BLOCK, 0) :] = -1e30
         highest, summed = splat(-1e30), splat(0)
         for block in range(count):
             for at in range(block * _AREA + i * BLOCK, block * _AREA + (i + 1) * BLOCK, LANES):
@@ -165,22 +172,23 @@ def _forward(rows: Array, keys: Array, values: Array, outputs: Array, levels: Ar
             group = head // (len(rows) // len(keys))
             for top in range(0, rows.shape[1], BLOCK):
                 span = slice(top, top + BLOCK)
-                for block in range(_softmax(blocks, rows[head, span], keys[group], top + offset, levels[head, span])):
+                lasts = np.arange(top + offset, top + offset + BLOCK)
+                for block in range(_softmax(blocks, rows[head, span], keys[group], lasts, levels[head, span])):
                     _add_product(
                         outputs[head, span], blocks[block], values[group, block * BLOCK : (block + 1) * BLOCK], False
                     )
 
 
 @numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
-def _all_probabilities(rows: Array, keys: Array, found: Array, threads: int) -> None:
-    _, height, width = found.shape
+def _all_probabilities(rows: Array, keys: Array, lasts: NDArray[np.intp], found: Array, threads: int) -> None:
+    height = found.shape[1]
     for thread in numba.prange(threads):
         blocks, levels = np.empty((keys.shape[1], BLOCK, BLOCK), dtype=np.float32), np.empty(BLOCK, dtype=np.float32)
         for head in range(thread, len(rows), threads):
             group = head // (len(rows) // len(keys))
             for top in range(0, height, BLOCK):
                 for block in range(
-                    _softmax(blocks, rows[head, top : top + BLOCK], keys[group], top + width - height, levels)
+                    _softmax(blocks, rows[head, top : top + BLOCK], keys[group], lasts[top : top + BLOCK], levels)
                 ):
                     for i in range(min(BLOCK, height - top)):
                         line = found[head, top + i, block * BLOCK : (block + 1) * BLOCK]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 import torch
+from torch import Tensor
 
 from posbias.measure.kernels.base import RowKernel, Tile
 from posbias.measure.sampling import Ints
@@ -15,14 +16,20 @@ FEWEST_ROWS = 256
 class MeanAttention(RowKernel):
     def tiles(self, rows: Sequence[Ints]) -> Iterator[Tile]:
         for prompt, wanted in enumerate(rows):
-            for some, attention in attention_rows(self.done.attention[self.t].prompt(prompt), wanted):
-                yield Tile(prompt, some, attention.probabilities().mean(dim=1).cpu().double().numpy())
+            own = self.done.attention[self.t].prompt(prompt)
+            for some in in_parts(own, wanted):
+                yield Tile(prompt, some, probabilities_of(own, some).mean(dim=1).cpu().double().numpy())
 
 
-def attention_rows(attention: Attention, rows: Ints) -> Iterator[tuple[Ints, Attention]]:
-    """One prompt's `rows` in parts that fit into memory, each with its attention."""
+def in_parts(attention: Attention, rows: Ints) -> list[Ints]:
+    """One prompt's `rows`, in parts whose probabilities fit into memory."""
     step = max(attention.tile_rows, FEWEST_ROWS)
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
-        is_run = some[-1] - some[0] + 1 == len(some)
-        yield some, attention.rows(some[0], some[-1] + 1) if is_run else attention.picked(torch.from_numpy(some))
+    return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def probabilities_of(attention: Attention, rows: Ints) -> Tensor:
+    """Of some rising rows, over the columns that the last can see."""
+    is_run = rows[-1] - rows[0] + 1 == len(rows)
+    return (
+        attention.rows(rows[0], rows[-1] + 1) if is_run else attention.picked(torch.from_numpy(rows))
+    ).probabilities()

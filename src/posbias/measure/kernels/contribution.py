@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from posbias.measure.kernels.attention import attention_rows
+from posbias.measure.kernels.attention import in_parts
 from posbias.measure.kernels.base import RowKernel, Tile
 from posbias.measure.kernels.contribution_tiled import Scorer
 from posbias.measure.sampling import Ints
@@ -23,12 +23,12 @@ class ContributionKernel(RowKernel):
         kind = _scorer_for(weight)
         weight = kind.arranged(weight)
         for prompt, wanted in enumerate(rows):
-            parts = list(attention_rows(attention.prompt(prompt), wanted))
+            parts = in_parts(own := attention.prompt(prompt), wanted)
             room = free_memory(weight.device) // 4 if len(parts) > 1 else 0
             scorer = kind(at_least_float32(attention.value[prompt]), weight, layer.heads, room)
-            for some, part in parts:
+            for some in parts:
                 outputs = at_least_float32(projected[prompt, some.tolist()]) - bias
-                scores = scorer.scores(scorer.probabilities(part), some, outputs)
+                scores = scorer.scores(scorer.probabilities(own, some), some, outputs)
                 yield Tile(prompt, some, scores[None].cpu().double().numpy())
 
 

@@ -45,10 +45,10 @@ class FusedScorer(Scorer):
         return pad(weight, (0, -weight.shape[1] % LANES)).reshape(len(weight), -1, LANES).transpose(0, 1).contiguous()
 
     @staticmethod
-    def probabilities(attention: Attention) -> Tensor:
-        return (attention_fused.probabilities if attention_fused.suits(attention) else Attention.probabilities)(
-            attention
-        )[0]
+    def probabilities(attention: Attention, rows: Ints) -> Tensor:
+        if attention_fused.suits(attention):
+            return attention_fused.probabilities(attention, rows)[0]
+        return Scorer.probabilities(attention, rows)
 
     def scores(self, probabilities: Tensor, rows: Ints, outputs: Tensor) -> Tensor:
         outputs = pad(outputs, (0, -outputs.shape[1] % LANES, 0, -len(outputs) % 4))

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from posbias.measure.kernels.attention import probabilities_of
 from posbias.measure.sampling import Ints
 from posbias.models.attention import Attention
 
@@ -28,8 +29,8 @@ class Scorer:
         return weight.contiguous()
 
     @staticmethod
-    def probabilities(attention: Attention) -> Tensor:
-        return attention.probabilities()[0]
+    def probabilities(attention: Attention, rows: Ints) -> Tensor:
+        return probabilities_of(attention, rows)[0]
 
     def scores(self, probabilities: Tensor, rows: Ints, outputs: Tensor) -> Tensor:
         """`[rows, columns]`, from the probabilities of these rising `rows` and their outputs less the bias."""
