@@ -155,6 +155,17 @@ def test_the_tuned_cpu_path_equals_the_plain_one(family, monkeypatch):
         oracle.assert_close(tuned[name], expected, 1e-2, name)
 
 
+def test_long_prompts_get_the_compiled_attention_without_onednn(monkeypatch):
+    monkeypatch.setattr(measuring, "onednn_is_faster", lambda: False)
+    monkeypatch.setattr("posbias.models.subject._LONG_PROMPT", 70)
+    model, lengths, output = tiny("llama", hidden_size=240), set(), attention_fused.output
+    monkeypatch.setattr(attention_fused, "output", lambda call: lengths.add(call.length) or output(call))
+    for length in (69, 70):
+        (row,) = run("profile", model, 1, length, data=texts(1, 80), rollout=False).rows
+        oracle.assert_close(row["gradient"], oracle.gradient(model, row["tokens"]))
+    assert lengths == {70}
+
+
 @pytest.mark.parametrize(
     ("family", "stand_ins"),
     [

@@ -21,6 +21,7 @@ from posbias.remedies.reweighting import UPDATE_EVERY, reweight
 from posbias.remedies.saving import TrainingFolder
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
+from posbias.storage.atomic import writing
 from posbias.storage.rows import Row
 
 REMEDIES = ("balance", "reweight", "observe")
@@ -85,7 +86,8 @@ class Experiment:
             model = ModelSource(self.folder.model(name), trust_remote_code=source.trusted).load(torch.float32, device)
         else:
             merge_adapters(model, source.name)
-            model, facts = self._fit(name, model)
+            with writing(self.folder.checkpoints):
+                model, facts = self._fit(name, model)
             run.team.first(lambda: self.folder.save(name, model, source.tokenizer))
         run.settings[key] = facts
         run.save(even_unchanged=True)
