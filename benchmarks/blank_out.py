@@ -7,8 +7,8 @@ import torch
 
 from benchmarks.common import model_and_prompts, verdict
 from posbias.measure.blank_out import BlankOut
-from posbias.models.fast import onednn_is_faster
 from posbias.models.subject import tapped
+from posbias.models.timing import onednn_is_faster
 
 NAME, LENGTH = "distilbert/distilgpt2", 256
 

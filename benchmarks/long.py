@@ -11,9 +11,9 @@ import torch
 from benchmarks.common import all_profiles, ceiling, model_and_prompts, own_peak, race
 from posbias.measure.profile import ProfileMeasurement
 from posbias.measure.rollout import Rollout
-from posbias.models.fast import onednn_is_faster
 from posbias.models.memory import needs_checkpointing, passes_that_fit
 from posbias.models.subject import Subject, tapped
+from posbias.models.timing import onednn_is_faster
 from posbias.results.profile import ROLLOUTS
 from posbias.stats.distances import normalise, w1
 

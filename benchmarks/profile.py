@@ -25,7 +25,8 @@ def best_rate() -> float:
     """FLOP/s of the fastest float32 matrix product that torch offers here."""
     import torch
 
-    from posbias.models.fast import best_times, onednn_linear
+    from posbias.models.fast import onednn_linear
+    from posbias.models.timing import best_times
 
     a, b = torch.randn(2048, 1024), torch.randn(2048, 1024)
     packed = torch.ops.mkldnn._reorder_linear_weight(b, len(a))
@@ -53,8 +54,8 @@ def compare(name: str, rate: float) -> None:
 
     from benchmarks import plain
     from posbias.measure.profile import ProfileMeasurement
-    from posbias.models.fast import onednn_is_faster
     from posbias.models.subject import tapped
+    from posbias.models.timing import onednn_is_faster
 
     model, prompts = model_and_prompts(name, LENGTH, BATCH)
     untouched = copy.deepcopy(model)

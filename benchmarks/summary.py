@@ -11,7 +11,7 @@ PROMPTS, LENGTH, LAYERS, MOST_GB = 16, 32_768, 32, 0.7
 def summarise_and_save() -> None:
     import numpy as np
 
-    from posbias.api.finish import finish
+    from posbias.engine.finish import finish
     from posbias.results.profile import ROLLOUTS, summarise
     from posbias.runs.run import started
     from posbias.storage.rows import Measured

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import posbias
-from posbias.fixing.objective import TERMS, Objective, Switch
+from posbias.corrections.base import Switch
+from posbias.fixing.objective import TERMS, Objective
 from posbias.fixing.procedure import Procedure
 from posbias.measure.generation import as_batch
 from posbias.retrieval.context import prompt_text

@@ -25,8 +25,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from xopen import xopen
 
 import posbias
-from posbias.api.asking import DEFAULT_MODEL
 from posbias.replies.scoring import contains_value
+from posbias.retrieval.asking import DEFAULT_MODEL
 from posbias.retrieval.tasks import TASKS
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
 from posbias.stats import paired

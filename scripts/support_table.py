@@ -20,14 +20,13 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import posbias
+from posbias.corrections.base import Method, NoFold
 from posbias.corrections.correction import correction_of
 from posbias.corrections.export import checked_fold
 from posbias.corrections.gains import Gains
-from posbias.corrections.lora import Lora
-from posbias.corrections.method import Method, NoFold
+from posbias.corrections.lora import Lora, adapter_on
 from posbias.errors import first_line
 from posbias.families.shrink import VOCABULARY
-from posbias.fixing.makers import adapter_on
 from posbias.models.blocks import Untappable
 from posbias.models.tiny import byte_tokenizer, tiny_copy
 from tests import jacobian_oracle, oracle

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import posbias
-from posbias.measure.jacobian import Jacobian
+from posbias.measure.birth import Jacobian
 from posbias.models.subject import tapped
 from tests import oracle
 from tests.models import run, texts, tiny, tiny_config

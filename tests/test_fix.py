@@ -13,18 +13,17 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import posbias
 from posbias.corrections import load
-from posbias.engine.measuring import Machine
+from posbias.corrections.lora import adapter_on
 from posbias.fixing import fitting, plan
 from posbias.fixing.lessons import Exchange, LookupLessons
 from posbias.fixing.lookups import lookup
-from posbias.fixing.makers import adapter_on
 from posbias.fixing.objective import Objective
 from posbias.fixing.packing import can_pack, reply_losses
 from posbias.fixing.reading import READING
 from posbias.models.source import ModelSource
 from posbias.replies.words import holds_answer
 from posbias.results import fix as choice
-from posbias.retrieval.answerers.local import Local
+from posbias.retrieval.answerers.prompter import Prompter
 from posbias.retrieval.context import prompt_text
 from posbias.retrieval.tasks.base import Material
 from posbias.runs.run import started
@@ -66,11 +65,10 @@ def test_built_in_trials_have_one_answer_and_nothing_of_kv():
 
 def test_a_lesson_teaches_the_value_that_follows_the_key_at_every_depth():
     with started("fix", {"lengths": []}, out=None, overwrite=False, quiet=True) as run:
-        source, machine = ModelSource(build(), tokenizer()), Machine("auto", "cpu", None, "auto")
-        local = Local(run, source, machine, chat_template=False, template_options={}, influence_trials=0)
+        prompter = Prompter(run, ModelSource(build(), tokenizer()), chat_template=False, template_options={})
     depths = []
     for seed in range(40):
-        lesson = LookupLessons(local, 1500)(np.random.default_rng(seed))
+        lesson = LookupLessons(prompter, 1500)(np.random.default_rng(seed))
         texts = [[tokenizer().decode(part, skip_special_tokens=True) for part in exchange] for exchange in lesson]
         assert len(texts) == 10 and len({prompt.rpartition("\n\n")[0] for prompt, _ in texts}) == 1
         for prompt, reply in texts:

@@ -142,6 +142,6 @@ def test_a_map_that_cannot_be_made_is_refused_before_any_prompt(tmp_path, monkey
         run("profile", tiny("mamba"), heads=True)
     with pytest.raises(posbias.InputError, match="one length"):
         run("profile", tiny("llama"), heads=True, whole_prompts=True, data=texts())
-    monkeypatch.setattr(heads, "free_memory", lambda _: 2 * heads._KEPT_SCORES * 4 * 18 * 100)
+    monkeypatch.setattr("posbias.models.memory.free_memory", lambda _: 2 * heads._KEPT_SCORES * 4 * 18 * 100)
     with pytest.raises(posbias.InputError, match="at most 10"):
         run("profile", tiny("llama"), heads=True)

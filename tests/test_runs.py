@@ -162,7 +162,7 @@ def test_ctrl_c_while_rows_are_added_does_not_part_them_from_their_sums(tmp_path
         rows.append(changed[0])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("posbias.runs.run._place", interrupted)
+    monkeypatch.setattr("posbias.runs.run.place_rows", interrupted)
     with pytest.raises(KeyboardInterrupt), started("test", {}, out=tmp_path, overwrite=False, quiet=True) as one:
         one.measure([{}] * 4, lambda _: Measured([{"x": 1}] * 2, {"x": np.array(2)}), gives="x", batch_size=2)
     saved = read_rows(tmp_path / files.PROGRESS)[0]

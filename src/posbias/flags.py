@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from posbias.registry import CORRECTIONS, KERNELS, TASKS
+
 # Only these are reworded, since a message may quote another program's flags, or the user's own text.
 SWITCHES = """ablations alibi blank-out drop-sink dry-run fail-on-regression flatten no-chat-template no-rollout
 overwrite pack rate trust-remote-code whole-prompts""".split()  # noqa: SIM905
@@ -16,7 +18,7 @@ max-new-tokens method mixing mixing-bounds mixing-from mixing-rule models out po
 remedy retries rollout-rows rope-strength rope-theta scales scorer seed skip-first slope-bounds steps system
 target-column task template template-options text timeout tokenizer trials weight window""".split()  # noqa: SIM905
 
-_WORDS = r"auto|cpu|b?float\d+|attention|contribution|positional|jacobian|all|qa|chain|choice|judge|prompt|gradient"
+_WORDS = "|".join(["auto", "cpu", r"b?float\d+", "all", "prompt", "gradient", *TASKS, *KERNELS, *CORRECTIONS])
 _FLAG = re.compile(
     rf"""`[^`]*`  # a command to type stays as it is
     | (?<![\w/'"-]) -- (?: (?P<switch>{"|".join(SWITCHES)}) (?![\w-])

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from posbias.api.load import load
-from posbias.api.reorder import Guide, correction_in, reorder
+from posbias.api.reorder import reorder
+from posbias.corrections.guides import Guide, correction_in
 from posbias.errors import InputError, import_extra
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from posbias.models.source import ModelSource
 from posbias.training import ProfileCallback, balance
 from tests import jacobian_oracle, oracle
 from tests.models import run, texts, tiny, tokenizer
-from tests.test_corrections import MAKERS, made
+from tests.test_corrections import CORRECTIONS, made
 from tests.test_fix import SMALL, build, force, small  # noqa: F401 - `small` is a fixture
 from tests.test_trainer import trainer_of, weights_of
 
@@ -77,13 +77,14 @@ def test_retrieve(task, device):
 
 def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch):  # noqa: F811
     force(monkeypatch, "gains")
-    for name, value in (("SEARCH_LESSONS", 1), ("_RATIOS", [1.5]), ("_STRENGTHS", [0.5])):
-        monkeypatch.setattr(f"posbias.fixing.makers.{name}", value)
+    monkeypatch.setattr("posbias.fixing.fitting.SEARCH_LESSONS", 1)
+    monkeypatch.setattr("posbias.corrections.rope._RATIOS", [1.5])
+    monkeypatch.setattr("posbias.corrections.bias._STRENGTHS", [0.5])
     for part in (build(), tokenizer()):
         part.save_pretrained(tmp_path / "model")
-    options = {**SMALL, "steps": 1, "items": 3, "max_new_tokens": 1, "method": list(MAKERS)}
+    options = {**SMALL, "steps": 1, "items": 3, "max_new_tokens": 1, "method": list(CORRECTIONS)}
     summary = posbias.fix(tmp_path / "model", device=device, out=tmp_path / "out", **options).to_dict()
-    assert summary["exported"] and len(summary["candidates"]) == 1 + len(MAKERS)
+    assert summary["exported"] and len(summary["candidates"]) == 1 + len(CORRECTIONS)
     tokens, model = torch.arange(20)[None], build()
     with load(tmp_path / "out/corrections/gains")(model):
         expected = model(tokens).logits
@@ -92,7 +93,7 @@ def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch)
     torch.testing.assert_close(exported(tokens).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", MAKERS)
+@pytest.mark.parametrize("method", CORRECTIONS)
 def test_a_correction_made_on_the_cpu_applies_on_the_device(method, device):
     correction = made(method, tiny("llama"))
     options = {"prompts": 1, "rollout": False, "correction": correction}

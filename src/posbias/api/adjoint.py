@@ -1,25 +1,21 @@
 """`posbias.adjoint`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
+from posbias.engine.adjoint import measure_adjoint
+from posbias.engine.finish import finish
+from posbias.engine.measuring import Machine, correction_from, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_count, check_length, check_number, function_name
-from posbias.measure.adjoint import Adjoint, Rate, loss_mix
-from posbias.measure.channels import why_no_channels
-from posbias.measure.observability import Observability
-from posbias.models.blocks import Untappable
+from posbias.errors import InputError, function_name
 from posbias.models.source import ModelSource
-from posbias.results.adjoint import rate_name, summarise
+from posbias.results.adjoint import summarise
 from posbias.results.precision import Precision
 from posbias.results.result import Result
-from posbias.runs.progress import progress
 from posbias.runs.run import started
-from posbias.storage.rows import Row
+from posbias.values import check_count, check_length, check_number
 
 
 def adjoint(
@@ -84,31 +80,5 @@ def adjoint(
         windows = read_prompts(run, source, data, prompts, extra=1)
         fed = [{"tokens": windows[0]["tokens"][:-1]}]
         with measuring(run, source, machine, fed, trial=False, correction=correction) as ready:
-            subject, shares = ready.subject, loss_mix(length, last_token_weight)
-            if rate and any(weight.is_meta or not weight.is_floating_point() for weight in subject.model.parameters()):
-                raise InputError("--rate needs gradients of all weights: they cannot be quantised or offloaded.")
-            refusal = why_no_channels(subject)
-            try:
-                rows = ready.measure(
-                    windows, Adjoint(subject, shares, not refusal), gives="influence", stopping=stopping
-                )
-            except Untappable as reason:
-                refusal = str(reason)
-                rows = ready.measure(windows, Adjoint(subject, shares), gives="influence", stopping=stopping)
-            if refusal:
-                run.warn(f"There is no split into channels for this model, because {refusal}.")
-            windows = windows[: len(rows)]
-            if rate and rate_name(len(rows)) not in rows[-1]:
-                _measure_rate(ready, windows, Rate(subject, shares, rate_name(len(rows))))
-            if observability:
-                ready.measure(windows, Observability(subject, probes, seed, output), gives="probes", label="Probing")
+            measure_adjoint(ready, windows, stopping, output)
         return finish(run, summarise(run.measured.rows, run.settings))
-
-
-def _measure_rate(ready: Measuring, windows: Sequence[Row], rate: Rate) -> None:
-    # The mean gradient is as large as the model, so it is recomputed on resuming and not saved.
-    gather = ready.batched(rate.gather)
-    with progress("Averaging gradients", len(windows), quiet=ready.run.quiet) as advance:
-        for start in range(0, len(windows), ready.batch_size):
-            advance(len(gather(windows[start : start + ready.batch_size]).rows))
-    ready.measure(windows, rate, gives=rate.name, batch_size=1, label="Measuring the rate")

@@ -1,28 +1,19 @@
 """`posbias.birth`."""
 
 import os
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.measuring import Machine, Measuring, identify, measuring, measuring_on
-from posbias.engine.prompts import adopt, data_settings, read_prompts
-from posbias.errors import InputError, check_count
-from posbias.families.config import size, text_config
-from posbias.families.rope import mentions_rope
-from posbias.measure import first_steps
-from posbias.measure.jacobian import Jacobian, without_rope
-from posbias.models.calling import rotary_modules
-from posbias.models.source import DTYPES, ModelSource, NoTokenizer
-from posbias.models.subject import Subject, why_not
+from posbias.engine.birth import measure_birth
+from posbias.engine.finish import finish
+from posbias.engine.measuring import Machine, identify
+from posbias.engine.prompts import data_settings
+from posbias.models.source import ModelSource
 from posbias.results.birth import summarise
 from posbias.results.result import Result
-from posbias.runs.progress import progress
-from posbias.runs.run import Run, started
-from posbias.storage.rows import Row, fingerprint
+from posbias.runs.run import started
+from posbias.storage.rows import fingerprint
+from posbias.values import check_count
 
 
 def birth(
@@ -71,82 +62,6 @@ def birth(
         run.require({"architecture": fingerprint([source.config_summary()])})
         if pretrained:
             source.check_has_weights()
-        try:
-            pool = read_prompts(run, source, data, count, spare=steps * first_steps.BATCH)
-        except NoTokenizer:
-            if tokenizer is not None or data is not None or pretrained or steps:
-                raise
-            pool = _random_prompts(run, source, count)
-        windows = pool[:count]
-        fresh = source.build(DTYPES[machine.dtype], machine.device, seed)
-        with measuring_on(run, fresh, source, machine, windows) as ready:
-            layers = len(ready.subject.blocks) or size(source.config, "layers") or 1
-            pathways = _has_pathways(run, ready.subject) if steps else False
-            if reason := ready.subject.why_no_layers:
-                run.warn(f"The theory is that of plain attention layers. It may not apply here, because {reason}.")
-            _measure(ready, windows, "untrained")
-            if mentions_rope(source.config):
-                if rotary_modules(fresh):
-                    with without_rope(fresh):
-                        _measure(ready, windows, "without_rope")
-                else:
-                    run.warn("RoPE cannot be turned off in this family, so there is no profile without it.")
-        losses = (
-            _train(run, fresh, source, machine, windows, pool[: steps * first_steps.BATCH], pathways) if steps else {}
-        )
-        del fresh, ready
-        if pretrained:
-            with measuring(run, source, machine, windows) as ready:
-                _measure(ready, windows, "pretrained")
+        may_invent = tokenizer is None and data is None and not (pretrained or steps)
+        layers, losses = measure_birth(run, source, machine, data, count, may_invent=may_invent)
         return finish(run, summarise(run.measured.rows, run.settings, layers, losses))
-
-
-def _measure(ready: Measuring, windows: Sequence[Row], name: str, *, pathways: bool = False) -> None:
-    ready.measure(windows, Jacobian(ready.subject, name, pathways), gives=name, label=f"Measuring ({name})")
-
-
-def _has_pathways(run: Run, subject: Subject) -> bool:
-    if subject.layers:
-        return True
-    if reason := why_not(subject.attention_route):
-        run.warn(f"There are no pathways, because {reason}.")
-    else:
-        run.warn("The score pathway is that of the attention layers. Other token mixers count as the value pathway.")
-    return not reason
-
-
-def _random_prompts(run: Run, source: ModelSource, count: int) -> list[Row]:
-    run.warn("There is no tokenizer, so the prompts are random token ids. --tokenizer borrows another model's.")
-    vocabulary = text_config(source.config).get("vocab_size")
-    if not vocabulary:
-        raise InputError(f"The config of {source.name} has no vocab_size. Add it.")
-    tokens = np.random.default_rng(run.settings["seed"]).integers(vocabulary, size=(count, run.settings["length"]))
-    prompts = [{"document": number, "tokens": row} for number, row in enumerate(tokens)]
-    adopt(run, prompts)
-    run.settings["text"] = False
-    return prompts
-
-
-def _train(
-    run: Run,
-    model: Any,
-    source: ModelSource,
-    machine: Machine,
-    windows: Sequence[Row],
-    pool: Sequence[Row],
-    pathways: bool,
-) -> dict[int, float | None]:
-    steps = run.settings["steps"]
-    run.require({"training_data": fingerprint(pool)})
-    training = first_steps.train(model, pool, steps, run.settings["seed"])
-    losses: dict[int, float | None] = {}
-    done, loss = 0, None
-    for stop in first_steps.snapshot_steps(steps):
-        with progress("Training", steps, done, quiet=run.quiet) as advance:
-            for _ in range(stop - done):
-                loss = next(training)
-                advance(1)
-        done, losses[stop] = stop, loss
-        with measuring_on(run, model, source, machine, windows) as ready:
-            _measure(ready, windows, f"step{stop}", pathways=pathways)
-    return losses

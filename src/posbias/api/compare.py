@@ -4,15 +4,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from posbias.api.finish import finish
 from posbias.api.load import load
-from posbias.errors import GateError, InputError, check_count, listed
+from posbias.engine.finish import finish
+from posbias.errors import GateError, InputError
 from posbias.render.parts import short_names
 from posbias.results import compare_accuracy
 from posbias.results.compare import MAIN_PROFILES, summarise
 from posbias.results.gates import comparison_misses
 from posbias.results.result import Result
 from posbias.runs.run import started
+from posbias.values import check_count, listed
 
 _Saved = Result | str | os.PathLike[str]
 

@@ -5,26 +5,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from posbias.api.asking import ModelOptions, options_from
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data, describe
-from posbias.corrections.prompt import FOR_DOCUMENTS, FOR_OPTIONS, PROMPT_METHODS
-from posbias.errors import InputError, check_choice, check_count, check_number, listed
+from posbias.corrections.prompt import PROMPT_METHODS
+from posbias.engine.finish import finish
+from posbias.errors import InputError
 from posbias.fixing.folder import check_folder
-from posbias.fixing.prompting.documents import DocumentChanges
-from posbias.fixing.prompting.options import OptionChanges
-from posbias.fixing.prompting.stages import Changes, Stages, trials_of
+from posbias.fixing.methods import methods_to_try
+from posbias.fixing.prompting.plan import stages_of
 from posbias.results.result import Result
-from posbias.retrieval.answerers import Answerer
-from posbias.retrieval.grading import Grader, grader_of
+from posbias.retrieval.asking import ModelOptions, options_from
+from posbias.retrieval.grading import grader_of
 from posbias.retrieval.layout import Layout
 from posbias.retrieval.options import TaskOptions
-from posbias.retrieval.tasks.base import Material, Task
-from posbias.runs.run import Run, started
+from posbias.runs.run import started
 from posbias.stats.bootstrap import ENOUGH_UNITS
 from posbias.storage.rows import Measured
+from posbias.values import check_count, check_number
 
-_WEIGHT_METHODS = ("gains", "lora", "rope", "bias")
 _TRIALS, _PROMPT_TRIALS = 24, 100
 
 
@@ -94,7 +91,7 @@ def fix(
     arguments = {**locals(), "task": task or "kv"}
     options, asked = options_from(TaskOptions, arguments), options_from(ModelOptions, arguments)
     asked.check(options)
-    methods = _methods(method, asked, options)
+    methods = methods_to_try(method, asked, options)
     by_prompt = methods[0] in PROMPT_METHODS
     count = check_count(
         "--trials", (_PROMPT_TRIALS if by_prompt else _TRIALS) if trials is None else trials, ENOUGH_UNITS
@@ -124,50 +121,9 @@ def fix(
             layout = Layout(spec, positions, local.ruler, spec.depth_in_tokens)
             limits: dict[str, Any] = {"text": text, "trials": count, "max_new_tokens": max_new_tokens}
             return finish(run, fix_weights(run, layout, material, local, grader, folder, **limits))
-        stages = _stages(run, spec, material, asked.answerer(run), grader, options, asked)
+        stages = stages_of(run, spec, material, asked.answerer(run), grader, options, asked)
         plan = stages.plan(max_new_tokens)
         if dry_run:
             run.measured = Measured([])
             return finish(run, {"dry_run": True, "plan": plan})
         return finish(run, {**stages(folder), "noun": spec.noun})
-
-
-def _methods(given: str | Sequence[str] | None, asked: ModelOptions, options: TaskOptions) -> list[str]:
-    """Either all change the model, or all change the prompt."""
-    has_weights, own = asked.is_local and not options.spec.picks, FOR_OPTIONS if options.spec.picks else FOR_DOCUMENTS
-    wanted = ["lora" if has_weights else "prompt"] if given is None else listed(given)
-    names = [check_choice("--method", name, (*_WEIGHT_METHODS, "prompt", *own)) for name in wanted]
-    methods = list(dict.fromkeys(one for name in names for one in (own if name == "prompt" else [name])))
-    if not methods:
-        raise InputError("fix needs a --method.")
-    if weights := [name for name in methods if name in _WEIGHT_METHODS]:
-        if not has_weights:
-            why = f"is not fitted on --task {options.task}" if asked.is_local else "needs the model's weights"
-            raise InputError(f"The method {weights[0]} {why}. Pass --method prompt.")
-        if weights != methods:
-            raise InputError("One fix changes either the model or the prompt. Run it once for each --method.")
-    return methods
-
-
-def _stages(
-    run: Run,
-    task: Task,
-    material: Material,
-    answerer: Answerer,
-    grader: Grader,
-    options: TaskOptions,
-    asked: ModelOptions,
-) -> Stages:
-    if task.picks and grader.scorer:
-        raise InputError("These corrections work on the option that a reply picks. Leave out --scorer.")
-    layout = Layout(task, options.positions, answerer.ruler, task.depth_in_tokens, asked.is_pipeline)
-    trials, methods = trials_of(task, material, run.settings["trials"]), run.settings["methods"]
-    changes: Changes
-    if task.picks:
-        count = len(next(iter(trials["test"].values())).ranking)
-        options.check_slots(run, count)
-        changes = OptionChanges(layout, methods, task.labels(count), may_give_probabilities=not asked.is_function)
-    else:
-        changes = DocumentChanges(run, layout, answerer, methods)
-        changes.rank({number: trial for part in trials.values() for number, trial in part.items()})
-    return Stages(run, changes, trials, answerer, grader)

@@ -4,25 +4,21 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.heads import HeadMap
+from posbias.engine.finish import finish
+from posbias.engine.intervene import check_layer_count, measure_interventions
 from posbias.engine.measuring import Machine, identify, measuring
 from posbias.engine.prompts import data_settings, read_prompts
 from posbias.engine.rollouts import RolloutOptions
-from posbias.errors import InputError, check_numbers
+from posbias.errors import InputError
 from posbias.families.config import size
-from posbias.measure.intervention import Intervention
-from posbias.models.blocks import Untappable
 from posbias.models.source import ModelSource
-from posbias.models.subject import why_not
 from posbias.results.intervene import summarise
 from posbias.results.precision import Precision
 from posbias.results.result import Result
 from posbias.runs.run import started
-from posbias.settings.head_scales import head_factors, read_head_scales
+from posbias.settings.head_scales import read_head_scales
+from posbias.values import check_numbers
 
 
 def intervene(
@@ -84,33 +80,8 @@ def intervene(
     with started("intervene", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         identify(run, source, machine)
-        _check_layer_count(by_layer, size(source.config, "layers"))
+        check_layer_count(by_layer, size(source.config, "layers"))
         windows = read_prompts(run, source, data, prompts)
         with measuring(run, source, machine, windows, trial=False) as ready:
-            try:
-                rollout = (
-                    options.chosen(run, ready.subject, source.config, run.settings["length"])
-                    if common or by_layer
-                    else None
-                )
-            except Untappable as reason:
-                remedy = "`posbias profile` still measures its gradient."
-                raise InputError(
-                    f"The effect of scaling the branches of {source.name} cannot be predicted, because {reason}. "
-                    + (remedy if why_not(ready.subject.mixers) else "Pass --kernel jacobian.")
-                ) from reason
-            depth = len(ready.subject.blocks)
-            _check_layer_count(by_layer, depth)
-            conditions = np.array([*([scale] * depth for scale in common), *([by_layer] if by_layer else [])])
-            head_map = HeadMap(ready, len(windows[0]["tokens"]), "--head-scales") if by_head else None
-            factors = [head_factors(by_head, head_map.counts)] if head_map else []
-            measurement = Intervention(ready.subject, rollout, list(conditions), factors)
-            rows = ready.measure(windows, measurement, gives="gradient", stopping=stopping)
-            if head_map:
-                rows = head_map.measure(windows[: len(rows)])
+            rows, factors = measure_interventions(ready, windows, options, source, stopping)
         return finish(run, summarise(rows, run.settings, *factors))
-
-
-def _check_layer_count(scales: Sequence[float], layers: int | None) -> None:
-    if scales and layers and len(scales) != layers:
-        raise InputError(f"--layer-scales has {len(scales)} values. Give one for each of the {layers} layers.")

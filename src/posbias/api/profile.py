@@ -1,35 +1,25 @@
 """`posbias.profile`."""
 
 import os
-import time
-from collections.abc import Sequence
 from typing import Any
 
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data
-from posbias.engine.heads import HeadMap
-from posbias.engine.measuring import Machine, Measuring, correction_from, identify, measuring
-from posbias.engine.prompts import data_settings, read_prompts
+from posbias.engine.finish import finish
+from posbias.engine.measuring import Machine, correction_from, identify, measuring
+from posbias.engine.profile import measure_profiles
+from posbias.engine.prompts import check_whole_prompts, data_settings, read_prompts
 from posbias.engine.rollouts import RolloutOptions
-from posbias.errors import InputError, check_count, check_length
+from posbias.errors import InputError
 from posbias.families.alibi import alibi_slopes
-from posbias.families.config import Config, size
+from posbias.families.config import size
 from posbias.measure.ablations import check_room
-from posbias.measure.blank_out import BlankOut
-from posbias.measure.profile import ProfileMeasurement
-from posbias.measure.rollout import Rollout
-from posbias.models.blocks import Untappable
 from posbias.models.source import ModelSource
-from posbias.models.subject import why_not
 from posbias.results.examples import examples
 from posbias.results.precision import Precision
 from posbias.results.profile import summarise
 from posbias.results.result import Result
-from posbias.runs.progress import duration
-from posbias.runs.run import Measurement, Run, started
-from posbias.storage.rows import Measured, Row
-
-_LONG_RUN_SECONDS = 600
+from posbias.runs.run import started
+from posbias.values import check_count, check_length
 
 
 def profile(
@@ -119,7 +109,7 @@ def profile(
         if ablations:
             check_room(size(source.config, "layers") or 1, length)
         windows = read_prompts(run, source, data, prompts)
-        _check_whole_prompts(run, windows, skip_first)
+        check_whole_prompts(run, windows, skip_first)
         if blank_count < run.earlier.get("blank_out_prompts", 0):
             run.require({"blank_out_prompts": blank_count})
         run.settings.update(blank_out_prompts=blank_count)
@@ -127,25 +117,9 @@ def profile(
             run.require({"heads": bool(heads)})
         run.settings["heads"] = bool(heads)
         with measuring(run, source, machine, windows, trial=not (blank_out or heads), correction=correction) as ready:
-            head_map = HeadMap(ready, len(windows[0]["tokens"]), "--heads") if heads else None
-            longest = max(len(window["tokens"]) for window in windows)
-            used = _rollout(ready, options, source.config, longest) if rollout else None
-            run.require({"kernel": used and used.kernel})
-            measurement = ProfileMeasurement(ready.subject, used, bool(ablations), by_depth=True)
-            rows = ready.measure(
-                windows, _advising(measurement, run, len(windows)), gives="gradient", stopping=stopping
-            )
-            if blank_out:
-                if ready.subject.dtype.itemsize < 4:
-                    run.warn("Logits in 16 bits round away small blank-out effects. Prefer --dtype float32.")
-                blanking = BlankOut(ready.subject, 2 * ready.batch_size * len(windows[0]["tokens"]))
-                chosen = windows[: min(blank_count, len(rows))]
-                ready.measure(chosen, blanking, gives="blank_out", batch_size=1, label="Blanking out")
-            if head_map:
-                head_map.measure(windows[: len(rows)])
-            counts = head_map.counts if head_map else [layer.heads for layer in ready.subject.layers]
+            counts = measure_profiles(ready, windows, options, source.config, stopping)
         findings = summarise(run.measured, run.settings, counts, alibi_slopes(source.config))
-        findings["examples"] = examples(rows, source.tokenizer)
+        findings["examples"] = examples(run.measured.rows, source.tokenizer)
         findings["config"] = source.config_summary()
         return finish(run, findings)
 
@@ -157,50 +131,3 @@ def _refuse_conflicts(pack: bool, whole: bool, target_column: str | None, ablati
         raise InputError("--target-column needs --whole-prompts: an answer follows its whole prompt.")
     if ablations and (whole or not rollout):
         raise InputError("--ablations needs rollouts of one length. Leave out --whole-prompts and --no-rollout.")
-
-
-def _check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> None:
-    shortest = min(len(prompt["tokens"]) for prompt in prompts)
-    if skip_first > shortest - 2:
-        raise InputError(f"The shortest prompt has {shortest} tokens. Lower --skip-first.")
-    if longer := sum(prompt.get("target_tokens", 1) > 1 for prompt in prompts):
-        run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")
-
-
-def _rollout(ready: Measuring, options: RolloutOptions, config: Config, length: int) -> Rollout | None:
-    run, subject = ready.run, ready.subject
-    began_without = options.kernel == "auto" and run.earlier.get("kernel", "") is None
-    try:
-        if not began_without or subject.layers:
-            return options.chosen(run, subject, config, length)
-        reason, remedy = subject.why_no_layers, "This run began without one. --overwrite adds a jacobian rollout."
-    except Untappable as refusal:
-        reason, remedy = str(refusal), "--kernel jacobian suits it."
-    if no_jacobian := why_not(subject.mixers):
-        run.warn(f"There is no rollout for this model, because {no_jacobian}.")
-    else:
-        run.warn(f"There is no rollout from this model's attention, because {reason}. {remedy}")
-    return None
-
-
-def _advising(measurement: ProfileMeasurement, run: Run, total: int) -> Measurement:
-    """The measurement, which also says once if rollouts are most of a long run."""
-    spent, done, said = 0.0, 0, False
-
-    def measure(prompts: Sequence[Row]) -> Measured:
-        nonlocal spent, done, said
-        began = time.perf_counter()
-        new = measurement(prompts)
-        spent, done = spent + time.perf_counter() - began, done + len(prompts)
-        expected, share = spent * total / done / run.team.size, measurement.rollout_seconds / spent
-        # A first batch of under half a minute may have spent its time compiling.
-        settled = done > len(prompts) or spent > 30
-        if settled and not said and expected > _LONG_RUN_SECONDS and share > 0.5:
-            said = True
-            run.tell(
-                f"Rollouts take {share:.0%} of a run of about {duration(expected)}. Cheaper: --no-rollout, "
-                "--rollout-rows with few rows, --kernel attention or a shorter --length."
-            )
-        return new
-
-    return measure

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from posbias.api.load import load
-from posbias.errors import InputError, check_choice, listed
+from posbias.errors import InputError
 from posbias.render.figures import as_bytes
 from posbias.render.html import as_html
 from posbias.results.result import Result
 from posbias.storage.atomic import replacing, write_text
 from posbias.storage.folder import REPORT
+from posbias.values import check_choice, listed
 
 
 def report(

@@ -2,28 +2,25 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from itertools import islice
 from typing import Any
 
-from posbias.api.asking import ModelOptions, options_from
-from posbias.api.finish import finish
-from posbias.api.next_step import fix_command
 from posbias.corpus.sources import Data
-from posbias.errors import GateError, InputError, check_count, check_number
-from posbias.replies.words import holds_answer
+from posbias.engine.finish import finish
+from posbias.errors import GateError, InputError
 from posbias.results.gates import retrieval_misses
 from posbias.results.result import Result
 from posbias.results.retrieve import summarise
-from posbias.retrieval.answerers import Answerer
+from posbias.retrieval.asking import ModelOptions, options_from
 from posbias.retrieval.budget import announce, reply_budget
-from posbias.retrieval.grading import Grader, grader_of
+from posbias.retrieval.grading import grader_of
 from posbias.retrieval.layout import TOKEN_FIELDS, Layout
+from posbias.retrieval.next_step import fix_command
 from posbias.retrieval.options import TaskOptions
 from posbias.retrieval.outcomes import forget, score
-from posbias.retrieval.tasks.base import Material
-from posbias.runs.run import Run, started
-from posbias.storage.rows import Measured, Row
+from posbias.retrieval.prompts import prompts_of
+from posbias.runs.run import started
+from posbias.storage.rows import Measured
+from posbias.values import check_count, check_number
 
 _MENDED = (
     "If the data is the same, an earlier posbias misread it or chose the wrong documents, so that run cannot be "
@@ -118,7 +115,7 @@ def retrieve(
         grader, answerer = grader_of(run, spec, scorer), asked.answerer(run)
         by_tokens = spec.depth_in_tokens and not material.first_rules
         layout = Layout(spec, positions, answerer.ruler, by_tokens, asked.is_pipeline)
-        prompts = _prompts(run, layout, material, answerer, grader, check_count("--trials", trials))
+        prompts = prompts_of(run, layout, material, answerer, grader, check_count("--trials", trials))
         options.check_slots(run, prompts[-1]["slot"] + 1)
         run.expect(prompts, apart_from=TOKEN_FIELDS, why=_MENDED if material.first_rules else "")
         if (under, gap) != (None, None) and not any(prompt["answers"] for prompt in prompts):
@@ -139,32 +136,3 @@ def retrieve(
     if misses := retrieval_misses(findings, under, gap):
         raise GateError(" ".join(misses), result)
     return result
-
-
-def _prompts(
-    run: Run, layout: Layout, material: Material, answerer: Answerer, grader: Grader, wanted: int
-) -> list[Row]:
-    settings = run.settings
-
-    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]]]:
-        prompts: list[Row] = []
-        sources = {}
-        with closing(layout.task.trials(material)) as trials:
-            for number, trial in enumerate(islice(trials, wanted)):
-                prompts += map(answerer.prepared, layout.prompts(number, trial, settings["items"], settings["lengths"]))
-                sources[number] = trial.row
-        return prompts, sources if grader.sees_rows else {}
-
-    prompts, grader.sources = run.team.first(build)
-    if not prompts:
-        raise InputError(f"There are no rows in {settings['data']}. Check --data.")
-    settings["trials"] = prompts[-1]["document"] + 1
-    if settings["trials"] < wanted:
-        run.warn(f"The data gives only {settings['trials']:,} of the {wanted:,} trials asked for.")
-    asked = {prompt["document"]: prompt for prompt in prompts if not layout.task.picks}.values()
-    if given_away := sum(holds_answer(prompt["question"], prompt["answers"]) for prompt in asked):
-        run.warn(
-            f"In {given_away:,} of {len(asked):,} trials the question itself holds an answer, so a reply that only "
-            "repeats the question counts as right."
-        )
-    return prompts

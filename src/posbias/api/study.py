@@ -1,20 +1,19 @@
 """`posbias.study`."""
 
-import gc
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
-from posbias.api.finish import finish
 from posbias.api.intervene import intervene
 from posbias.api.profile import profile
-from posbias.errors import PosbiasError, first_line
+from posbias.engine.cells import outcome_of
+from posbias.engine.finish import finish
 from posbias.results.result import Result, strict
 from posbias.results.study import summarise
-from posbias.runs.run import Run, started
-from posbias.settings.study import Cell, plan, read_study
-from posbias.storage.folder import PROGRESS, SUMMARY, Summary, read_result
+from posbias.runs.run import started
+from posbias.settings.study import plan, read_study
+
+_COMMANDS: dict[str, Callable[..., Result]] = {"profile": profile, "intervene": intervene}
 
 
 def study(
@@ -62,36 +61,6 @@ def study(
             run.tell(f"Cell {number} of {len(cells)}: {cell.command} {cell.model}, {cell.length} tokens")
             folder = Path(out).expanduser() / "cells" / cell.folder_name if out else None
             described = {name: getattr(cell, name) for name in ("model", "data", "length", "tables")}
-            found.append({**described, "folder": f"cells/{cell.folder_name}", **_outcome(run, cell, folder, overwrite)})
+            outcome = outcome_of(run, cell, _COMMANDS[cell.command], folder, overwrite)
+            found.append({**described, "folder": f"cells/{cell.folder_name}", **outcome})
         return finish(run, summarise(found))
-
-
-def _outcome(run: Run, cell: Cell, folder: Path | None, overwrite: bool) -> dict[str, Any]:
-    name = f"{cell.model} on {cell.data or 'the built-in text'} at {cell.length} tokens"
-    try:
-        summary = run.team.first(lambda: None if overwrite else _finished(cell, folder))
-        if summary is None:
-            command: Any = profile if cell.command == "profile" else intervene
-            options = {"data": cell.data, "length": cell.length, "prompts": cell.prompts, **cell.options}
-            summary = command(cell.model, **options, out=folder, overwrite=overwrite, quiet=run.quiet).to_dict()
-    except Exception as error:  # whatever stops one cell, the rest go on
-        message = str(error) if isinstance(error, PosbiasError) else f"{type(error).__name__}: {first_line(error)}"
-        run.warn(f"{name} failed: {message}")
-        return {"error": message}
-    finally:
-        gc.collect()
-    run.warnings += [text for warning in summary["warnings"] if (text := f"{name}: {warning}") not in run.warnings]
-    return {"summary": summary}
-
-
-def _finished(cell: Cell, folder: Path | None) -> Summary | None:
-    """A cell's saved summary, if its command would plainly only confirm it, after loading the model."""
-    if folder is None or not (folder / SUMMARY).exists() or (folder / PROGRESS).exists():
-        return None
-    inputs = [Path(name) for name in (cell.model, cell.data) if name and os.path.exists(name)]  # noqa: PTH110
-    changed = (file.stat().st_mtime for path in inputs for file in (path, *path.rglob("*")))
-    if any(time > (folder / SUMMARY).stat().st_mtime for time in changed):
-        return None
-    summary, _ = read_result(folder)
-    counts = summary["settings"]["prompts"], summary["settings"].get("blank_out_prompts", 0)
-    return summary if counts == (cell.prompts, cell.options.get("blank_out_prompts", 0)) else None

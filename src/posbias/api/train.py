@@ -7,31 +7,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers import LlamaForCausalLM
-
-from posbias.api.finish import finish
 from posbias.corpus.sources import Data
+from posbias.engine.finish import finish
 from posbias.engine.measuring import Machine
 from posbias.engine.prompts import data_settings
-from posbias.errors import (
-    InputError,
-    check_choice,
-    check_count,
-    check_number,
-    listed,
-)
-from posbias.models.source import ModelSource
-from posbias.models.tiny import byte_tokenizer
-from posbias.remedies.experiment import REMEDIES, Experiment, split
-from posbias.remedies.fitting import Recipe, small_config
+from posbias.errors import InputError
+from posbias.remedies.experiment import REMEDIES, Experiment, source_of, split
+from posbias.remedies.fitting import Recipe
 from posbias.remedies.saving import TrainingFolder
 from posbias.results.result import Result
 from posbias.results.train import summarise
-from posbias.runs.run import Run, started
+from posbias.runs.run import started
 from posbias.storage.rows import fingerprint
-
-_SMALL = "a small byte-level Llama"
+from posbias.values import check_choice, check_count, check_number, listed
 
 
 def train(
@@ -94,7 +82,7 @@ def train(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         processes = recipe.arguments(scratch).world_size  # joins a launcher's processes as the Trainer needs them
         run = stack.enter_context(started("train", settings, out=out, overwrite=overwrite, quiet=quiet, joined=True))
-        source = _source(run, model, tokenizer, revision, trust_remote_code)
+        source = source_of(run, model, tokenizer, revision, trust_remote_code)
         training, held_out = split(run, source, data, steps * batch_size * processes, check_count("--prompts", prompts))
         run.require({"training_data": fingerprint(training), "processes": processes})
         folder = TrainingFolder(scratch if out is None else Path(out).expanduser())
@@ -103,16 +91,3 @@ def train(
         )
         run.settings["trained"] = trained
         return finish(run, summarise(run.measured.rows, run.settings, trained))
-
-
-def _source(run: Run, model: Any, tokenizer: Any, revision: str | None, trust: bool) -> ModelSource:
-    if model is not None:
-        source = ModelSource(model, tokenizer, revision, trust)
-    else:
-        tokenizer = byte_tokenizer()
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(run.settings["seed"])
-            source = ModelSource(LlamaForCausalLM(small_config(tokenizer, run.settings["length"])), tokenizer)
-        source.name = _SMALL
-    run.require({"model": source.name, "revision": source.revision})
-    return source

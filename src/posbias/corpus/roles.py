@@ -6,7 +6,8 @@ from typing import Any
 from posbias.corpus.cells import field, folded, is_blank, listed_names, structured
 from posbias.corpus.columns import column_names, filled
 from posbias.corpus.records import Record
-from posbias.errors import InputError, brief, listed
+from posbias.errors import InputError, brief
+from posbias.values import listed
 
 
 def check_columns(given: str | Mapping[str, str] | None, roles: Sequence[str]) -> dict[str, str]:

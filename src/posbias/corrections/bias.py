@@ -6,18 +6,23 @@ The idea is from the repository of *A Structural Theory of Position Bias in Tran
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import Self
 
 import numpy as np
 import torch
 from torch import nn
 
-from posbias.corrections.method import Method, names_of
+from posbias.corrections.base import Finder, Method, names_of
+from posbias.measure.profile import ProfileMeasurement
+from posbias.measure.rollout import Rollout
 from posbias.models.attention import Attention
+from posbias.models.subject import tapped
 from posbias.models.tap import tap_on, working_route
 from posbias.stats.distances import Floats, density, rebin
 
 _BINS, _END_BINS, _FLOOR = 50, 5, 1e-4
+_STRENGTHS = (0.1, 0.25, 0.5)
 
 
 class Bias(Method):
@@ -26,7 +31,15 @@ class Bias(Method):
     It is relative to each query's own keys, so that a token gets the same scores with and without a cache.
     """
 
-    name = "bias"
+    @classmethod
+    def found(cls, finder: Finder) -> Self:
+        model, tokens = finder.model, np.array(finder.texts[0])
+        with tapped(model, tokens, "The model") as subject:
+            alike = [{"tokens": np.array(text)} for text in finder.texts if len(text) == len(tokens)][:4]
+            measurement, layers = ProfileMeasurement(subject, Rollout("contribution")), len(subject.attention_layers())
+            rollout = np.mean([measurement([prompt]).rows[0]["adaptive"] for prompt in alike], axis=0)
+        lasts = dict.fromkeys(max(layers // share, 1) for share in (4, 2))
+        return finder.best(cls.of(model, rollout, strength, last) for strength, last in product(_STRENGTHS, lasts))
 
     @classmethod
     def of(cls, model: nn.Module, rollout: Floats, strength: float, layers: int) -> Self:
@@ -55,3 +68,6 @@ class Bias(Method):
         if attention.mask is not None and attention.mask.is_floating_point():
             added = added + attention.mask
         return replace(attention, mask=torch.where(allowed, added, torch.finfo(added.dtype).min))
+
+
+METHOD = Bias

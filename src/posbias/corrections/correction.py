@@ -12,11 +12,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from posbias.corrections.base import Method, NoFold
 from posbias.corrections.export import write_checkpoint
 from posbias.corrections.files import FORMAT, write_files
-from posbias.corrections.method import Method, NoFold
+from posbias.corrections.methods import METHODS
 from posbias.corrections.owner import check_owner, weight_sample
-from posbias.corrections.registry import METHODS
 from posbias.errors import InputError
 from posbias.models.patching import patched
 from posbias.models.source import unwrapped

@@ -10,10 +10,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from posbias.corrections.method import Method, NoFold
+from posbias.corrections.base import Method, NoFold
 from posbias.errors import InputError, PosbiasError, first_line
-from posbias.models.blocks import is_near
+from posbias.models.adapters import has_adapter
 from posbias.models.calling import logits_of, probe_tokens
+from posbias.models.dtypes import dtype_of, is_near
 from posbias.models.patching import cast_weights, evaluating, patched
 from posbias.models.source import no_progress_bars
 from posbias.storage.atomic import PARTIAL
@@ -33,14 +34,14 @@ def _holding(weights: dict[nn.Parameter, Tensor]) -> Iterator[None]:
 
 def checked_fold(method: Method, model: Any) -> dict[nn.Parameter, Tensor]:
     """The folded weights, once they are shown to give the logits of the corrected model."""
-    if any(getattr(module, "lora_A", None) for module in model.modules()):
+    if has_adapter(model):
         raise NoFold("the model has an adapter that is not merged into it")
     with evaluating(model), torch.no_grad():
         weights, tokens = method.folded(model), probe_tokens(model)
         with method.applied(model):
             expected = logits_of(model, tokens)
         with _holding(weights):
-            if not is_near(logits_of(model, tokens), expected, model.get_input_embeddings().weight.dtype):
+            if not is_near(logits_of(model, tokens), expected, dtype_of(model)):
                 raise NoFold("the folded weights do not give the corrected model's logits")
     return weights
 

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from posbias.corrections.method import NoFold
-from posbias.models.attention import at_least_float32
-from posbias.models.blocks import is_near
+from posbias.corrections.base import NoFold
 from posbias.models.calling import logits_of, probe_tokens
+from posbias.models.dtypes import at_least_float32, is_near
 from posbias.models.patching import evaluating
 
 Call: TypeAlias = tuple[tuple[Any, ...], dict[str, Any]]

@@ -12,10 +12,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from posbias.corrections.base import Finder, Method, names_of
 from posbias.corrections.folding import first_inputs, scaled_weights
-from posbias.corrections.method import Method, names_of
 from posbias.models.patching import with_main_output, wrapped
 from posbias.models.sites import find_sites
+
+_RATE = 0.025
 
 
 class Gains(Method):
@@ -24,7 +26,16 @@ class Gains(Method):
     `t.head_of` and `t.pair_of` say which gains each coordinate of the query module's output takes.
     """
 
-    name = "gains"
+    is_fitted = True
+
+    @classmethod
+    def found(cls, finder: Finder) -> Self:
+        gains = cls.zero(finder.model)
+        if lacking := sum(not layer["query"] for layer in gains.options["layers"]):
+            finder.warn(f"In {lacking} layers no module scales the query alone, so only the heads' outputs get gains.")
+        values = [value.requires_grad_() for value in gains.values.values() if value.is_floating_point()]
+        finder.fit(values, gains.switch(finder.model), _RATE)
+        return cls(gains.options, {name: value.detach() for name, value in gains.values.items()})
 
     @classmethod
     def zero(cls, model: nn.Module) -> Self:
@@ -77,3 +88,6 @@ class Gains(Method):
 def _times(tensor: Tensor, factors: Tensor) -> Tensor:
     """Rounded once, since 16 bits would round a small gain itself away."""
     return (tensor * factors.to(tensor.device)).to(tensor.dtype)
+
+
+METHOD = Gains

@@ -11,9 +11,10 @@ import numpy as np
 from posbias.corrections.files import FORMAT, write_files
 from posbias.corrections.ordering import Curve, best_order
 from posbias.corrections.voting import Ballot, vote
-from posbias.errors import InputError, brief, check_count, check_numbers
+from posbias.errors import InputError, brief
 from posbias.replies.picks import picked
 from posbias.replies.reasoning import answer_of
+from posbias.values import check_count, check_numbers
 
 T = TypeVar("T")
 

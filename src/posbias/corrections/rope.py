@@ -2,22 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from posbias.corrections.method import Method, names_of
+from posbias.corrections.base import Finder, Method, names_of
 from posbias.models.blocks import Untappable
 from posbias.models.calling import logits_of, probe_tokens, rotary_modules
 from posbias.models.patching import evaluating
 from posbias.models.tap import working_route
 
+_RATIOS = (1.1, 1.2, 1.5)
+
 
 class Rope(Method):
     """`options` has the `ratio`, and the attention `modules` whose queries and keys share it."""
 
-    name = "rope"
+    @classmethod
+    def found(cls, finder: Finder) -> Self:
+        layers = len(working_route(finder.model)[1])
+        firsts = dict.fromkeys((min(2, layers - 1), layers // 2))
+        return finder.best(cls.of(finder.model, ratio, first) for ratio, first in product(_RATIOS, firsts))
 
     @classmethod
     def of(cls, model: nn.Module, ratio: float, first_layer: int) -> Self:
@@ -67,3 +74,6 @@ def _is_same(own: Any, value: Any) -> bool:
     if not (isinstance(own, tuple) and isinstance(value, tuple) and len(own) == len(value)):
         return own is value
     return all(a is b or (isinstance(b, Tensor) and a.equal(b.to(a.device))) for a, b in zip(own, value, strict=True))
+
+
+METHOD = Rope

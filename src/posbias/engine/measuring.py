@@ -10,20 +10,23 @@ import torch
 
 from posbias.corrections import Correction, PromptCorrection, load
 from posbias.engine.prompts import adopt
-from posbias.errors import InputError, brief, check_choice, check_count
+from posbias.errors import InputError, brief
 from posbias.measure.batching import Batched
 from posbias.measure.dtype_trial import TRIAL_PROMPTS, try_bfloat16
 from posbias.measure.profile import ProfileMeasurement
+from posbias.models.calling import input_device
 from posbias.models.devices import check_dtype, find_device, forces_tf32, plain_layers
-from posbias.models.fast import onednn_is_faster
+from posbias.models.dtypes import DTYPES, dtype_name, dtype_of
 from posbias.models.memory import free_memory, is_offloaded, needing_memory, needs_checkpointing, passes_that_fit
 from posbias.models.patching import cast_weights
 from posbias.models.routing import own_attention
-from posbias.models.source import DTYPES, ModelSource, dtype_name, weights_fingerprint
+from posbias.models.source import ModelSource, weights_fingerprint
 from posbias.models.subject import Subject, tapped
+from posbias.models.timing import onednn_is_faster
 from posbias.results.precision import Precision
 from posbias.runs.run import Measurement, Run
 from posbias.storage.rows import Row
+from posbias.values import check_choice, check_count_or
 
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 
@@ -44,14 +47,14 @@ class Machine:
         if device_map and self.named_device:
             raise InputError("--device-map chooses the devices. Leave out --device.")
         self.device_map = device_map
-        size = int(batch_size) if isinstance(batch_size, str) and batch_size.isdecimal() else batch_size
-        self.batch_size = None if size == "auto" else check_count("--batch-size, unless auto,", size)
+        size = check_count_or("--batch-size", batch_size, "auto")
+        self.batch_size = size if isinstance(size, int) else None
 
     def place(self, source: ModelSource) -> torch.device:
         """Where the model will run. A caller's model is never moved."""
         if source.given is None:
             return self.device
-        here = Subject(source.given).device
+        here = input_device(source.given)
         if self.device_map or (self.named_device and here.type != self.device.type):
             raise InputError(f"The model is already loaded on {here}. Move it first, or leave out the device.")
         return here
@@ -124,7 +127,7 @@ def loaded(
     run.require({recorded_as: weights_fingerprint(model)})
     with ExitStack() as stack:
         stack.enter_context(plain_layers(model))
-        if source.given is not None and Subject(model).dtype != dtype:
+        if source.given is not None and dtype_of(model) != dtype:
             if _has_fixed_dtype(model):
                 raise InputError(
                     "A model that is quantised, offloaded or built from flash attention layers cannot change its "
@@ -193,8 +196,8 @@ def measuring_on(
 ) -> Iterator[Measuring]:
     """Check and tap a model in the dtype that it has, and size its batches."""
     longest = max((prompt["tokens"] for prompt in prompts), key=len)
-    device = Subject(model).device
-    with tapped(model, longest, source.name, onednn=uses_onednn(run, device, Subject(model).dtype)) as subject:
+    device = input_device(model)
+    with tapped(model, longest, source.name, onednn=uses_onednn(run, device, dtype_of(model))) as subject:
         fitting = passes_that_fit(model, source.config, len(longest))
         if needs_checkpointing(model, fitting):
             subject.start_checkpointing()

@@ -9,11 +9,12 @@ from posbias.corpus.documents import Documents, Tokenised
 from posbias.corpus.files import RECORD_LIMIT, check_encoding
 from posbias.corpus.sources import BUILT_IN, Data, describe
 from posbias.corpus.windows import Encoder, packed, whole, windows
-from posbias.errors import InputError, check_count, check_length
+from posbias.errors import InputError
 from posbias.families.config import context_length, text_config
 from posbias.models.source import ModelSource
 from posbias.runs.run import Run
 from posbias.storage.rows import Row, fingerprint
+from posbias.values import check_count, check_length
 
 CHARACTERS_A_TOKEN = 32  # far more than any real text averages
 
@@ -115,3 +116,11 @@ def check_vocabulary(source: ModelSource, largest_id: int) -> None:
 def adopt(run: Run, prompts: Sequence[Row]) -> None:
     run.expect(prompts)
     run.settings.update(prompts=len(prompts), fingerprint=fingerprint(prompts))
+
+
+def check_whole_prompts(run: Run, prompts: Sequence[Row], skip_first: int) -> None:
+    shortest = min(len(prompt["tokens"]) for prompt in prompts)
+    if skip_first > shortest - 2:
+        raise InputError(f"The shortest prompt has {shortest} tokens. Lower --skip-first.")
+    if longer := sum(prompt.get("target_tokens", 1) > 1 for prompt in prompts):
+        run.warn(f"{longer:,} answers have several tokens. The first token of each is explained.")

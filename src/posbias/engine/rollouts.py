@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from posbias.errors import check_choice, check_count
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import Config
 from posbias.measure.kernels import KERNELS, kernel_for
@@ -10,6 +9,7 @@ from posbias.measure.rollout import Rollout
 from posbias.models.subject import Subject
 from posbias.runs.run import Run
 from posbias.theory.mixing import MIXING_RULES
+from posbias.values import check_choice, check_count_or
 
 
 @dataclass
@@ -24,9 +24,7 @@ class RolloutOptions:
     def __post_init__(self) -> None:
         check_choice("--kernel", self.kernel, ("auto", *KERNELS))
         check_choice("--mixing-rule", self.rule, MIXING_RULES)
-        if self.rows not in ("auto", "all"):
-            count = int(self.rows) if isinstance(self.rows, str) and self.rows.isdecimal() else self.rows
-            self.rows = check_count("--rollout-rows, unless auto or all,", count)
+        self.rows = check_count_or("--rollout-rows", self.rows, "auto", "all")
 
     @property
     def settings(self) -> dict[str, object]:

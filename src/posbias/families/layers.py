@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from posbias.errors import InputError, brief, check_count
+from posbias.errors import InputError, brief
 from posbias.families import known
 from posbias.families.config import Config
+from posbias.values import check_count
 
 _RECURRENT_NAMES = ("linear_attention", "mamba", "recurrent")
 

@@ -10,8 +10,8 @@ import torch
 
 from posbias.corrections import Correction
 from posbias.errors import InputError
-from posbias.fixing.objective import divergence, log_probabilities
 from posbias.fixing.plan import Plan
+from posbias.measure.divergence import divergence, log_probabilities
 from posbias.measure.generation import as_batch, generate, stop_tokens
 from posbias.models.devices import keeping_random_state
 from posbias.retrieval.answerers.local import Local
@@ -65,7 +65,7 @@ class Examiner:
             if found["loss"].isnan() and name == "none":
                 raise InputError("The model's logits are not finite. Pass --dtype float32.")
             if "kl" in gives:
-                found["kl"] = divergence(log_probabilities(self.model, tokens), logs)
+                found["kl"] = divergence(log_probabilities(self.model, tokens), logs).mean()
             return {f"{name}/{key}": found[key].item() for key in gives}
 
         label = f"Reading ({name}, {part})"

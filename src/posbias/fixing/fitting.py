@@ -1,20 +1,23 @@
-"""The loop that fits a correction's values to the objective, resumably and in any number of processes."""
+"""Finding a correction's values from the objective: by a resumable fit in any number of processes, or by a search."""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from posbias.corrections.base import M, Switch
 from posbias.errors import PosbiasError
-from posbias.fixing.objective import TERMS, Objective, Switch
+from posbias.fixing.objective import TERMS, Objective
 from posbias.models.blocks import recomputing
 from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
 from posbias.runs.progress import progress
@@ -25,12 +28,16 @@ _FINDING_WEIGHT, _READING_WEIGHT, _WRITING_WEIGHT = 4.0, 1.0, 3.0
 """The first is so large because only about a quarter of a reply's tokens are its answer."""
 _WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
 _SECONDS_BETWEEN_SAVES = 20
+SEARCH_LESSONS = 8
 _WARM_UP_STEPS, _BETAS = 3, (0.9, 0.99)
 
 
 @dataclass(frozen=True)
 class Fit:
+    """The `Finder` of the method `name`."""
+
     run: Run
+    name: str
     objective: Objective
     steps: int
     allowed_divergence: float
@@ -38,8 +45,37 @@ class Fit:
     saved: Path
     """The file that holds an unfinished fit."""
 
-    def __call__(self, name: str, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
-        """Change `values` in place, with Adam at a rate that warms up and then falls to a tenth."""
+    @property
+    def model(self) -> Any:
+        return self.objective.model
+
+    @property
+    def seed(self) -> int:
+        return self.objective.seed
+
+    @property
+    def texts(self) -> Sequence[Sequence[int]]:
+        return self.objective.texts
+
+    def warn(self, message: str) -> None:
+        self.run.warn(message)
+
+    def best(self, settings: Iterable[M]) -> M:
+        """Whether it beats no change is for the validation trials to say."""
+        methods = list(settings)
+        with progress(f"Searching {self.name}", len(methods), quiet=self.run.quiet) as advance, torch.no_grad():
+
+            def loss(method: M) -> float:
+                switch = method.switch(self.model)
+                found = mean(self.objective.loss("finding", step, switch) for step in range(SEARCH_LESSONS))
+                advance(1)
+                return found
+
+            return methods[self.run.team.first(lambda: int(np.argmin(list(map(loss, methods)))))]
+
+    def fit(self, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
+        """With Adam, at a rate that warms up and then falls to a tenth."""
+        name = self.name
         optimizer = torch.optim.Adam(values, learning_rate, _BETAS)
         start, weight = self._restore(values, optimizer)
         next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
@@ -83,7 +119,7 @@ class Fit:
     @contextmanager
     def _frugal(self) -> Iterator[None]:
         """Recompute each block in the backward pass, if a pass's activations would not fit."""
-        model = self.objective.model
+        model = self.model
         passes = passes_that_fit(model, model.config.to_dict(), PASS_GROWTH * self.objective.length)
         is_on = self.run.settings["checkpointing"] = needs_checkpointing(model, passes)
         with recomputing(block for block in model.modules() if is_on and isinstance(block, GradientCheckpointingLayer)):

@@ -12,7 +12,7 @@ from posbias.fixing.plan import Plan, Practice
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words
 from posbias.replies.words import answer_span
-from posbias.retrieval.answerers.local import Local
+from posbias.retrieval.answerers.prompter import Prompter
 from posbias.retrieval.context import prompt_text
 from posbias.storage.rows import Row
 
@@ -31,18 +31,20 @@ Lessons: TypeAlias = Callable[[np.random.Generator], list[Exchange]]
 class LookupLessons:
     """Each is in a new format. The whole reply is learnt, since a model that repeats the key wrongly finds nothing."""
 
-    local: Local
+    prompter: Prompter
     length: int
 
     def __call__(self, generator: np.random.Generator) -> list[Exchange]:
         form = lookup(generator)
-        entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.local.ruler, least=2)
+        entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.prompter.ruler, least=2)
         return [self.exchange(form, entries, place) for place in generator.permutation(len(entries))[:QUESTIONS]]
 
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
         key, value = entries[place]
         text = form.prompt(key, entries)
-        return Exchange(self.local.prompt_tokens(text), self.local.reply_tokens(text, form.reply.format(key, value)))
+        return Exchange(
+            self.prompter.prompt_tokens(text), self.prompter.reply_tokens(text, form.reply.format(key, value))
+        )
 
 
 @dataclass
@@ -52,7 +54,7 @@ class PracticeLessons:
     Fitting thus asks the model to find the item, and not to speak differently.
     """
 
-    local: Local
+    prompter: Prompter
     length: int
     pools: list[list[tuple[Practice, list[int]]]]
     """For each kind of task, its trials with the tokens of their replies."""
@@ -74,11 +76,11 @@ class PracticeLessons:
         items = [item for place in generator.permutation(len(blocks)) for item in blocks[place]]
         prompts = (prompt_text(p.context.task, p.context.trial.question, items) for p, _ in asked)
         return [
-            Exchange(self.local.prompt_tokens(text), reply) for text, (_, reply) in zip(prompts, asked, strict=True)
+            Exchange(self.prompter.prompt_tokens(text), reply) for text, (_, reply) in zip(prompts, asked, strict=True)
         ]
 
 
-def practice_lessons(plan: Plan, rows: Sequence[Row], part: str, local: Local, *, whole: bool) -> Lessons:
+def practice_lessons(plan: Plan, rows: Sequence[Row], part: str, prompter: Prompter, *, whole: bool) -> Lessons:
     """From the practice trials that the model gets right. Unless replies are kept `whole`, they end with the answer."""
     right: dict[str, list[tuple[Practice, list[int]]]] = defaultdict(list)
     bare: dict[str, list[tuple[Practice, list[int]]]] = defaultdict(list)
@@ -89,7 +91,7 @@ def practice_lessons(plan: Plan, rows: Sequence[Row], part: str, local: Local, *
         bare[practice.context.task.template].append((practice, row["answer_tokens"].tolist()))
         if answer_of(reply) == reply and words(reply, row["answers"]):
             if not whole and (span := answer_span(reply, row["answers"])):
-                tokens = local.reply_tokens(row["prompt"], reply[: span[1]])
+                tokens = prompter.reply_tokens(row["prompt"], reply[: span[1]])
             right[practice.context.task.template].append((practice, tokens))
     # A model that gets none right, even alone, has no wording to keep.
-    return PracticeLessons(local, plan.length, list((right or bare).values()))
+    return PracticeLessons(prompter, plan.length, list((right or bare).values()))

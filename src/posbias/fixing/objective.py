@@ -1,22 +1,18 @@
 """The three terms that a correction is fitted to: finding items, and still reading and writing as before."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from posbias.corrections.base import Switch
 from posbias.fixing.lessons import Exchange, Lessons
 from posbias.fixing.packing import can_pack, fitting_together, reply_losses
+from posbias.measure.divergence import divergence, log_probabilities
 from posbias.measure.generation import as_batch
-from posbias.models.attention import at_least_float32
-from posbias.models.calling import logits_of
-
-Switch: TypeAlias = Callable[[bool], AbstractContextManager[object]]
-"""Turns the correction on or off for a `with`."""
 
 TERMS = ("finding", "reading", "writing")
 READING_EVERY, _UNPACKED_QUESTIONS = 2, 2
@@ -47,7 +43,7 @@ class Objective:
             with switch(False), torch.no_grad():
                 before = log_probabilities(self.model, tokens)
             with switch(True):
-                use(loss := divergence(before, log_probabilities(self.model, tokens)))
+                use(loss := divergence(before, log_probabilities(self.model, tokens)).mean())
             return loss.item()
         passes = self._passes((self.finding if term == "finding" else self.reading)(generator))
         total = 0.0
@@ -59,12 +55,3 @@ class Objective:
 
     def _passes(self, lesson: Sequence[Exchange]) -> list[Sequence[Exchange]]:
         return [fitting_together(lesson)] if self._packs else [[one] for one in lesson[:_UNPACKED_QUESTIONS]]
-
-
-def log_probabilities(model: Any, tokens: Tensor) -> Tensor:
-    return at_least_float32(logits_of(model, tokens)[0]).log_softmax(dim=-1)
-
-
-def divergence(before: Tensor, after: Tensor) -> Tensor:
-    """The mean KL divergence of `after` from `before`, in nats a token."""
-    return torch.where(before.exp() > 0, before.exp() * (before - after), 0).sum(dim=-1).mean()

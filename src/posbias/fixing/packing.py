@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from posbias.fixing.lessons import Exchange
-from posbias.models.attention import at_least_float32
 from posbias.models.calling import accepted, input_device
+from posbias.models.dtypes import at_least_float32, dtype_of
 from posbias.models.memory import is_out_of_memory
 
 _MOST_GROWTH = 2.5
@@ -51,7 +51,7 @@ def reply_losses(model: Any, exchanges: Sequence[Exchange]) -> Tensor:
     options = accepted(model, {"use_cache": False, "logits_to_keep": keep})
     if len(exchanges) > 1:
         allowed = ((owner == 0) | (owner[:, None] == owner)).tril()
-        dtype = model.get_input_embeddings().weight.dtype
+        dtype = dtype_of(model)
         mask = torch.where(allowed, 0.0, torch.finfo(dtype).min).to(dtype)
         options.update(attention_mask=mask[None, None], position_ids=at[None])
     logits = model(input_ids=ids[None], **options, return_dict=True).logits[0]
@@ -71,5 +71,5 @@ def can_pack(model: Any, exchanges: Sequence[Exchange]) -> bool:
         if is_out_of_memory(error):
             raise
         return False
-    rounding = max(16 * torch.finfo(model.get_input_embeddings().weight.dtype).eps, 1e-4)
+    rounding = max(16 * torch.finfo(dtype_of(model)).eps, 1e-4)
     return bool((together - alone).abs().max() <= rounding * max(float(alone.max()), 1))

@@ -18,7 +18,7 @@ from posbias.errors import InputError
 from posbias.fixing.lookups import lookup
 from posbias.fixing.reading import READING
 from posbias.fixing.splitting import split
-from posbias.retrieval.answerers.local import Local
+from posbias.retrieval.answerers.prompter import Prompter
 from posbias.retrieval.context import Context
 from posbias.retrieval.layout import Layout, prompt_row
 from posbias.retrieval.tasks.base import Material, Task, Trial
@@ -66,7 +66,7 @@ class Plan:
 
 
 def make_plan(
-    layout: Layout, data: Material, local: Local, windows: Sequence[Row], settings: Mapping[str, Any]
+    layout: Layout, data: Material, prompter: Prompter, windows: Sequence[Row], settings: Mapping[str, Any]
 ) -> Plan:
     """`layout` has the task of the proof. If that is the user's `own_task`, its other trials fit and choose.
 
@@ -80,12 +80,12 @@ def make_plan(
     trials = split(layout.task, data, counts, len(turns) * ENOUGH_UNITS, cycle(turns))
 
     def swept(layout: Layout, number: int, trial: Trial, items: int | None, lengths: Sequence[int]) -> list[Row]:
-        return list(map(local.prepared, layout.prompts(number, trial, items, lengths)))
+        return list(map(prompter.prepared, layout.prompts(number, trial, items, lengths)))
 
     def add_practice(part: str, task: Task, trial: Trial) -> None:
-        context = Context(task, trial, local.ruler)
+        context = Context(task, trial, prompter.ruler)
         plan.practice.append(Practice(context, len(plan.prompts)))
-        plan.add(part, [local.prepared(prompt_row(0, context, 0, 0))])
+        plan.add(part, [prompter.prepared(prompt_row(0, context, 0, 0))])
 
     test = [swept(layout, n, trial, *size) for n, trial in enumerate(trials["test"])]
     plan.length = min(test[0][0]["token_count"], _LONGEST_PRACTICE)
@@ -97,18 +97,18 @@ def make_plan(
     else:
         for number in range(_VALIDATION):
             form = lookup(np.random.default_rng([material.seed, number, *b"validation"]))
-            task = form.task(form.fill(plan.length, local.ruler, least=layout.positions))
+            task = form.task(form.fill(plan.length, prompter.ruler, least=layout.positions))
             own = replace(layout, task=task)
             plan.add("validation", swept(own, number, next(task.trials(material)), None, []))
     reading = _in_turn(READING, material)
     for part in ("validation reading", "test reading"):
         for number, (task, trial) in enumerate(islice(reading, _READING)):
-            context = Context(task, trial, local.ruler)
+            context = Context(task, trial, prompter.ruler)
             others = context.take(_READING_ITEMS - 1)
-            plan.add(part, [local.prepared(prompt_row(number, context, others, number % (others + 1)))])
+            plan.add(part, [prompter.prepared(prompt_row(number, context, others, number % (others + 1)))])
     for task, trial in islice(reading, practice_reading):
         add_practice("practice reading", task, trial)
-    _add_text(plan, local, windows)
+    _add_text(plan, prompter, windows)
     for rows, trial in zip(test, trials["test"], strict=True):
         plan.add("test", rows, trial.row)
     return plan
@@ -118,7 +118,7 @@ def _in_turn(tasks: Sequence[Task], material: Material) -> Iterator[tuple[Task, 
     return ((task, next(trials)) for task, trials in cycle([(task, task.trials(material)) for task in tasks]))
 
 
-def _add_text(plan: Plan, local: Local, windows: Sequence[Row]) -> None:
+def _add_text(plan: Plan, prompter: Prompter, windows: Sequence[Row]) -> None:
     if len(windows) < TEXT_WINDOWS:
         raise InputError(
             f"The ordinary text gives {len(windows)} of the {TEXT_WINDOWS} passages needed. Pass more as --text."
@@ -127,6 +127,6 @@ def _add_text(plan: Plan, local: Local, windows: Sequence[Row]) -> None:
     for part, size in _TEXT_WINDOWS.items():
         plan.add(part, list(islice(stream, size)))
     # The model's own writing, as plain text and in a chat, covers more ground than any one file.
-    texts = [local.plain_tokens(f"This article is about {topic}.") for topic in _TOPICS]
-    texts += [local.prompt_tokens(f"Tell me about {topic}.") for topic in _TOPICS]
+    texts = [prompter.plain_tokens(f"This article is about {topic}.") for topic in _TOPICS]
+    texts += [prompter.prompt_tokens(f"Tell me about {topic}.") for topic in _TOPICS]
     plan.add("openings", [{"document": number, "tokens": np.array(tokens)} for number, tokens in enumerate(texts)])

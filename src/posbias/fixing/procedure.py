@@ -14,18 +14,20 @@ import torch
 
 from posbias.corrections import Correction, load
 from posbias.corrections.correction import correction_of
+from posbias.corrections.methods import METHODS
 from posbias.engine.measuring import loaded
 from posbias.errors import InputError
 from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
-from posbias.fixing.fitting import Fit
+from posbias.fixing.fitting import SEARCH_LESSONS, Fit
 from posbias.fixing.folder import CORRECTIONS, MODEL, prepare_folder
 from posbias.fixing.lessons import LookupLessons, practice_lessons
-from posbias.fixing.makers import FITTED, MAKERS, SEARCH_LESSONS, SEARCHED_SETTINGS
-from posbias.fixing.objective import Objective, log_probabilities
+from posbias.fixing.objective import Objective
 from posbias.fixing.plan import Plan
+from posbias.measure.divergence import log_probabilities
 from posbias.measure.generation import as_batch
 from posbias.models.blocks import Untappable
-from posbias.models.source import DTYPES, ModelSource
+from posbias.models.dtypes import DTYPES
+from posbias.models.source import ModelSource
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words
 from posbias.results.fix import candidates_of, chosen_of
@@ -37,6 +39,7 @@ from posbias.storage.rows import Measured
 
 _SHARE_OF_HARM = 0.5
 """A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
+_SEARCHED_SETTINGS = 6
 _ASKED_SHARE = 0.7
 """Of a whole forward pass, what a prompt costs: it needs no logits, and shares its start with others."""
 
@@ -103,10 +106,10 @@ class Procedure:
         run.save(even_unchanged=True)
         loss = float(np.mean([run.measured.rows[i]["none/loss"] for i in self.plan.indices("validation text")]))
         allowed = _SHARE_OF_HARM * run.settings["max_harm"] * loss
-        fit = Fit(run, objective(), run.settings["steps"], allowed, folder.with_name(f".{name}.unfinished"))
+        fit = Fit(run, name, objective(), run.settings["steps"], allowed, folder.with_name(f".{name}.unfinished"))
         began = time.monotonic()
         try:
-            correction = correction_of(fit.objective.model, MAKERS[name](fit))
+            correction = correction_of(fit.model, METHODS[name].found(fit))
         except Untappable as reason:
             run.warn(f"The method {name} cannot be used on this model, because {reason}.")
             tried[name] = {"refusal": str(reason)}
@@ -123,11 +126,11 @@ class Procedure:
         examiner.write(self.local.source.tokenizer)
         rows, settings = self.run.measured.rows, self.run.settings
         finding = (
-            practice_lessons(self.plan, rows, "practice", self.local, whole=False)
+            practice_lessons(self.plan, rows, "practice", self.local.prompter, whole=False)
             if settings["own_task"]
-            else LookupLessons(self.local, self.plan.length)
+            else LookupLessons(self.local.prompter, self.plan.length)
         )
-        reading = practice_lessons(self.plan, rows, "practice reading", self.local, whole=True)
+        reading = practice_lessons(self.plan, rows, "practice reading", self.local.prompter, whole=True)
         texts = [rows[index]["tokens"].tolist() for index in self.plan.indices("practice text")]
         texts += [rows[index]["written"].tolist() for index in self.plan.indices("openings")]
         return Objective(examiner.model, finding, reading, texts, self.plan.length, settings["seed"])
@@ -169,7 +172,7 @@ class Procedure:
         """Say how long all will take, from the time of one forward pass and the tokens that each stage reads."""
         if self.run.earlier:
             return
-        plan, fitted = self.plan, sum(name in FITTED for name in methods)
+        plan, fitted = self.plan, sum(METHODS[name].is_fitted for name in methods)
         tokens = as_batch(model, plan.prompts[plan.indices("test")[0]]["tokens"].tolist()[:512])
         with torch.no_grad():
             for _ in range(2):
@@ -183,6 +186,6 @@ class Procedure:
 
         asking = _ASKED_SHARE * (asked("practice") + (1 + len(methods)) * asked("validation") + 2 * asked("test"))
         fitting = fitted * self.run.settings["steps"] * (2 * plan.length + 4 * WRITTEN_TOKENS)
-        searching = (len(methods) - fitted) * SEARCHED_SETTINGS * SEARCH_LESSONS * 2 * plan.length
+        searching = (len(methods) - fitted) * _SEARCHED_SETTINGS * SEARCH_LESSONS * 2 * plan.length
         seconds = (time.perf_counter() - began) / tokens.shape[1] * (asking + fitting + searching) / self.run.team.size
         self.run.tell(f"Trying {', '.join(methods)}. This will take about {duration(seconds)}, and can be resumed.")

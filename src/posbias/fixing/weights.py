@@ -36,7 +36,7 @@ def fix_weights(
     """The findings."""
     documents = Documents(text, run.warn, tell=run.tell, most_text=CHARACTERS_A_TOKEN * _TEXT_TOKENS * TEXT_WINDOWS)
     windows = list(islice(packed(documents, encoder_of(local.source.tokenizer), _TEXT_TOKENS), TEXT_WINDOWS))
-    plan = make_plan(layout, material, local, windows, {**run.settings, "trials": trials})
+    plan = make_plan(layout, material, local.prompter, windows, {**run.settings, "trials": trials})
     run.expect(plan.prompts)
     budget = reply_budget(run, local, [prompt for prompt in plan.prompts if "answers" in prompt], max_new_tokens)
     run.require({"max_new_tokens": budget})

@@ -5,26 +5,21 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from posbias.errors import InputError
 from posbias.measure.kernels import KERNELS
 from posbias.measure.kernels.base import SINK_KEPT, Tile
 from posbias.measure.rollout import Rollout, Schedule
 from posbias.models.attention import Attention
-from posbias.models.memory import GB, free_memory
-from posbias.models.subject import Pass, Subject
+from posbias.models.memory import share_of_memory
+from posbias.models.recording import Pass
+from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 from posbias.theory.mixing import MIXING_RULES, variant_name
 
 
 def check_room(layers: int, length: int) -> None:
     # Two sums in float64, each held up to four times: the total, the last saved, a batch's and the new total.
-    needed, free = 2 * 4 * 8 * layers * length**2, free_memory(torch.device("cpu"))
-    if needed > free / 2:
-        fitting = int(length * (free / 2 / needed) ** 0.5)
-        raise InputError(
-            f"--ablations needs {needed / GB:,.1f} GB for the mean kernels of {layers} layers at {length:,} tokens, "
-            f"over half of the {free / GB:.1f} GB free. Use a --length of at most {fitting:,}."
-        )
+    needed = 2 * 4 * 8 * layers * length**2
+    share_of_memory(f"With {layers} layers, --ablations", needed, length, torch.device("cpu"))
 
 
 class Ablations:

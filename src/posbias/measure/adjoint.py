@@ -12,8 +12,8 @@ from torch.nn.functional import cross_entropy
 
 from posbias.measure.channels import Channels
 from posbias.measure.gradient import position_norms
-from posbias.models.attention import at_least_float32
 from posbias.models.checks import non_finite
+from posbias.models.dtypes import at_least_float32
 from posbias.models.patching import evaluating
 from posbias.models.subject import Subject
 from posbias.stats.distances import Floats

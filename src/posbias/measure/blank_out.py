@@ -11,10 +11,11 @@ from torch import Tensor
 
 from posbias.measure.gradient import targets_of
 from posbias.models.attention import Attention
-from posbias.models.blocks import relative_error
 from posbias.models.checks import non_finite
+from posbias.models.dtypes import relative_error
 from posbias.models.memory import is_out_of_memory
-from posbias.models.subject import Pass, Subject
+from posbias.models.recording import Pass
+from posbias.models.subject import Subject
 from posbias.storage.rows import Measured, Row
 
 _MOST_COPIES = 16

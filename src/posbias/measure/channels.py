@@ -9,8 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from posbias.models.attention import Attention, at_least_float32
+from posbias.models.attention import Attention
 from posbias.models.blocks import Untappable
+from posbias.models.dtypes import at_least_float32
 from posbias.models.patching import on_input, on_output
 from posbias.models.subject import Subject
 from posbias.stats.certificate import PAIRS

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from torch import Tensor, nn
 
-from posbias.models.attention import at_least_float32
+from posbias.models.dtypes import at_least_float32
 from posbias.models.patching import on_input
 from posbias.stats.distances import Floats, rebin
 

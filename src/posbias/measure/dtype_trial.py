@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from posbias.errors import PosbiasError, first_line
-from posbias.models.fast import bfloat16_speedup
 from posbias.models.patching import cast_weights
 from posbias.models.subject import Subject
+from posbias.models.timing import bfloat16_speedup
 from posbias.stats.distances import Floats, normalise, rebin, w1
 from posbias.storage.rows import Measured, Row
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from posbias.models.checks import non_finite
-from posbias.models.subject import Pass
+from posbias.models.recording import Pass
 from posbias.stats.distances import Floats
 from posbias.storage.rows import Row
 

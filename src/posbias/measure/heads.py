@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from posbias.errors import InputError
 from posbias.measure.gradient import margins, targets_of
 from posbias.models.checks import failing_as, non_finite
-from posbias.models.memory import GB, free_memory
+from posbias.models.memory import share_of_memory
 from posbias.models.patching import on_input
 from posbias.models.subject import Subject
 from posbias.stats.regions import tenth
@@ -33,13 +32,8 @@ def head_counts(subject: Subject) -> list[int]:
 
 def prompts_that_fit(subject: Subject, heads: int, length: int) -> int:
     """How many prompts can have their second derivative together. If not even one can, that is refused."""
-    needed, free = _KEPT_SCORES * 4 * heads * length**2, free_memory(subject.device)
-    if needed > free / 2:
-        raise InputError(
-            f"The map of {heads:,} heads needs about {needed / GB:,.1f} GB at {length:,} tokens, over half of the "
-            f"{free / GB:.1f} GB free. Use a --length of at most {int(length * (free / 2 / needed) ** 0.5):,}."
-        )
-    return max(int(free / 8 / needed), 1)
+    share = share_of_memory(f"The map of {heads:,} heads", _KEPT_SCORES * 4 * heads * length**2, length, subject.device)
+    return max(int(1 / 8 / share), 1)
 
 
 @contextmanager

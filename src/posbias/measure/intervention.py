@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from posbias.measure.divergence import divergence
 from posbias.measure.gradient import gradient_of, targets_of
 from posbias.measure.heads import scaled_heads
 from posbias.measure.kernels import KERNELS
@@ -63,7 +64,7 @@ class Intervention:
             with change, subject.run(tokens) as scaled:
                 norms.append(gradient_of(scaled, targets).norms)
             after = scaled.logits[:, -1].detach().cpu().double().log_softmax(dim=-1)
-            divergences.append(torch.where(after.exp() > 0, after.exp() * (after - before), 0).sum(dim=-1).numpy())
+            divergences.append(divergence(after, before).numpy())
             kept.append((after.argmax(dim=-1) == targets).numpy())
         for name, values in (("gradient", norms), ("kl", divergences), ("top1", kept)):
             columns[f"scaled_{name}"] = np.stack(values, axis=1)

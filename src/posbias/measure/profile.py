@@ -12,7 +12,8 @@ from posbias.measure.gradient import gradient_of, targets_of
 from posbias.measure.kernels import KERNELS
 from posbias.measure.kernels.positional import window_of
 from posbias.measure.rollout import Rollout
-from posbias.models.subject import Pass, Subject
+from posbias.models.recording import Pass
+from posbias.models.subject import Subject
 from posbias.storage.rows import Measured, Row, rows_from
 
 _FIXED_SHARES = {"attention_only": 1.0, "fixed_residual": 0.5}

@@ -13,7 +13,8 @@ import torch
 from posbias.errors import InputError
 from posbias.measure.kernels import KERNELS
 from posbias.measure.kernels.base import Request, Tile
-from posbias.models.subject import Pass, Subject
+from posbias.models.recording import Pass
+from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 from posbias.theory.mixing import TOKEN_ENERGY, mixing
 

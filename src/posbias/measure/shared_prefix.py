@@ -16,6 +16,7 @@ from transformers import DynamicCache
 from posbias.measure.generation import Decoded, as_batch, decode_alone, generated, with_answer
 from posbias.measure.reserved_cache import ReservedLayer
 from posbias.models.calling import accepted, rope_switch
+from posbias.models.dtypes import dtype_of
 from posbias.storage.rows import Row
 
 _States: TypeAlias = list[tuple[Tensor, Tensor]]
@@ -32,7 +33,7 @@ def agrees(model: Any, prompts: Sequence[Row], steps: int) -> bool:
     longest = max(prompts, key=lambda prompt: len(prompt["tokens"]))
     tokens = longest["tokens"]
     # In 16 bits, the rounding of a batch alone changes replies.
-    if model.get_input_embeddings().weight.dtype.itemsize < 4:
+    if dtype_of(model).itemsize < 4:
         return False
     if len(tokens) + max(steps, len(longest["answer_tokens"])) > rope_switch(model):
         return False

@@ -9,8 +9,8 @@ from torch import nn
 
 from posbias.errors import InputError, first_line
 from posbias.families.config import model_file, read_config
-from posbias.models.blocks import is_near
 from posbias.models.calling import logits_of, probe_tokens
+from posbias.models.dtypes import is_near
 from posbias.models.patching import evaluating
 
 
@@ -48,6 +48,11 @@ class Adapter:
             with torch.random.fork_rng(devices=[]):
                 base.resize_token_embeddings(vocabulary, mean_resizing=False)
         return peft.PeftModel.from_pretrained(base, self.name, revision=self.revision)
+
+
+def has_adapter(model: nn.Module) -> bool:
+    """Whether PEFT has put LoRA layers into the model."""
+    return any(getattr(module, "lora_A", None) for module in model.modules())
 
 
 def merge_adapters(model: Any, name: str) -> None:

@@ -8,12 +8,10 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from posbias.models.dtypes import at_least_float32
+
 TILE = 1 << 24
 """The most scores that exist at once."""
-
-
-def at_least_float32(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 @dataclass(frozen=True)
@@ -73,11 +71,10 @@ class Attention:
         query, key, value = (t[index : index + 1] for t in (self.query, self.key, self.value))
         return replace(self, query=query, key=key, value=value, mask=pick(self.mask), bias=pick(self.bias))
 
-    def tiles(self, first: int = 0, most_rows: int | None = None) -> Iterator[tuple[int, "Attention"]]:
-        """Consecutive runs of rows from `first` on, each with its start."""
-        step = min(self.tile_rows, most_rows or self.length)
-        for start in range(first, self.length, step):
-            yield start, self.rows(start, min(start + step, self.length))
+    def tiles(self) -> Iterator[tuple[int, "Attention"]]:
+        """Consecutive runs of rows, each with its start."""
+        for start in range(0, self.length, self.tile_rows):
+            yield start, self.rows(start, min(start + self.tile_rows, self.length))
 
     def allowed(self) -> Tensor:
         """`[batch or 1, heads or 1, rows, columns]`: where a query may look."""

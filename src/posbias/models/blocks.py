@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from posbias.models.calling import logits_of
-from posbias.models.devices import in_float64
+from posbias.models.dtypes import is_near
 from posbias.models.memory import is_offloaded, release_freed_memory
 from posbias.models.patching import first_tensor, main_input, on_input, patched, with_input
 
@@ -81,16 +81,6 @@ class BlockCall:
         return output
 
 
-def relative_error(value: Tensor, expected: Tensor) -> float:
-    value, expected = in_float64(value.detach()), in_float64(expected.detach())
-    return float((value - expected).norm() / expected.norm().clamp(min=1e-300))
-
-
-def is_near(value: Tensor, expected: Tensor, dtype: torch.dtype | None = None) -> bool:
-    """Whether two results differ by no more than the rounding of `dtype` explains."""
-    return relative_error(value, expected) <= max(8 * torch.finfo(dtype or expected.dtype).eps, 1e-4)
-
-
 def check_repeat(repeated: Tensor, first: Tensor, what: str) -> None:
     """A block that keeps a state of its own gives another result the second time."""
     if not is_near(repeated, first):
@@ -110,3 +100,12 @@ def calls_of(blocks: Sequence[nn.Module]) -> Iterator[list[BlockCall]]:
         for block in blocks:
             stack.enter_context(block.register_forward_pre_hook(keep, with_kwargs=True))
         yield calls
+
+
+def why_not(check: Callable[[], object]) -> str | None:
+    """The reason with which the check of a capability fails, or None if it passes."""
+    try:
+        check()
+    except Untappable as reason:
+        return str(reason)
+    return None

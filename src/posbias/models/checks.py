@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from posbias.errors import InputError, first_line
 from posbias.families.config import not_causal
 from posbias.models.attention import Attention
-from posbias.models.blocks import Untappable, find_blocks, recomputing, relative_error
+from posbias.models.blocks import Untappable, find_blocks, recomputing
 from posbias.models.calling import embeddings_of, logits_of
-from posbias.models.devices import in_float64
+from posbias.models.dtypes import dtype_name, relative_error
 from posbias.models.layout import Layer, find_layers
 from posbias.models.memory import is_offloaded, is_out_of_memory
 from posbias.models.patching import on_input
@@ -44,7 +44,7 @@ def check_gradients(model: nn.Module, tokens: Tensor, name: str) -> None:
         ) from error
     if not gradient.isfinite().all():
         raise non_finite(gradient.dtype)
-    if in_float64(gradient[0, -1]).norm() > 1e-6 * in_float64(gradient).norm():
+    if (wide := gradient.cpu().double())[0, -1].norm() > 1e-6 * wide.norm():
         raise not_causal(name)
 
 
@@ -57,7 +57,7 @@ def _offloaded_blocks(model: nn.Module, tokens: Tensor) -> list[nn.Module]:
 
 def non_finite(dtype: torch.dtype) -> InputError:
     remedy = "Pass --dtype float32." if dtype.itemsize < 4 else "Check the weights for NaN or infinity."
-    return InputError(f"The gradients are not finite in {str(dtype).removeprefix('torch.')}. {remedy}")
+    return InputError(f"The gradients are not finite in {dtype_name(dtype)}. {remedy}")
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from posbias.errors import InputError, first_line
+from posbias.models.dtypes import dtype_name
 
 
 def find_device(name: str) -> torch.device:
@@ -28,13 +28,8 @@ def check_dtype(device: torch.device, dtype: torch.dtype) -> None:
     try:
         torch.ones(1, dtype=dtype, device=device)
     except (TypeError, RuntimeError) as error:
-        name = str(dtype).removeprefix("torch.")
+        name = dtype_name(dtype)
         raise InputError(f"The device {device.type} has no {name}. Pass --dtype float32, or --device cpu.") from error
-
-
-def in_float64(tensor: Tensor) -> Tensor:
-    """On the CPU, since some devices have no float64."""
-    return tensor.cpu().double()
 
 
 @contextmanager

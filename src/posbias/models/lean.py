@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from posbias.models.blocks import is_near
+from posbias.models.dtypes import is_near
 from posbias.models.patching import patched
 
 FEWEST_ENTRIES = 1 << 16

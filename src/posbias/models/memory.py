@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import psutil
 import torch
 
-from posbias.errors import PosbiasError
+from posbias.errors import InputError, PosbiasError
 from posbias.families.config import Config, size
 from posbias.models.calling import input_device
 
@@ -23,6 +23,19 @@ def free_memory(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(torch.cuda.mem_get_info(device)[0] + cached)
     return int(psutil.virtual_memory().available) // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def share_of_memory(what: str, needed: float, length: int, device: torch.device) -> float:
+    """The share of the free memory that `needed` bytes are, for something that grows with the square of `length`.
+
+    More than half is refused, with a length that would fit.
+    """
+    if (share := needed / (free := free_memory(device))) > 0.5:
+        raise InputError(
+            f"{what} needs about {needed / GB:,.1f} GB at {length:,} tokens, over half of the {free / GB:.1f} GB "
+            f"free. Use a --length of at most {int(length * (0.5 / share) ** 0.5):,}."
+        )
+    return share
 
 
 def release_freed_memory() -> None:

@@ -8,10 +8,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from posbias.models.attention import at_least_float32
 from posbias.models.blocks import BlockCall, Untappable, calls_of, check_repeat
 from posbias.models.branches import Branch, depends, find_branches
 from posbias.models.calling import logits_of
+from posbias.models.dtypes import at_least_float32
 from posbias.models.patching import on_input, on_output
 from posbias.models.paths import Paths, side_path
 

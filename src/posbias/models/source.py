@@ -33,18 +33,8 @@ from posbias.families.config import (
     text_config,
 )
 from posbias.models.adapters import Adapter
+from posbias.models.dtypes import dtype_name, dtype_of
 from posbias.models.memory import needing_memory
-
-DTYPES = {
-    "float32": torch.float32,
-    "bfloat16": torch.bfloat16,
-    "float16": torch.float16,
-    "float64": torch.float64,
-}
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 class ModelSource:
@@ -68,7 +58,7 @@ class ModelSource:
             self.given = unwrapped(model)
             self.name = self.given.name_or_path or type(self.given).__name__
             self.hf_config = self.given.config
-        self._given_dtype = None if self.given is None else dtype_name(self.given.get_input_embeddings().weight.dtype)
+        self._given_dtype = None if self.given is None else dtype_name(dtype_of(self.given))
         self.config: dict[str, Any] = self.hf_config.to_dict()
         refuse_encoder(self.config, self.name)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,37 +10,23 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from posbias.models.attention import Attention, at_least_float32
-from posbias.models.blocks import BlockCall, Untappable, calls_of, check_repeat, find_blocks, recomputing
+from posbias.models.attention import Attention
+from posbias.models.blocks import Untappable, calls_of, check_repeat, find_blocks, recomputing, why_not
 from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
 from posbias.models.checks import SHORT, check_gradients, checked_layers, failing_as
+from posbias.models.dtypes import dtype_of
 from posbias.models.fast import fast_layers
 from posbias.models.layout import Layer
 from posbias.models.memory import is_offloaded, needing_memory
 from posbias.models.mixers import Mixer, checked_mixers, repeatable_calls
-from posbias.models.patching import evaluating, on_input, on_output, patched
+from posbias.models.patching import evaluating, patched
 from posbias.models.paths import probe_like
+from posbias.models.recording import Pass, keep_attention, record_layer
 from posbias.models.routing import own_attention
 from posbias.models.sites import Sites, find_heads
 from posbias.models.tap import Tap, tap_on, unedited, working_route
 
 _LONG_PROMPT = 2048
-
-
-@dataclass
-class Pass:
-    """One forward pass. The lists have an entry a layer if the pass was recorded."""
-
-    tokens: Tensor
-    logits: Tensor = field(init=False)
-    embeddings: Tensor = field(init=False)
-    attention: list[Attention] = field(default_factory=list)
-    projected: list[Tensor] = field(default_factory=list)
-    """The output projection's output."""
-    moments: list[Tensor] = field(default_factory=list)
-    """As `token_moments` gives them."""
-    calls: list[BlockCall] = field(default_factory=list)
-    """Each block's call, if the pass was made repeatable."""
 
 
 class Subject:
@@ -65,7 +50,7 @@ class Subject:
 
     @property
     def dtype(self) -> torch.dtype:
-        return self.model.get_input_embeddings().weight.dtype  # type: ignore[no-any-return]
+        return dtype_of(self.model)
 
     @property
     def device(self) -> torch.device:
@@ -154,9 +139,9 @@ class Subject:
                 if repeatable:
                     done.calls = forward.enter_context(calls_of(self.blocks))
                 if record:
-                    forward.enter_context(self.tap.editing(partial(_keep_attention, done)))
+                    forward.enter_context(self.tap.editing(partial(keep_attention, done)))
                     for layer in self.layers:
-                        _record(forward, layer, done)
+                        record_layer(forward, layer, done)
                 done.logits = logits_of(self.model, tokens, last=last, positions=positions)
             done.embeddings = found[0]
             yield done
@@ -165,20 +150,6 @@ class Subject:
         """Add an edit that sees each layer's number and attention call, and returns the call to compute."""
         numbers = {layer.attention: t for t, layer in enumerate(self.layers)}
         return self.tap.editing(lambda module, attention: edit(numbers[module], attention))
-
-
-def why_not(check: Callable[[], object]) -> str | None:
-    """The reason with which the check of a capability fails, or None if it passes."""
-    try:
-        check()
-    except Untappable as reason:
-        return str(reason)
-    return None
-
-
-def _keep_attention(done: Pass, _: nn.Module, attention: Attention) -> Attention:
-    done.attention.append(attention.detached())
-    return attention
 
 
 def _fastest_output(attention: Attention, *, onednn: bool) -> Tensor:
@@ -194,27 +165,6 @@ def _fastest_output(attention: Attention, *, onednn: bool) -> Tensor:
         if attention_fused.suits(attention):
             return attention_fused.output(attention)
     return attention.output()
-
-
-def token_moments(stream: Tensor, added: Tensor) -> Tensor:
-    """`[batch, length, 3]`: ‖r‖², ‖a‖² and ⟨r, a⟩ of the stream `r` and what a branch adds to it."""
-    r = at_least_float32(stream).flatten(2)
-    a = added.reshape(r.shape).to(r)
-    return torch.stack([torch.linalg.vecdot(x, y) for x, y in ((r, r), (a, a), (r, a))], dim=-1).cpu().double()
-
-
-def _record(stack: ExitStack, layer: Layer, done: Pass) -> None:
-    stream: list[Tensor] = []
-
-    def see_branch(output: Tensor) -> None:
-        done.moments.append(token_moments(stream.pop(), layer.factor * at_least_float32(output.detach())))
-
-    def see_projection(output: Tensor) -> None:
-        done.projected.append(output.detach().clone())  # some blocks go on to add to it in place
-
-    stack.enter_context(on_input(layer.block, lambda r: stream.append(r.detach())))
-    stack.enter_context(on_output(layer.projection, see_projection))
-    stack.enter_context(on_output(layer.branch, see_branch))
 
 
 def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs: Any) -> Any:

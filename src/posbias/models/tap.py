@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from posbias.errors import first_line
 from posbias.models.attention import Attention
-from posbias.models.blocks import Untappable, relative_error
+from posbias.models.blocks import Untappable
 from posbias.models.calling import accepted, input_device, probe_tokens
+from posbias.models.dtypes import relative_error
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating, patched
 from posbias.models.routing import DENSE, LEAN, own_attention, routed

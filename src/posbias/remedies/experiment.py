@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import LlamaForCausalLM
 
 from posbias.corpus.sources import Data
 from posbias.engine.measuring import Machine, measuring_on
@@ -14,7 +15,8 @@ from posbias.errors import InputError
 from posbias.measure.held_out import HeldOut
 from posbias.models.adapters import merge_adapters
 from posbias.models.source import ModelSource, no_progress_bars, weights_fingerprint
-from posbias.remedies.fitting import Recipe, fit
+from posbias.models.tiny import byte_tokenizer
+from posbias.remedies.fitting import Recipe, fit, small_config
 from posbias.remedies.penalties import BALANCE_WEIGHT, OBSERVE_WEIGHT, balance, observe
 from posbias.remedies.remedy import Remedy
 from posbias.remedies.reweighting import UPDATE_EVERY, reweight
@@ -133,3 +135,19 @@ def _remedy(name: str, model: Any, settings: dict[str, Any]) -> tuple[Remedy | N
     if name == "balance":
         return balance(model, last_token_weight=settings["last_token_weight"], **options), options
     return observe(model, seed=settings["seed"], **options), options
+
+
+_SMALL = "a small byte-level Llama"
+
+
+def source_of(run: Run, model: Any, tokenizer: Any, revision: str | None, trust: bool) -> ModelSource:
+    if model is not None:
+        source = ModelSource(model, tokenizer, revision, trust)
+    else:
+        tokenizer = byte_tokenizer()
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(run.settings["seed"])
+            source = ModelSource(LlamaForCausalLM(small_config(tokenizer, run.settings["length"])), tokenizer)
+        source.name = _SMALL
+    run.require({"model": source.name, "revision": source.revision})
+    return source

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posbias.errors import check_count, check_number
 from posbias.models.patching import on_input
 from posbias.remedies.positions import Positions
 from posbias.remedies.remedy import Remedy, named_layer
+from posbias.values import check_count, check_number
 
 BALANCE_WEIGHT, OBSERVE_WEIGHT = 0.003, 0.001
 

@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 
-from posbias.errors import InputError, check_count
-from posbias.models.attention import at_least_float32
+from posbias.errors import InputError
+from posbias.models.dtypes import at_least_float32
 from posbias.models.patching import on_output
 from posbias.remedies import setups
 from posbias.remedies.positions import IGNORED, Positions
 from posbias.remedies.steps import Steps, Terms
+from posbias.values import check_count
 
 
 class Remedy(ABC):

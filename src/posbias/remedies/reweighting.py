@@ -7,10 +7,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, distributed, nn
 
-from posbias.errors import InputError, check_number, check_numbers
+from posbias.errors import InputError
 from posbias.remedies.positions import Positions
 from posbias.remedies.remedy import Remedy
 from posbias.stats.distances import Floats, density, imbalance
+from posbias.values import check_number, check_numbers
 
 LOWEST, HIGHEST = 0.15, 8.0
 UPDATE_EVERY = 10

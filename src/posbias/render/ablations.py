@@ -2,12 +2,13 @@
 
 from posbias.render.page import Block, Figure, Section, Series, Summary, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.theory.mixing import variant_name
 
 
 def ablations_section(summary: Summary) -> Section:
     found, settings = summary["ablations"], summary["settings"]
     variants, content = found["variants"], found.get("content", {})
-    rule = settings["mixing_rule"] + ", sink dropped" * settings.get("drop_sink", False)
+    rule = variant_name(settings["mixing_rule"], settings.get("drop_sink", False))
     rules = sorted(next(iter(variants.values())), key=lambda name: ("," in name, name))
     series = [Series(f"{kernel} kernel", by_rule[rule]["profile"]) for kernel, by_rule in variants.items()]
     if "profile" in content:

@@ -1,9 +1,10 @@
 """The stopping rule of `--precision`."""
 
-from posbias.errors import InputError, check_number
+from posbias.errors import InputError
 from posbias.results.estimates import masses
 from posbias.stats.bootstrap import Bootstrap, noise
 from posbias.storage.rows import Row
+from posbias.values import check_number
 
 FEWEST_UNITS = 16
 """A smaller sample too often misses the rare prompts with large gradients, and looks more precise than it is."""

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from posbias.errors import InputError, check_choice, import_extra
+from posbias.errors import InputError, import_extra
 from posbias.render.page import Page, page_of
 from posbias.render.tables import as_csv
 from posbias.results.tidy import tidy_rows
 from posbias.stats.distances import Floats
 from posbias.storage import folder as files
 from posbias.storage.rows import Measured, Row, plain_fields
+from posbias.values import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from posbias.errors import InputError, check_count
+from posbias.errors import InputError
 from posbias.render.parts import plan_sentence
 from posbias.retrieval.answerers import Answerer
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
+from posbias.values import check_count
 
 _LEAST_MARGIN = 16
 

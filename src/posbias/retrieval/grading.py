@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from posbias.errors import InputError, check_choice, check_number, function_name
+from posbias.errors import InputError, function_name
 from posbias.replies.scoring import RULES, Scorer, rules
 from posbias.retrieval.tasks.base import Task
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
+from posbias.values import check_choice, check_number
 
 _PICK = "pick"
 _SEEN = ("question", "answers", "prompt", "slot", "place", "items", "length", "distance", "options")

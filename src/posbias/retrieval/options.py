@@ -7,12 +7,13 @@ from typing import Any
 from posbias.corpus.files import check_encoding
 from posbias.corpus.roles import check_columns
 from posbias.corpus.sources import Data, describe
-from posbias.errors import InputError, check_choice, check_count, check_length, check_numbers, listed
+from posbias.errors import InputError
 from posbias.retrieval.tasks import TASKS
 from posbias.retrieval.tasks.base import Material, Task
 from posbias.retrieval.tasks.chain import MOST_HOPS
 from posbias.retrieval.templates import Wording, check_fields, fields_in, read_item_template, read_template
 from posbias.runs.run import Run
+from posbias.values import check_choice, check_count, check_length, check_numbers, listed
 
 DEFAULT_POSITIONS = 5
 _MOST_ITEMS, _MOST_TOKENS, _MOST_DISTANCES = 1_000_000, 10_000_000, 20

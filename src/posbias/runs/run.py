@@ -16,13 +16,13 @@ import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
 from posbias.flags import for_caller
-from posbias.runs.earlier import completed
+from posbias.runs.earlier import completed, saved_run
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
 from posbias.storage.atomic import writing
-from posbias.storage.journal import Journal, journal_rows
-from posbias.storage.rows import Measured, Row, add_sums, read_rows, write_rows
+from posbias.storage.journal import Journal
+from posbias.storage.rows import Measured, Row, add_sums, place_rows, write_rows
 
 T = TypeVar("T")
 Measurement: TypeAlias = Callable[[Sequence[Row]], Measured]
@@ -203,7 +203,7 @@ class Run:
     def _finish_adding(self) -> None:
         if self._adding:
             changed, measured = self._adding
-            _place(measured.rows, changed)
+            place_rows(measured.rows, changed)
             self.measured = measured
             self._adding = None
 
@@ -227,13 +227,6 @@ class Run:
         self.measured = self._saved = measured
 
 
-def _place(rows: list[Row], changed: Mapping[int, Row]) -> None:
-    """A row that has not come yet, although a later one has, holds only its index."""
-    for index, row in changed.items():
-        rows.extend({"index": gap} for gap in range(len(rows), index + 1))
-        rows[index] = row
-
-
 def _nothing() -> Measured:
     return Measured([])
 
@@ -241,15 +234,6 @@ def _nothing() -> Measured:
 def _shown(value: object) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= 120 else brief(value)
-
-
-def _earlier_run(folder: Path) -> tuple[dict[str, Any], Measured] | None:
-    if (folder / files.PROGRESS).is_file():
-        measured, header = read_rows(folder / files.PROGRESS)
-        files.check_format(folder / files.PROGRESS, header)
-        _place(measured.rows, journal_rows(folder / files.JOURNAL, header.get("journal")))
-        return header, measured
-    return files.read_result(folder) if (folder / files.SUMMARY).is_file() else None
 
 
 @contextmanager
@@ -278,7 +262,7 @@ def started(
             if not read_only:
                 stack.enter_context(files.claimed(folder))
                 run.folder = folder
-            return None if overwrite else _earlier_run(folder)
+            return None if overwrite else saved_run(folder)
 
         if earlier := run.team.first(open_folder):
             run._resume(*earlier)

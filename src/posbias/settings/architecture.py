@@ -1,7 +1,7 @@
 """From a model's config to the options of `predict` that it implies. A config is understood or refused."""
 
 from posbias.corpus.files import Warn
-from posbias.errors import InputError, brief, check_count
+from posbias.errors import InputError, brief
 from posbias.families.alibi import alibi_slopes
 from posbias.families.config import NAMES, Config, refuse_encoder, size, text_config
 from posbias.families.layers import NotUnderstood, layer_types
@@ -10,6 +10,7 @@ from posbias.models.defaults import with_defaults
 from posbias.settings.design import MOST_HEADS
 from posbias.settings.fields import Given
 from posbias.theory.closed_forms import MOST_LAYERS
+from posbias.values import check_count
 
 _MEANT_ALIKE_EVERYWHERE = {"sliding_window", "rope_theta", "head_dim", "vocab_size"}.union(*NAMES.values())
 

@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 
 from posbias.corpus.files import Warn
-from posbias.errors import (
-    InputError,
-    brief,
-    check_count,
-    check_length,
-    check_number,
-    check_numbers,
-    listed,
-)
+from posbias.errors import InputError, brief
 from posbias.families.alibi import standard_slopes
 from posbias.families.layers import LayerType
 from posbias.families.rope import plain_frequencies
@@ -25,6 +17,7 @@ from posbias.stats.distances import Floats
 from posbias.theory.closed_forms import MOST_LAYERS, MOST_POSITIONS
 from posbias.theory.design import Design
 from posbias.theory.schedules import Schedule
+from posbias.values import check_count, check_length, check_number, check_numbers, listed
 
 ASSUMED_MIXING, ASSUMED_HALF_LIFE = 0.1, 256
 MOST_HEADS, _LARGEST = 1024, 1e9

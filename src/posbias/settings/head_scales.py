@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posbias.errors import InputError, brief, check_numbers, listed
+from posbias.errors import InputError, brief
 from posbias.stats.distances import Floats
+from posbias.values import check_numbers, listed
 
 
 class HeadScale(NamedTuple):

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 
 from posbias.corpus.files import Warn
-from posbias.errors import InputError, brief, check_choice, check_count, check_length, listed
+from posbias.errors import InputError, brief
 from posbias.families.layers import LayerType
 from posbias.settings.fields import Given
+from posbias.values import check_choice, check_count, check_length, listed
 
 _TAKES_SIZE = {
     "causal": [False],

@@ -9,9 +9,10 @@ import yaml
 
 from posbias.corpus.files import Warn, read_small
 from posbias.corpus.records import NESTING_LIMIT
-from posbias.errors import InputError, check_choice, check_number, check_numbers
+from posbias.errors import InputError
 from posbias.settings.fields import Given, known_fields
 from posbias.theory.schedules import Schedule
+from posbias.values import check_choice, check_number, check_numbers
 
 FILE_LIMIT, VALUE_LIMIT = 8_000_000, 500_000
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from posbias.corpus.files import Warn, read_small
-from posbias.errors import InputError, brief, check_count, check_counts, check_length, check_numbers, listed
+from posbias.errors import InputError, brief
 from posbias.settings.fields import known_fields
+from posbias.values import check_count, check_counts, check_length, check_numbers, listed
 
 TABLES = range(3, 10)
 _FILE_LIMIT = 1_000_000

@@ -91,3 +91,10 @@ def damaged(path: Path, cause: str) -> InputError:
     return InputError(
         f"{path} is damaged ({cause}). Restore it from a copy, or run the command again with --overwrite."
     )
+
+
+def place_rows(rows: list[Row], changed: Mapping[int, Row]) -> None:
+    """A row that has not come yet, although a later one has, holds only its index."""
+    for index, row in changed.items():
+        rows.extend({"index": gap} for gap in range(len(rows), index + 1))
+        rows[index] = row

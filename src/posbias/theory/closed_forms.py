@@ -4,9 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from posbias.errors import InputError, check_count, check_number
+from posbias.errors import InputError
 from posbias.stats.bootstrap import Resampled
 from posbias.stats.distances import Floats, normalise, w1
+from posbias.values import check_count, check_number
 
 MOST_POSITIONS = 10_000_000
 MOST_LAYERS = 10_000

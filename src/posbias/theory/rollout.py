@@ -1,7 +1,7 @@
 """The last row of `R_T ⋯ R_1`, where `R_t = (1 − λ_t) I + λ_t A_t`."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -11,15 +11,6 @@ from posbias.stats.distances import Floats
 class Matrix(Protocol):
     def product(self, vector: Floats) -> Floats:
         """`vector @ A`."""
-
-
-class Dense(NamedTuple):
-    """A kernel given as its matrix."""
-
-    matrix: Floats
-
-    def product(self, vector: Floats) -> Floats:
-        return np.asarray(vector @ self.matrix)
 
 
 def last_position(length: int) -> Floats:

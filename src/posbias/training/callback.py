@@ -10,23 +10,25 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from posbias.api.finish import finish
 from posbias.corpus.documents import Tokenised
 from posbias.corpus.sources import Data
+from posbias.engine.finish import finish
 from posbias.engine.measuring import Machine, measuring_on
 from posbias.engine.prompts import data_settings, read_prompts
-from posbias.errors import InputError, check_count
+from posbias.errors import InputError
 from posbias.measure.profile import ProfileMeasurement
 from posbias.models.calling import input_device
 from posbias.models.devices import keeping_random_state, plain_layers
+from posbias.models.dtypes import dtype_name
 from posbias.models.patching import patched
-from posbias.models.source import ModelSource, dtype_name
+from posbias.models.source import ModelSource
 from posbias.remedies.setups import refuse_sharding
 from posbias.results.monitor import steps_of, summarise, until
 from posbias.results.result import Result
 from posbias.runs.run import started
 from posbias.stats.distances import rebin
 from posbias.storage.rows import Measured, Row
+from posbias.values import check_count
 
 
 class ProfileCallback(TrainerCallback):

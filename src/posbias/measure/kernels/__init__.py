@@ -2,19 +2,11 @@
 
 from collections.abc import Sequence
 
-from posbias.measure.kernels.attention import MeanAttention
+from posbias import registry
 from posbias.measure.kernels.base import Kernel
-from posbias.measure.kernels.contribution import ContributionKernel
-from posbias.measure.kernels.jacobian import BranchJacobian
-from posbias.measure.kernels.positional import Positional
 from posbias.models.subject import Subject
 
-KERNELS: dict[str, type[Kernel]] = {
-    "contribution": ContributionKernel,
-    "attention": MeanAttention,
-    "positional": Positional,
-    "jacobian": BranchJacobian,
-}
+KERNELS: dict[str, type[Kernel]] = registry.loaded(__name__, registry.KERNELS, "KERNEL")
 
 
 def attention_kernel(slopes: Sequence[float] | None) -> str:

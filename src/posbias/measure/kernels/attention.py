@@ -33,3 +33,6 @@ def probabilities_of(attention: Attention, rows: Ints) -> Tensor:
     return (
         attention.rows(rows[0], rows[-1] + 1) if is_run else attention.picked(torch.from_numpy(rows))
     ).probabilities()
+
+
+KERNEL = MeanAttention

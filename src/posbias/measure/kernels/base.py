@@ -8,7 +8,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from posbias.measure.sampling import Ints, sampled_rows
-from posbias.models.subject import Pass, Subject
+from posbias.models.recording import Pass
+from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 
 SINK_KEPT = 0.001

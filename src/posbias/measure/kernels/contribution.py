@@ -9,7 +9,7 @@ from posbias.measure.kernels.attention import in_parts
 from posbias.measure.kernels.base import RowKernel, Tile
 from posbias.measure.kernels.contribution_tiled import Scorer
 from posbias.measure.sampling import Ints
-from posbias.models.attention import at_least_float32
+from posbias.models.dtypes import at_least_float32
 from posbias.models.layout import affine_map
 from posbias.models.memory import free_memory
 
@@ -38,3 +38,6 @@ def _scorer_for(weight: Tensor) -> type[Scorer]:
     from posbias.measure.kernels.contribution_fused import FusedScorer  # which loads a compiler
 
     return FusedScorer
+
+
+KERNEL = ContributionKernel

@@ -13,9 +13,10 @@ from torch import Tensor
 from posbias.measure.gradient import position_norms
 from posbias.measure.kernels.base import RowKernel, Tile
 from posbias.measure.sampling import Ints
-from posbias.models.attention import at_least_float32
+from posbias.models.dtypes import at_least_float32
 from posbias.models.mixers import mix
-from posbias.models.subject import Pass, Subject, token_moments
+from posbias.models.recording import Pass, token_moments
+from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 
 
@@ -54,3 +55,6 @@ def _unit(vector: Tensor) -> Tensor:
     """A row's scale cancels, and a huge activation would overflow in 16 bits."""
     wide = at_least_float32(vector)
     return (wide / wide.square().sum().sqrt().clamp(min=torch.finfo(wide.dtype).tiny)).to(vector.dtype)
+
+
+KERNEL = BranchJacobian

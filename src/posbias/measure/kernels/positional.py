@@ -7,7 +7,7 @@ import torch
 
 from posbias.measure.kernels.base import Kernel, Request, Tile, row_totals, sink_factors
 from posbias.models.attention import Attention
-from posbias.models.subject import Pass
+from posbias.models.recording import Pass
 from posbias.stats.distances import Floats
 
 
@@ -58,3 +58,6 @@ def _has_bias(attention: Attention) -> bool:
     return last.bias is not None or (
         last.mask is not None and last.mask.is_floating_point() and bool((last.mask * last.allowed()).any())
     )
+
+
+KERNEL = Positional

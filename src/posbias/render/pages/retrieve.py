@@ -9,6 +9,7 @@ from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Serie
 from posbias.render.parts import inline, number, plan_sentence, points, with_bounds, with_interval
 from posbias.render.replies import disagreement, reply_sections
 from posbias.render.tables import as_csv
+from posbias.stats.slots import SIGNIFICANCE
 
 _METHOD = (
     "The relevant item moves through the slots while all else stays, with the same trials at each slot, and decoding "
@@ -52,7 +53,7 @@ def page(summary: Summary) -> Page:
 def _next_step(summary: Summary) -> Verbatim | None:
     entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
     has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
-    is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= 0.05
+    is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= SIGNIFICANCE
     if "fix_command" not in summary or not (has_gap or is_swayed):
         return None
     lead = "Add a label to each row, and then run" if summary["verdict"]["shape"] == "unlabelled" else "Run"
@@ -105,13 +106,13 @@ def _verdict(summary: Summary) -> list[str]:
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
         distance = _distance_sentence(summary)
-        is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= 0.05
+        is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= SIGNIFICANCE
         sentences = [*distance, *sentences] if is_the_finding else [*sentences, *distance]
     if "log_probability" in summary:
         p = summary["log_probability_p_value"]
         finding = (
             f"depends on position, {_extremes(summary, 'log_probability', '.2f')}"
-            if p <= 0.05
+            if p <= SIGNIFICANCE
             else "shows no difference"
         )
         sentences.append(f"The log-probability of the right answer {finding} (p = {p:.2g}).")
@@ -123,7 +124,9 @@ def _distance_sentence(summary: Summary) -> list[str]:
         return []
     near, far = (f"{number(e['overall'], '.0%')} with {e['between']:,.0f}" for e in (entries[0], entries[-1]))
     p = summary["distance_p_value"]
-    finding = "The distance between the facts matters" if p <= 0.05 else "These trials show no effect of the distance"
+    finding = (
+        "The distance between the facts matters" if p <= SIGNIFICANCE else "These trials show no effect of the distance"
+    )
     return [f"{finding}: accuracy is {near} other facts between them, and {far} (p = {p:.2g})."]
 
 

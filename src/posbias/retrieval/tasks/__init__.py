@@ -1,12 +1,6 @@
 """The tasks of `posbias retrieve`, one a file."""
 
-from posbias.retrieval.tasks import chain, choice, judge, kv, needle, qa
+from posbias import registry
+from posbias.retrieval.tasks.base import Task
 
-TASKS = {
-    "kv": kv.TASK,
-    "needle": needle.TASK,
-    "qa": qa.TASK,
-    "chain": chain.TASK,
-    "choice": choice.TASK,
-    "judge": judge.TASK,
-}
+TASKS: dict[str, Task] = registry.loaded(__name__, registry.TASKS, "TASK")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from posbias.errors import InputError, check_count, check_number, check_object
+from posbias.errors import InputError
 from posbias.retrieval.answerers import Answerer
 from posbias.retrieval.answerers.address import Address
 from posbias.retrieval.answerers.client import Client
@@ -13,6 +13,7 @@ from posbias.retrieval.answerers.server import Server
 from posbias.retrieval.options import TaskOptions
 from posbias.retrieval.templates import Wording, read_wording
 from posbias.runs.run import Run
+from posbias.values import check_count, check_number, check_object
 
 if TYPE_CHECKING:
     from posbias.retrieval.answerers.local import Local

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from posbias.errors import listed
+from posbias.values import listed
 
 _CARRIED = """base_url api_key_env extra_body revision trust_remote_code task data column columns encoding positions
 items length hops distances system template item_template chat_template template_options scorer max_new_tokens

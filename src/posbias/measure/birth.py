@@ -15,7 +15,7 @@ from posbias.storage.rows import Measured, Row, rows_from
 
 
 @dataclass
-class Jacobian:
+class BirthGradient:
     """Gives the value `name`, and with `pathways` also `name/value` and `name/score`."""
 
     subject: Subject

@@ -1,0 +1,44 @@
+"""All the prompts of a run of `posbias retrieve`."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from itertools import islice
+from typing import Any
+
+from posbias.errors import InputError
+from posbias.replies.words import holds_answer
+from posbias.retrieval.answerers import Answerer
+from posbias.retrieval.grading import Grader
+from posbias.retrieval.layout import Layout
+from posbias.retrieval.tasks.base import Material
+from posbias.runs.run import Run
+from posbias.storage.rows import Row
+
+
+def prompts_of(
+    run: Run, layout: Layout, material: Material, answerer: Answerer, grader: Grader, wanted: int
+) -> list[Row]:
+    settings = run.settings
+
+    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]]]:
+        prompts: list[Row] = []
+        sources = {}
+        with closing(layout.task.trials(material)) as trials:
+            for number, trial in enumerate(islice(trials, wanted)):
+                prompts += map(answerer.prepared, layout.prompts(number, trial, settings["items"], settings["lengths"]))
+                sources[number] = trial.row
+        return prompts, sources if grader.sees_rows else {}
+
+    prompts, grader.sources = run.team.first(build)
+    if not prompts:
+        raise InputError(f"There are no rows in {settings['data']}. Check --data.")
+    settings["trials"] = prompts[-1]["document"] + 1
+    if settings["trials"] < wanted:
+        run.warn(f"The data gives only {settings['trials']:,} of the {wanted:,} trials asked for.")
+    asked = {prompt["document"]: prompt for prompt in prompts if not layout.task.picks}.values()
+    if given_away := sum(holds_answer(prompt["question"], prompt["answers"]) for prompt in asked):
+        run.warn(
+            f"In {given_away:,} of {len(asked):,} trials the question itself holds an answer, so a reply that only "
+            "repeats the question counts as right."
+        )
+    return prompts
