@@ -32,18 +32,23 @@ from posbias.models.tiny import byte_tokenizer, tiny_copy
 from tests import jacobian_oracle, oracle
 from tests.models import run
 
+NO_CHANNELS = "no adjoint channels: the stream is not a plain sum"
 PAGE = """# Supported models
 
-`python -m scripts.support_table` writes this page. It builds each causal-LM class of transformers {version} from its
-default config, shrunk and with randomised weights, and runs `profile --blank-out` on it. Every profile is held against
-a dense implementation on the library's own eager attention. `posbias check MODEL` answers for one real config, which
-may differ from the default. Older versions of transformers route fewer families through their attention interface: in
-5.17, GPT-J and Falcon get only the jacobian rollout.
+`posbias check MODEL` says what works on one real model. This page does the same for every causal language model of
+transformers {version}. `python -m scripts.support_table` writes it. The script builds each family from its default
+config, shrunk and with random weights, and holds every profile against a plain implementation. Several families can
+share a class, and the numbers below count distinct classes.
 
-- **Full** ({full}): rollouts with every kernel. The column "Why" notes those that have no adjoint channels.
-- **Jacobian rollout** ({jacobian}): rollouts with the [jacobian kernel](hybrids.md), which suits any token mixer. With
-  `--rollout-rows all` they equal plain autograd. The column "Why" says why the other kernels do not apply.
-- **Gradient only** ({gradient}): gradient and blank-out profiles, with a warning that says why there is no rollout.
+A rollout explains a measured profile by following attention through the layers, and {rollouts} classes get one. Older
+versions of transformers let posbias see the attention of fewer families: in 5.17, GPT-J and Falcon get only the
+jacobian rollout.
+
+- **Full** ({full}): rollouts work with every [kernel](methods.md#rollout). That does not cover every measurement. For
+  {unsplit} of these classes `adjoint` cannot split the influence into channels, as the column "Why" notes.
+- **Jacobian rollout** ({jacobian}): rollouts work with the [jacobian kernel](hybrids.md), which suits any
+  layer. With `--rollout-rows all` they equal plain autograd. The column "Why" says why no other kernel applies.
+- **Gradient only** ({gradient}): the profile can be measured, and a warning says why there is no rollout.
 - **Not built** ({unbuilt}): the shrunk default config does not give a causal model that runs. A real one may work.
 
 The script also runs `retrieve` on each class that it builds, and holds every reply against the library's own greedy
@@ -215,7 +220,7 @@ def support(model: torch.nn.Module) -> tuple[str, str]:
     post_norm = not posbias.check(model, length=19).to_dict()["channels"]
     for name, expected in oracle.row(model, row["tokens"], post_norm=post_norm).items():
         oracle.assert_close(row[name], expected, 5e-3, name)
-    return "full", "no adjoint channels: the stream is not a plain sum" * post_norm
+    return "full", NO_CHANNELS * post_norm
 
 
 def any_mixer(model: torch.nn.Module) -> tuple[str, str]:
@@ -241,29 +246,32 @@ def main() -> int:
         except Exception as error:
             found[family] = Found("FAILED", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
         print(family, *found[family], sep="\t", flush=True)
-    kinds = [kind for kind, *_ in found.values()]
-    counts = {
-        key: kinds.count(kind)
-        for key, kind in (
-            ("full", "full"),
-            ("jacobian", "jacobian rollout"),
-            ("gradient", "gradient only"),
-            ("unbuilt", "not built"),
-        )
-    }
-    ways = [one.replies for one in found.values()]
-    counts.update({name: sum(getattr(one, name) == "exports" for one in found.values()) for name in ("gains", "lora")})
-    counts.update(batched=ways.count("batched"), alone=ways.count("one by one"), silent=ways.count("cannot generate"))
-    print(counts)
     if not sys.argv[1:]:
-        rows = (
-            f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {way} | {gains} | {lora} | "
-            f"{why * (kind != 'not built' or why == 'not causal')} |\n"
-            for family, (kind, why, way, gains, lora) in found.items()
-        )
-        page = PAGE.format(version=transformers.__version__, **counts) + "".join(rows)
-        (Path(__file__).parents[1] / "docs" / "support.md").write_text(page)
-    return int("FAILED" in kinds)
+        (Path(__file__).parents[1] / "docs" / "support.md").write_text(page_of(found))
+    return int(any(one[0] == "FAILED" for one in found.values()))
+
+
+def page_of(found: dict[str, Found]) -> str:
+    def classes(column: int, *values: str) -> int:
+        """Several families can share a class."""
+        return len({MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[name] for name, one in found.items() if one[column] in values})
+
+    kinds = {"full": "full", "jacobian": "jacobian rollout", "gradient": "gradient only", "unbuilt": "not built"}
+    ways = {"batched": "batched", "alone": "one by one", "silent": "cannot generate"}
+    counts = {
+        **{key: classes(0, kind) for key, kind in kinds.items()},
+        **{key: classes(2, way) for key, way in ways.items()},
+        "rollouts": classes(0, "full", "jacobian rollout"),
+        "unsplit": classes(1, NO_CHANNELS),
+        "gains": classes(3, "exports"),
+        "lora": classes(4, "exports"),
+    }
+    rows = (
+        f"| {family} | {MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[family]} | {kind} | {way} | {gains} | {lora} | "
+        f"{why * (kind != 'not built' or why == 'not causal')} |\n"
+        for family, (kind, why, way, gains, lora) in found.items()
+    )
+    return PAGE.format(version=transformers.__version__, **counts) + "".join(rows)
 
 
 if __name__ == "__main__":

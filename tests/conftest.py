@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from posbias.results.result import Result, summary_of
+from tests import schema
 from tests.models import LATELY_ROUTED, is_routed, texts, tiny, tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -28,6 +30,18 @@ def pytest_runtest_setup(item):
     family = item.callspec.params.get("family") if hasattr(item, "callspec") else None
     if family in LATELY_ROUTED and not is_routed(family):
         pytest.skip("this version of transformers does not send the family through its attention interface")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def every_result_is_as_documented():
+    def checked(summary, measured):
+        result = Result(summary, measured)
+        schema.check(summary_of(result), result.rows)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("posbias.engine.finish.Result", checked)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -90,17 +90,14 @@ def test_the_cone_is_the_only_way_back_in_a_parallel_block():
     assert not row["terms"][[0, 2], :-1].any() and row["terms"][:3, -1].all()
 
 
-def test_rate_equals_central_differences(tmp_path):
-    model = small_gpt2()
-    run("adjoint", model, prompts=2, length=10, dtype="auto", rate=True, out=tmp_path)
-    result = run("adjoint", model, length=10, dtype="auto", rate=True, out=tmp_path)
-    prompts = [row["tokens"] for row in result.rows]
+def assert_rate_is_that_of_a_small_step(result, model, step, rtol):
+    prompts, model = [row["tokens"] for row in result.rows], oracle.eager(model).requires_grad_()
     mean = sum(loss_of(model(torch.as_tensor(t[:-1])[None]).logits[0], t) for t in prompts) / len(prompts)
-    gradients, ends = torch.autograd.grad(mean, list(model.parameters())), []
-    for step in (1e-6, -1e-6):
+    gradients, ends = torch.autograd.grad(mean, list(model.parameters()), materialize_grads=True), []
+    for signed in (step, -step):
         moved = copy.deepcopy(model)
         for weight, gradient in zip(moved.parameters(), gradients, strict=True):
-            weight.data -= step * gradient
+            weight.data -= signed * gradient
         ends.append(np.mean([energy(moved, tokens) for tokens in prompts], axis=0))
     found = result.to_dict()["rate"]
     for name, of in (
@@ -108,14 +105,25 @@ def test_rate_equals_central_differences(tmp_path):
         ("energy", np.mean),
         ("index", lambda e: regions(e).lost_in_middle),
     ):
-        np.testing.assert_allclose(found[name], (of(ends[0]) - of(ends[1])) / 2e-6, rtol=1e-4)
+        expected = (of(ends[0]) - of(ends[1])) / (2 * step)
+        np.testing.assert_allclose(found[name], expected, rtol=rtol, atol=rtol * np.abs(expected).mean())
+
+
+def test_rate_equals_central_differences_also_in_a_run_that_was_extended(tmp_path):
+    model = small_gpt2()
+    run("adjoint", model, prompts=2, length=10, dtype="auto", rate=True, out=tmp_path)
+    result = run("adjoint", model, length=10, dtype="auto", rate=True, out=tmp_path)
+    assert_rate_is_that_of_a_small_step(result, model, 1e-6, 1e-4)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt_oss", "bloom", "mixtral"])
-def test_rate_runs_on_other_families(family):
-    assert sum(run("adjoint", tiny(family), prompts=1, rate=True).to_dict()["rate"]["density"]) == pytest.approx(
-        0, abs=1e-6
-    )
+def test_rate_equals_central_differences_on_other_families(family):
+    """Their norms and softmaxes work in float32 whatever the weights, so the step cannot be as small.
+
+    A step that large could send a token to another expert, so each token takes all of them.
+    """
+    model = tiny(family, num_experts_per_tok=4)
+    assert_rate_is_that_of_a_small_step(run("adjoint", model, prompts=2, rate=True), model, 1e-4, 0.02)
 
 
 @pytest.mark.parametrize("output", [None, lambda logits: logits[:, :3]])
@@ -166,7 +174,7 @@ def test_report(cli, model_folder, corpus):
         "adjoint", model_folder, "--data", corpus, "--length", 20, "--prompts", 9, "--rate", "--observability"
     )
     assert code == 0 and all(
-        words in " ".join(out.split()) for words in ("channel", "certified", "the valley", "probe error")
+        words in " ".join(out.split()) for words in ("channel", "certified", "the dip in the middle", "probe error")
     )
     with pytest.raises(posbias.InputError, match="from 0 to 1"):
         posbias.adjoint(model_folder, last_token_weight=2)

@@ -85,7 +85,7 @@ def test_designs_are_compared_by_middle_mass_and_reach_at_128k(cli, tmp_path):
     assert swa[: -shapes["swa"]["reach"]].sum() < 1e-6 <= swa[: -shapes["swa"]["reach"] + 1].sum()
     assert shapes["full"]["middle_mass"] == pytest.approx(full[26_214:104_858].sum(), rel=1e-3)
     assert "The middle of the context has the most influence in full." in printed
-    assert "chunked leaves the middle out of reach: it reaches the last 8,192 tokens." in " ".join(printed.split())
+    assert "chunked leaves the middle out of reach: it reads only the last 8,192 tokens." in " ".join(printed.split())
 
 
 def test_a_region_out_of_reach_has_words_and_no_index(cli, tmp_path):

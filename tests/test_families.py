@@ -180,7 +180,7 @@ def test_check_shrinks_a_large_model(tmp_path, cli):
         hidden_size=8192, num_hidden_layers=80, num_attention_heads=64, num_key_value_heads=8, intermediate_size=28672
     ).save_pretrained(tmp_path)
     code, out, _ = cli("check", tmp_path)
-    assert code == 0 and "Fully supported" in out and "138.0" in out  # 69 billion weights in bfloat16
+    assert code == 0 and "Every kind of rollout works" in out and "138.0" in out  # 69 billion weights in bfloat16
 
 
 def test_remote_code_runs_only_when_trusted(tmp_path):

@@ -197,6 +197,7 @@ def test_the_proof_is_run_on_the_exported_checkpoint(small, tmp_path, monkeypatc
     row = next(row for row in result.rows if row["part"] == "test text")
     tokens = torch.from_numpy(row["tokens"])[None]
     assert row["after/loss"] == pytest.approx(exported(tokens, labels=tokens).loss.item(), rel=1e-6)
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1  # a server can read them all
     assert result.to_dict()["exported"] and "folder model" in (tmp_path / "report.html").read_text()
     with pytest.raises(posbias.InputError, match="would replace"):
         posbias.fix(tmp_path / "model", out=tmp_path, overwrite=True)

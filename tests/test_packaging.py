@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.models import tiny, tokenizer
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -45,6 +47,23 @@ def test_an_installed_copy_runs_outside_the_checkout(source, model_folder, tmp_p
     paths = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
     flags = ["--length", "16", "--prompts", "2", "--dtype", "float32", "--kernel", "attention", "--out", "result"]
     call(sys.executable, "-S", site / "bin" / "posbias", "profile", model_folder, *flags, env=paths)
-    assert (site / "posbias" / "py.typed").exists() and "Position bias" in (
-        tmp_path / "result" / "report.html"
-    ).read_text()
+    assert "Position bias" in (tmp_path / "result" / "report.html").read_text()
+    for part in (tiny("llama", max_position_embeddings=4096, num_hidden_layers=1), tokenizer()):
+        part.save_pretrained(tmp_path / "long")
+    flags = [
+        "--steps",
+        "1",
+        "--trials",
+        "8",
+        "--positions",
+        "2",
+        "--items",
+        "3",
+        "--max-new-tokens",
+        "1",
+        "--out",
+        "fixed",
+    ]
+    call(sys.executable, "-S", site / "bin" / "posbias", "fix", "long", *flags, env=paths)
+    assert (tmp_path / "fixed" / "corrections" / "lora" / "correction.json").exists()
+    assert "Fixing" in (tmp_path / "fixed" / "report.html").read_text() and (site / "posbias" / "py.typed").exists()

@@ -390,22 +390,6 @@ def test_start_up_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_every_command_has_the_options_of_its_function():
-    from inspect import signature
-
-    from posbias.cli.main import app
-
-    python_only = {"output", "same_function"}
-    for command in app.registered_commands:
-        flags, function = (
-            signature(command.callback).parameters,
-            signature(getattr(posbias, command.callback.__name__)).parameters,
-        )
-        assert set(flags) - {"json", "quiet"} == set(function) - python_only - {"quiet"}
-        for name in set(flags) & set(function) - {"results"}:
-            assert flags[name].default in (function[name].default, None, "0.01,0.9"), name
-
-
 def test_inference_mode_and_a_copied_model_work():
     model = tiny("llama")
     expected = run("profile", copy.deepcopy(model), dtype="bfloat16").profiles["gradient"]

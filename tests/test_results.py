@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -12,7 +13,13 @@ from matplotlib.figure import Figure
 
 import posbias
 from posbias.render.page import Table
+from posbias.render.parts import number
 from posbias.render.tables import as_csv, as_latex, as_markdown
+from posbias.results import adjoint, birth, fix, intervene, monitor, profile, retrieve, train
+from posbias.results.result import summary_of
+from posbias.results.strict import strict
+from posbias.storage.folder import read_result
+from posbias.storage.rows import Measured
 from tests.conftest import without_torch
 from tests.models import run, tiny
 
@@ -32,16 +39,95 @@ def test_there_is_a_fixture_of_every_kind():
     assert {folder.name for folder in FIXTURES} == {page.stem for page in pages.glob("[a-z]*.py")}
 
 
-def test_every_released_result_opens_and_redraws_without_torch(tmp_path):
-    code = f"""import posbias, json
-for folder in {list(map(str, FIXTURES))}:
-    result = posbias.report(folder, out={str(tmp_path)!r} + '/' + '-'.join(folder.split('/')[-2:]))
-    print(json.dumps([result.to_dict(), len(result.rows)]))"""
-    for folder, line in zip(FIXTURES, without_torch(code).splitlines(), strict=True):
-        summary, rows = json.loads(line)
-        assert summary == json.loads((folder / "summary.json").read_text())
-        assert rows == {"retrieve": 6, "fix": 176}.get(folder.name, summary.get("sample", {}).get("prompts", 0))
-    assert len(list(tmp_path.glob("*/report.html"))) == len(FIXTURES) > 0
+SHOWN = {
+    "adjoint": lambda s: f"{s['imbalance']:.3g}",
+    "birth": lambda s: f"{s['alpha']:.1%} of each layer",
+    "check": lambda s: f"parameters {s['architecture']['parameters']:,}",
+    "compare": lambda s: f"between the profiles is {s['distances']['profile']['predict']['w1']:.3f}",
+    "fix": lambda s: f"The mean accuracy is {s['before']['overall']:.0%}",
+    "intervene": lambda s: f"<td>{s['scales'][1]['kl']:.3f}",
+    "monitor": lambda s: f"<td>{s['history'][1]['recency_mass']:.1%}",
+    "predict": lambda s: f"to {s['flatten']['w1_after']:.3f}.",
+    "profile": lambda s: f"a W1 distance of {s['distances']['gradient']['adaptive']['w1']:.3f}",
+    "retrieve": lambda s: f"<td>{s['log_probability'][1]:.2f}".replace("-", "−"),
+    "study": lambda s: f"a W1 distance of {s['mean_w1']['adaptive']:.3f}",
+    "train": lambda s: f"held-out loss of {s['runs']['baseline']['loss']:.3f}",
+}
+
+
+def test_every_released_result_is_redrawn_with_its_own_figures_without_torch(tmp_path):
+    targets = {str(folder): str(tmp_path / f"{folder.parent.name}-{folder.name}") for folder in FIXTURES}
+    without_torch(f"import posbias\nfor folder, out in {targets}.items(): posbias.report(folder, out=out)")
+    for folder, target in targets.items():
+        page, summary = Path(target, "report.html").read_text(), json.loads(Path(folder, "summary.json").read_text())
+        assert ("<img" in page) == (summary["kind"] != "check")
+        text = re.sub(r'src="[^"]*"', "", page)
+        assert SHOWN[summary["kind"]](summary) in text and not re.search(r"\b(None|nan)\b", text), folder
+
+
+SUMMARISE = {
+    "adjoint": lambda rows, s: adjoint.summarise(rows.rows, s["settings"]),
+    "birth": lambda rows, s: birth.summarise(
+        rows.rows, s["settings"], s["dead_zone"]["layers"], {shot["step"]: shot["loss"] for shot in s["training"]}
+    ),
+    "fix": lambda rows, s: fix.summarise(rows.rows, s["settings"]),
+    "intervene": lambda rows, s: intervene.summarise(rows.rows, s["settings"]),
+    "monitor": lambda rows, s: monitor.summarise(rows.rows, s["settings"]),
+    "profile": lambda rows, s: profile.summarise(rows, s["settings"], s["layers"]["heads"], s["layers"]["slopes"]),
+    "retrieve": lambda rows, s: retrieve.summarise(
+        [{"reasoned": False, "right_by": [], **row} for row in rows.rows], s["settings"]
+    ),
+    "train": lambda rows, s: train.summarise(rows.rows, s["settings"], s["settings"]["trained"]),
+}
+
+
+def numbers(value, path=()):
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {key: found for name, item in items for key, found in numbers(item, (*path, name)).items()}
+    return {path: value} if isinstance(value, float) else {}
+
+
+@pytest.mark.parametrize("folder", [f for f in FIXTURES if f.name in SUMMARISE], ids=lambda folder: folder.name)
+def test_the_rows_of_a_released_result_still_give_the_figures_that_it_saved(folder):
+    summary, measured = read_result(folder)
+    saved, again = numbers(summary), numbers(strict(SUMMARISE[folder.name](measured, summary)))
+    both = sorted(saved.keys() & again.keys(), key=str)
+    assert len(both) > 30 and {path for path in saved if path[0] in ("profiles", "accuracy", "before")} <= set(both)
+    assert [again[path] for path in both] == pytest.approx([saved[path] for path in both], rel=1e-5, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        ({}, {"window": 8}, "lies later than in a"),
+        ({"window": 8}, {}, "lies earlier than in a"),
+        ({}, {}, "cannot be told from a"),
+    ],
+)
+def test_a_comparison_says_which_way_influence_moved(first, second, words):
+    a, b = (posbias.predict(layers=4, length=64, **options) for options in (first, second))
+    for result in (a, b):  # predictions alone are compared by their reach
+        summary_of(result)["profiles"]["gradient"] = result.profiles["gradient"] = result.profiles["predicted"]
+    sentence = repr(posbias.compare(a, b, labels="a,b"))
+    centres = [result.profiles["predicted"] @ np.linspace(0, 1, 64) for result in (a, b)]
+    assert words in sentence and (first == second or f"by {abs(centres[1] - centres[0]):.1%} of" in sentence)
+
+
+def test_a_comparison_says_when_influence_moved_to_the_middle():
+    def result(profile):
+        summary = {"kind": "predict", "settings": {}, "profiles": {"gradient": np.array(profile) / sum(profile)}}
+        return posbias.Result(summary, Measured([]))
+
+    u, flat = result([5, 5, 1, 1, 1, 1, 1, 1, 5, 5]), result([1] * 10)
+    assert "more in the middle" in repr(posbias.compare(u, flat)) and "more at the ends" in repr(
+        posbias.compare(flat, u)
+    )
+
+
+@pytest.mark.parametrize(("value", "form", "text"), [(-0.004, "+.0%", "0%"), (-0.3, "+.0f", "0"), (-10, "+.0f", "−10")])
+def test_what_rounds_to_zero_has_no_sign(value, form, text):
+    assert number(value, form) == text
 
 
 def test_round_trip(saved, tmp_path):

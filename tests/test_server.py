@@ -159,6 +159,9 @@ def test_twenty_failures_in_a_row_stop_the_run(mock, tmp_path):
     with pytest.raises(posbias.PosbiasError, match=r"20 requests in a row failed.*out of order"):
         ask(mock, trials=20, retries=0, out=tmp_path)
     assert len(mock.bodies) == 41
+    mock.script = {}
+    assert ask(mock, trials=20, retries=0, out=tmp_path).to_dict()["overall"] == 1
+    assert len(mock.bodies) == 41 + 20 * len(posbias.load(tmp_path).to_dict()["positions"]) - 2  # two had succeeded
 
 
 @pytest.mark.parametrize("lengths", [[200, 400, 3000], [3000, 200, 400]])

@@ -1,4 +1,4 @@
-"""Measure, predict, explain and reduce position bias in Transformers.
+"""Measure the position bias of a language model, fix it, and prove the fix.
 
 The public interface is `__all__` of this module, `posbias.corrections`, `posbias.theory`, `posbias.training` and
 `posbias.langchain`.

@@ -47,17 +47,18 @@ def adjoint(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Measure where the loss is sensitive to the input, and split that by the path it takes.
+    """Measure how strongly the loss reacts to each position, and split that by the path that it takes.
+
+    The other arguments are those of `profile`.
 
     Args:
         last_token_weight: The share of the loss that is the last token's. The rest is the mean over all tokens.
-        rate: Also measure how gradient flow on these prompts would move the density.
-        observability: Also estimate the Gramian traces, with `probes` random directions a prompt.
-        output: For observability, a function from the last logits, `[batch, vocabulary]`, to the task's output.
-            By default the output is the last position's final hidden state.
+        rate: Also measure how gradient descent on these prompts would change the profile.
+        observability: Also estimate how far each position can move the whole output, and not just the loss.
+        probes: How many random directions that estimate tries on each prompt.
+        output: For observability, a function from the last logits, `[batch, vocabulary]`, to the output that matters.
+            The default output is the final hidden state of the last position.
         dtype: `auto` is float32 here, where that fits.
-
-    The other arguments are those of `profile`.
     """
     if output is not None and not observability:
         raise InputError("output is only used for observability. Pass observability=True too.")

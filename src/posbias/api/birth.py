@@ -38,16 +38,16 @@ def birth(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Measure an architecture with fresh random weights, and fit the exact theory of its U-shape.
-
-    Args:
-        model: A Hub name, a folder, a `config.json` or a loaded model. Only its config is used, unless `pretrained`.
-        pretrained: Also measure the trained weights.
-        steps: Also train the fresh weights for this many steps, measuring on the way.
-        dtype: `auto` is float32 here.
-        seed: Also seeds the weights.
+    """Measure an architecture with fresh random weights, and fit the theory of its U-shape.
 
     The other arguments are those of `profile`.
+
+    Args:
+        model: A name, a folder, a `config.json` or a loaded model. Only its config is used, unless `pretrained` is set.
+        pretrained: Also measure the trained weights.
+        steps: Also train the fresh weights for this many steps, and measure on the way.
+        dtype: `auto` is float32 here.
+        seed: It also seeds the weights.
     """
     count = check_count("--prompts", prompts)
     settings = {

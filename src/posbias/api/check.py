@@ -21,11 +21,12 @@ def check(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Say what posbias can do with a model and roughly what memory that takes, without downloading weights.
+    """Say what posbias can do with a model, and roughly how much memory that takes, without downloading weights.
 
-    The summary's `support` is `full` where every kernel applies, `jacobian rollout` where only that one does,
-    `gradient only`, or `not built` where no tiny copy could be made. `refusals` has, for each capability, the reason
-    why it does not work, or None.
+    The other arguments are those of `profile`.
+
+    Args:
+        length: The number of tokens in a prompt that the memory is estimated for.
     """
     settings = {"length": (length := check_length("--length", length))}
     with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:

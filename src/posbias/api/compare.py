@@ -11,7 +11,7 @@ from posbias.render.parts import short_names
 from posbias.results import compare_accuracy
 from posbias.results.compare import MAIN_PROFILES, summarise
 from posbias.results.gates import comparison_misses
-from posbias.results.result import Result
+from posbias.results.result import Result, summary_of
 from posbias.runs.run import started
 from posbias.values import check_count, listed
 
@@ -28,14 +28,17 @@ def compare(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Overlay results or their folders, with intervals on how each differs from the first. Needs no torch.
+    """Set results side by side, with intervals on how each differs from the first. This needs no torch.
+
+    The other arguments are those of `profile`.
 
     Args:
+        results: Two or more results, or their folders.
         labels: A name for each result.
-        profile: The profile to compare. By default, results of `retrieve` are compared by their accuracy, and others
-            by their main profile, such as `gradient`.
-        fail_on_regression: Raise `GateError`, once the comparison is saved, if a result is less accurate than the
-            first by more than chance explains.
+        profile: The name of the profile to compare. By default, results of `retrieve` are compared by their accuracy,
+            and others by their main profile, such as `gradient`.
+        fail_on_regression: Raise `GateError`, once the comparison is saved, if a result is less accurate than the first
+            by more than chance explains.
     """
     given = [one for item in results for one in ([item] if isinstance(item, Result | str | os.PathLike) else item)]
     if len(given) < 2:
@@ -45,7 +48,7 @@ def compare(
     if len(set(names)) != len(given) or len(names) != len(given):
         raise InputError(f"--labels needs {len(given)} different names, one for each result.")
     named = dict(zip(names, loaded, strict=True))
-    if dry := [label for label, result in named.items() if result._summary.get("dry_run")]:
+    if dry := [label for label, result in named.items() if summary_of(result).get("dry_run")]:
         raise InputError(f"{dry[0]} is a dry run, and holds no replies. Run it without --dry-run.")
     by_accuracy = profile is None and all(result.kind == "retrieve" for result in loaded)
     if fail_on_regression and not by_accuracy:
@@ -55,7 +58,7 @@ def compare(
     compared = {
         label: {
             "profile": chosen[label][1] if chosen else None,
-            **{k: result._summary["settings"].get(k) for k in ("model", "data", "length", "fingerprint")},
+            **{k: summary_of(result)["settings"].get(k) for k in ("model", "data", "length", "fingerprint")},
         }
         for label, result in named.items()
     }
@@ -75,7 +78,7 @@ def compare(
 def _labels(given: Sequence[_Saved]) -> list[str]:
     names = short_names(
         [
-            str(item._summary["settings"].get("model") or item.kind) if isinstance(item, Result) else str(Path(item))
+            str(summary_of(item)["settings"].get("model") or item.kind) if isinstance(item, Result) else str(Path(item))
             for item in given
         ]
     )

@@ -70,23 +70,24 @@ def fix(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Try corrections of position bias, choose one or none, and prove it on trials used for nothing else.
+    """Try corrections of position bias, choose one or none, and prove it on trials that are used for nothing else.
+
+    The other arguments are those of `retrieve`.
 
     Args:
         model: Any model that `retrieve` takes. It is left as it was.
-        out: The folder for the result, each correction that is tried, and the corrected checkpoint.
-        method: Any of `gains`, `lora`, `rope` and `bias`, which change a local model. Or else `prompt`, for all changes
-            to the prompt that apply, or some of those by name. The default is `lora`, but `prompt` for a server, a
-            function, and the tasks `choice` and `judge`.
-        steps: Of fitting `gains` and `lora`.
-        max_harm: The largest relative rise of the loss on ordinary text that a change to the model may cause.
-        text: That ordinary text. By default, built-in English text.
+        out: The folder for the result, for each correction that is tried, and for the corrected checkpoint.
+        method: One or more of `gains`, `lora`, `rope` and `bias`, which change a local model. Or else `prompt`, which
+            tries all changes to the prompt that apply, or some of those by name. The default is `lora`, but it is
+            `prompt` for a server, for a function, and for the tasks `choice` and `judge`.
+        steps: How many steps `gains` and `lora` are fitted for.
+        max_harm: By what share a change to the model may raise the loss on ordinary text.
+        text: That ordinary text, in any form that `profile` takes as `data`. The default is built-in English text.
         task: With this or `data`, corrections are fitted, chosen and proved on separate trials of your task. Without
-            them a model is fitted and chosen on built-in tasks, and proved on `kv`.
-        trials: Of the proof. The default is 24, or 100 for changes to the prompt, which are chosen on as many again.
+            them, a model is fitted and chosen on built-in look-ups, and proved on `kv`.
+        trials: How many questions the proof asks. The default is 24. For changes to the prompt it is 100, and as many
+            again are used for choosing.
         dry_run: For changes to the prompt, only count the requests and tokens that they can take.
-
-    The other arguments are those of `retrieve`.
     """
     arguments = {**locals(), "task": task or "kv"}
     options, asked = options_from(TaskOptions, arguments), options_from(ModelOptions, arguments)

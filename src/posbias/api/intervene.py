@@ -50,16 +50,17 @@ def intervene(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Scale the token-mixing branches or single heads, and set the predicted change beside the measured one.
-
-    Args:
-        scales: Multipliers, each tried on all layers at once. By default 0.8 and 1.2, unless others are given.
-        layer_scales: One multiplier a layer, tried together as one more condition.
-        head_scales: Multipliers of single heads, tried together as one more condition: `"3.5=0.5,4.0=2"` or
-            `{"3.5": 0.5}`, where 3.5 is head 5 of layer 3, counting from 0.
-        dtype: `auto` is float32 here, where that fits.
+    """Scale whole attention layers or single heads, and set the predicted change beside the measured one.
 
     The other arguments are those of `profile`.
+
+    Args:
+        scales: Factors on the token mixing of all layers, which are tried one at a time. They are 0.8 and 1.2 if
+            nothing else is asked for.
+        layer_scales: A factor for each layer. They are tried together.
+        head_scales: Factors on single heads, which are tried together. Write `"3.5=0.5,4.0=2"` or `{"3.5": 0.5}`, where
+            3.5 is head 5 of layer 3, both counted from 0.
+        dtype: `auto` is float32 here, where that fits.
     """
     options = RolloutOptions(kernel, mixing_rule, rollout_rows, drop_sink)
     by_default = scales is None and layer_scales is None and head_scales is None

@@ -11,7 +11,8 @@ from posbias.engine.designs import add_flattened, design_fingerprint, gathered
 from posbias.engine.finish import finish
 from posbias.errors import InputError
 from posbias.results.predict import by_half_life, summarise
-from posbias.results.result import Result, strict
+from posbias.results.result import Result
+from posbias.results.strict import strict
 from posbias.runs.run import started
 from posbias.settings.design import design_of, schedule_of
 from posbias.settings.fields import Given
@@ -56,22 +57,38 @@ def predict(
 ) -> Result:
     """Predict a design's profile from its architecture alone, without weights and without torch.
 
-    Later sources override earlier ones: `mixing_from`, `model`, `config`, then the other arguments.
+    `model` overrides the architecture of `mixing_from`, `config` overrides both, and the other arguments override all
+    three. The other arguments are those of `profile`.
 
     Args:
-        model: A Hub name, a folder, a `config.json`, or a loaded model or config.
-        config: A file in the YAML of the structural paper's authors.
-        mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is stretched if
-            the design has another number of layers.
-        mixing: A number, one a layer, or `"power:0.5,1.2"` for `0.5 / (t + 1)**1.2`. Assumed to be 0.1 if absent.
-        slopes: Like `head_weights` and `diagonal`: a number, one a head, or `[layer][head]`.
-        mask: `causal`, `sliding_window` or `full`.
-        layer_types: A pattern that repeats over the layers, of `causal`, `window:W`, `chunk:C`, `conv:K` (uniform
-            over the last K tokens), `decay:H` (a weight that halves every H tokens of distance) and `none`.
-        half_life: The H of a hybrid's recurrent layers, and of `decay` without a size. Assumed to be 256 if absent.
-        rope_strength: How strongly queries and keys are aligned. At 0, as at initialisation, RoPE has no effect.
-        distance_scores: The score at distances 0, 1, …, or a function from an array of distances to them.
-        flatten: Search for the flattest profile within `mixing_bounds`, and within `slope_bounds` if given.
+        model: A name, a folder, a `config.json`, or a loaded model or config.
+        config: A design in a YAML file, as docs/predict.md describes it.
+        mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is stretched if the
+            design has another number of layers.
+        layers: The number of layers.
+        length: The number of tokens, by default 256.
+        heads: The number of attention heads in a layer.
+        mixing: The share of a layer's output that comes through attention. Give one number, one for each layer, or
+            `"power:0.5,1.2"` for `0.5 / (t + 1)**1.2` in layer `t`. The default is 0.1.
+        alibi: Lower each score in proportion to distance, with the standard slopes of ALiBi.
+        slopes: Your own slopes: one number, one for each head, or `[layer][head]`.
+        head_weights: The weight of each head, in the same forms. By default they are equal.
+        diagonal: The extra score that a token gives itself, in the same forms.
+        temperature: All scores are divided by this.
+        mask: What a token can see: `causal`, `sliding_window` or `full`.
+        window: The size of a sliding window, in tokens.
+        layer_types: A pattern that repeats over the layers. Its entries are `causal`, `window:W`, `chunk:C`, `conv:K`
+            (uniform over the last K tokens), `decay:H` (a weight that halves every H tokens of distance) and `none`.
+        half_life: The H of a hybrid's recurrent layers, and of a `decay` without a size. The default is 256.
+        rope_strength: How strongly queries and keys are aligned before RoPE rotates them. At the default of 0, as in an
+            untrained model, RoPE has no effect.
+        rope_theta: The base of RoPE, by default 10,000.
+        head_dim: The size of a head, for RoPE, by default 64.
+        distance_scores: The scores at distances 0, 1 and so on. All greater distances get the last one. It can also be
+            a function from an array of distances to their scores.
+        flatten: Search for the mixing that gives the flattest profile.
+        mixing_bounds: The lowest and the highest mixing that this search may give a layer.
+        slope_bounds: Also search the ALiBi slopes, within these bounds.
     """
     arguments = locals()
     flags = {k: Given(v, "--" + k.replace("_", "-")) for k in _DESIGN_FLAGS.split() if (v := arguments[k]) is not None}

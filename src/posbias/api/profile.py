@@ -57,32 +57,48 @@ def profile(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Measure how much each position influences a model's next token, and explain it by attention rollout.
+    """Measure how much each position influences a model's next token, and explain that by following its attention.
 
     Args:
-        model: A Hub name, a folder, or a loaded model, which needs `tokenizer` and is left as it was.
-        data: A file, a folder, a dataset name or an iterable of strings. By default, built-in English text.
-        length: Tokens in each prompt. With `whole_prompts`, the most bins of the relative axis.
+        model: A name on the Hugging Face Hub, a folder, or a loaded model. A loaded one is left as it was.
+        tokenizer: A name, a folder or a loaded tokenizer. A loaded model needs it, and others have their own.
+        data: A file, a folder, `hf:DATASET`, a DataFrame, or an iterable of texts or rows. The default is built-in
+            English text.
+        column: The column that holds the text, if it is not clear.
+        encoding: The encoding of a data file. By default it is detected.
+        length: How many tokens each prompt has, such as 512 or `"4k"`. With `whole_prompts`, it is the most parts that
+            a prompt is divided into.
         prompts: How many prompts to measure, if the data has that many.
         pack: Join short documents to fill prompts.
         whole_prompts: Take each document uncut as one prompt.
-        target_column: With `whole_prompts`, the answer whose first token is explained, not the top token.
-        precision: Stop once the gradient profile is known to this W1.
-        rollout: Whether to add the rollouts to the gradient profile.
-        kernel: `contribution`, `attention`, `positional` or `jacobian`. `auto` is contribution, or positional for
-            ALiBi, or jacobian where the layers are not all plain attention.
-        mixing_rule: `norm-shapley`, `relative-norm` or `token-energy`.
-        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples 256 past 512
-            tokens, and for jacobian always 8.
-        drop_sink: Nearly remove the first token's column from each kernel.
-        heads: Also map how each attention head moves the mass of the first and the last tenth.
-        skip_first: Leave this many first tokens out of the regions and the verdict.
-        blank_out: Also measure by zeroing each embedding in turn, on `blank_out_prompts` prompts.
-        ablations: Also compare kernels and mixing rules, and test the theory's assumptions.
-        correction: A saved correction, or its folder, to measure the model with.
-        out: A folder to save into. A stopped run in it is resumed, unless `overwrite`.
-
-    docs/commands.md describes the options that all commands share.
+        target_column: With `whole_prompts`, explain the first token of the answer in this column, instead of the
+            likeliest token.
+        precision: Stop once sampling noise moves the profile by less than this W1 distance, such as 0.01.
+        rollout: Whether to add the rollouts, which explain the measured profile.
+        kernel: How the rollout decides what each token reads: `contribution`, `attention`, `positional` or `jacobian`.
+            `auto` is positional for ALiBi models, contribution for other plain attention, and jacobian for the rest.
+        mixing_rule: How it finds the share of a layer's output that comes through attention: `norm-shapley`,
+            `relative-norm` or `token-energy`.
+        rollout_rows: How many rows of each layer's kernel to sample, or `all`. `auto` samples 256 in prompts of over
+            512 tokens, and always 8 with the jacobian kernel.
+        drop_sink: Let the rollout ignore nearly all attention to the first token.
+        heads: Also map how each attention head moves the influence on the first and on the last tenth.
+        skip_first: Leave this many first tokens out of the verdict.
+        blank_out: Also measure without gradients, by setting each token's embedding to zero in turn.
+        blank_out_prompts: How many prompts that takes.
+        ablations: Also try every kernel and mixing rule, and test the rollout's assumptions.
+        batch_size: How many prompts to run at a time. With `auto`, that falls if memory runs out.
+        dtype: `float32`, `bfloat16`, `float16` or `float64`. `auto` takes bfloat16 only if a trial shows it to be
+            faster and as exact.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        device_map: `auto`, or a mapping, spreads a large model over several devices.
+        correction: A saved correction, or its folder, to apply to the model.
+        revision: A branch, tag or commit of the model.
+        trust_remote_code: Allow the model's own Python code to run.
+        seed: The seed of all that is drawn at random.
+        out: A folder for the result and its report. A stopped run in it is resumed.
+        overwrite: Start afresh, and replace the result in `out`.
+        quiet: Show no progress. Warnings still go to the logger `posbias`.
     """
     blank_count = check_count("--blank-out-prompts", blank_out_prompts) if blank_out else 0
     options = RolloutOptions(kernel, mixing_rule, rollout_rows, drop_sink)

@@ -73,36 +73,48 @@ def retrieve(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Move the relevant item through the prompt, and measure how often the model still finds it.
+    """Move the item that holds the answer through the prompt, and measure how often the model still finds it.
+
+    The other arguments are those of `profile`.
 
     Args:
         model: A local model as for `profile`, a name on the server at `base_url`, or a function that returns a reply.
-            The function takes a prompt, or else a question and the list of documents in their order.
+            The function takes a prompt, or else a question and the list of documents in their order. The default is
+            SmolLM2-135M-Instruct.
         task: `kv`, `needle`, `qa`, `chain`, `choice` or `judge`.
         data: The task's rows, or the filler text of `needle`.
         columns: Which column plays which role, such as `{"question": "query", "documents": "hits"}`.
-        positions: How many evenly spaced slots the item takes.
-        items: How many items each prompt has. Or else `length`: one or more numbers of tokens to fill.
+        positions: How many slots the item takes, evenly spaced from first to last.
+        items: How many items each prompt has.
+        length: In place of `items`, how many tokens to fill. Several lengths give a heat map.
         hops: How many facts a `chain` has. The default is 2.
         distances: The shares of the other facts that come between the first fact of a `chain` and its last.
+        trials: How many questions to ask. Each is asked at every slot.
         system: A system message, as a text or a file.
-        template: A text or a file with `{context}` and `{question}`.
+        template: The wording of the prompt, as a text or a file with `{context}` and `{question}`.
         item_template: The wording of each item, with `{number}`, `{letter}`, `{title}`, `{text}` or other fields.
-        chat_template: False sends the bare prompt: without a local model's template, or to a server's `/completions`.
+        chat_template: Whether to wrap the prompt in the model's chat template. Without it, a server is asked at
+            `/completions`.
         template_options: Variables of the chat template, such as `{"enable_thinking": False}`.
-        scorer: `words`, `study` or `exact`; or a function from a reply and the list of accepted answers to true, false
-            or a score from 0 to 1. It also gets the data's `row` and the `slot`, if it has arguments of those names.
-            The default is the scorer of the run in `out`, or else `words`. Saved replies are scored again, not asked
-            again.
-        max_new_tokens: By default 32 more than the longest answer, 256 more on a chat server, and 2,048 more for a
-            local model that thinks. Raising it asks again only where a reply ran into the limit.
-        influence_trials: For a local model, how many trials also get the gradient profile of their answer.
+        scorer: `words`, `study` or `exact`, or a function from a reply and the list of accepted answers to true, false
+            or a score from 0 to 1. The function also gets the data's `row` and the `slot`, if it has arguments of those
+            names. The default is the scorer of the run in `out`, or else `words`. Saved replies are scored again, and
+            not asked again.
+        max_new_tokens: How long a reply may be. The default is 32 tokens more than the longest answer, 256 more on a
+            chat server, and 2,048 more for a local model that thinks. Raising it asks again only where a reply ran into
+            the limit.
+        influence_trials: On a local model, also measure each token's influence on the answer in this many trials.
         fail_under: Raise `GateError`, once the result is saved, if the worst slot's accuracy is below this.
-        fail_gap: Likewise, if the best and the worst slot are further apart than this.
-        extra_body: Further fields of each request. A null removes a field, such as `temperature`.
+        fail_gap: Do the same if the best and the worst slot are further apart than this.
+        base_url: The address of an OpenAI-compatible server.
+        api_key_env: The environment variable that holds its key.
+        concurrency: How many requests to send at a time.
+        timeout: How many seconds to wait for a whole reply.
+        retries: How often to repeat a request that fails.
+        extra_body: Further fields to send with each request. None removes a field, such as `temperature`.
         dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
-        correction: A saved correction, or its folder, to ask a local model with.
-        same_function: Keep the replies saved in `out`, although the function `model` has changed since.
+        same_function: Keep the replies that are saved in `out`, although the function `model` has changed since.
+        dtype: `auto` is float32 here, where that fits.
     """
     arguments = dict(locals())
     options = options_from(TaskOptions, arguments)

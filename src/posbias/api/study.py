@@ -8,7 +8,8 @@ from posbias.api.intervene import intervene
 from posbias.api.profile import profile
 from posbias.engine.cells import outcome_of
 from posbias.engine.finish import finish
-from posbias.results.result import Result, strict
+from posbias.results.result import Result
+from posbias.results.strict import strict
 from posbias.results.study import summarise
 from posbias.runs.run import started
 from posbias.settings.study import plan, read_study
@@ -42,10 +43,19 @@ def study(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Run the structural paper's tables 3 to 9 over a grid of models, corpora and lengths.
+    """Measure several models, texts and lengths, and make tables of how well rollouts explain them.
 
-    `config` is a TOML file with the same keys as the arguments, which override it. Each cell is a result of its
-    own under `out/cells`, and is kept. A cell that fails has an `error` in the summary's `cells`.
+    The tables are numbers 3 to 9 of *A Structural Theory of Position Bias in Transformers* (arXiv 2602.16837). Each
+    model, text and length makes one cell, which is kept as a result of its own under `out/cells`. The other arguments
+    are those of `profile`.
+
+    Args:
+        config: A TOML file with the same keys as the arguments, which override it.
+        models: The models, as names or folders.
+        data: The texts. The default is built-in English text.
+        lengths: The lengths in tokens, by default 256. Those after the first make table 5.
+        tables: Which of the tables to make. The default is all.
+        scales: The factors on attention in tables 7 and 8, by default 0.8 and 1.2.
     """
     flags = {name: value for name, value in locals().items() if value is not None}
     with started("study", {}, out=out, overwrite=overwrite, quiet=quiet) as run:

@@ -48,18 +48,24 @@ def train(
     overwrite: bool = False,
     quiet: bool = False,
 ) -> Result:
-    """Train a baseline and a model for each remedy, from one seed and the same data, and compare them.
+    """Train one model for each remedy and a baseline without any, on the same batches, and compare them.
+
+    The other arguments are those of `profile`.
 
     Args:
-        model: A model to fine-tune; a loaded one is copied, and an adapter is merged into its base. By default, a
-            small byte-level Llama from scratch.
-        remedy: Any of `none`, `balance`, `reweight` and `observe`.
-        weight: Of the penalties. By default each remedy's own.
-        every: Steps between penalties (default 1), and between updates of `reweight` (default 10).
+        model: A model to fine-tune. A loaded one is copied, and an adapter is merged into its base. The default is to
+            train a small byte-level Llama from scratch.
+        remedy: One or more of `balance`, `reweight` and `observe`, or `none` for the baseline alone.
+        weight: The weight of the penalties. Each remedy has its own default.
+        every: How many steps lie between penalties (by default 1), and between updates of `reweight` (by default 10).
+        steps: How many steps each model is trained for.
+        batch_size: How many prompts each step takes, on each process.
+        learning_rate: The default is 1e-3 from scratch, 5e-5 for fine-tuning, and 5e-4 with `lora`.
         lora: Train LoRA adapters of this rank, and merge them before saving.
-        prompts: The most held-out windows to measure. Documents are always packed.
-        dtype: `bfloat16` trains in mixed precision. Weights and measurements are float32.
-        out: Also receives each model, under `models/`.
+        last_token_weight: The last token's share of the loss whose influence is measured and balanced.
+        prompts: How many held-out prompts to measure, at most. Documents are always packed.
+        dtype: `bfloat16` trains in mixed precision. The weights and the measurements stay in float32.
+        out: It also receives each model, in the folder `models`.
     """
     names = [check_choice("--remedy", name, ("none", *REMEDIES)) for name in dict.fromkeys(listed(remedy))]
     machine = Machine(dtype, device, None, "auto")

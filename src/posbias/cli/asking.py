@@ -4,40 +4,69 @@ from typing import Annotated
 
 import typer
 
+from posbias.cli.help import described
 from posbias.cli.options import flag
+from posbias.registry import TASKS
 
 TASK, _PROMPT, _SERVER = "Task", "Prompt", "Server"
-TASK_NAMES = "kv, needle, qa, chain, choice or judge"
+TASK_HELP = f"What the model is asked. {described(TASKS)}"
 
 Model = Annotated[
-    str | None, typer.Argument(help="A model name, a folder, or a name on the server. Default: SmolLM2-135M-Instruct.")
+    str | None,
+    typer.Argument(
+        help="A name on the Hugging Face Hub or on the server, or a folder. The default is SmolLM2-135M-Instruct."
+    ),
 ]
-Data = Annotated[str | None, flag("The task's rows, or the filler text of needle.", panel=TASK, metavar="PATH")]
+Data = Annotated[
+    str | None, flag("A file with the task's rows. Their form is shown below.", panel=TASK, metavar="PATH")
+]
 Columns = Annotated[
     str | None, flag("Which column plays which role, as in question=query,documents=hits.", panel=TASK, metavar="PAIRS")
 ]
-Positions = Annotated[int, flag("How many evenly spaced slots the item takes.", panel=TASK)]
+Positions = Annotated[int, flag("How many slots there are, evenly spaced from first to last.", panel=TASK)]
 Items = Annotated[
-    int | None, flag("Items in a prompt. Default: the row's own, or 10 for qa and 24 for kv and chain.", panel=TASK)
+    int | None,
+    flag(
+        "How many items a prompt has. The default is the row's own number, or 10 for qa and 24 for kv and chain.",
+        panel=TASK,
+    ),
 ]
-Hops = Annotated[int | None, flag("How many facts a chain has. Default: 2.", panel=TASK)]
+Hops = Annotated[int | None, flag("How many facts a chain has. The default is 2.", panel=TASK)]
 Distances = Annotated[
     str | None,
-    flag("Shares of the other facts to put inside a chain. Default: 0, 1/3, 2/3.", panel=TASK, metavar="X,Y"),
+    flag(
+        "The shares of the other facts that come between those of a chain. The default is none, a third and two "
+        "thirds.",
+        panel=TASK,
+        metavar="X,Y",
+    ),
 ]
 Scorer = Annotated[
     str | None,
-    flag("words (whole words), study (the paper's rule) or exact. Default: a saved run's, or words.", panel=TASK),
+    flag(
+        "When a reply is right. words needs the answer as whole words, exact needs the answer alone, and study "
+        "accepts it even inside a word. The default is that of a saved run, or else words.",
+        panel=TASK,
+    ),
 ]
 
 System = Annotated[str | None, flag("A system message, as a text or a file.", panel=_PROMPT, metavar="TEXT")]
-Template = Annotated[str | None, flag("A text or a file with {context} and {question}.", panel=_PROMPT, metavar="TEXT")]
+Template = Annotated[
+    str | None,
+    flag(
+        "The wording of the prompt, as a text or a file with {context} and {question}.", panel=_PROMPT, metavar="TEXT"
+    ),
+]
 ItemTemplate = Annotated[
     str | None,
     flag("The wording of each item, with {number}, {title}, {text} or other fields.", panel=_PROMPT, metavar="TEXT"),
 ]
 ChatTemplate = Annotated[
-    bool, flag("Without it, the bare prompt is sent: for a base model on a server, to /completions.", panel=_PROMPT)
+    bool,
+    flag(
+        "Whether to wrap the prompt in the model's chat template. Turn it off for a base model on a server.",
+        panel=_PROMPT,
+    ),
 ]
 TemplateOptions = Annotated[
     str | None,
@@ -45,13 +74,17 @@ TemplateOptions = Annotated[
 ]
 MaxNewTokens = Annotated[
     int | None,
-    flag("Default: the longest answer plus 32; plus 256 on a chat server; more if a model thinks.", panel=_PROMPT),
+    flag(
+        "How long a reply may be. The default is 32 tokens more than the longest answer, 256 more on a chat server, "
+        "and 2,048 more for a local model that thinks.",
+        panel=_PROMPT,
+    ),
 ]
 
-BaseUrl = Annotated[str | None, flag("An OpenAI-compatible server.", panel=_SERVER, metavar="URL")]
-ApiKeyEnv = Annotated[str, flag("The variable that holds the key.", panel=_SERVER)]
-Concurrency = Annotated[int, flag("Requests at a time.", panel=_SERVER)]
-Timeout = Annotated[float, flag("Seconds to wait for a whole reply.", panel=_SERVER)]
-Retries = Annotated[int, flag("Further tries of a request that fails.", panel=_SERVER)]
-ExtraBody = Annotated[str | None, flag("Further fields of each request.", panel=_SERVER, metavar="JSON")]
-DryRun = Annotated[bool, flag("Only count the requests and tokens left.", "--dry-run", panel=_SERVER)]
+BaseUrl = Annotated[str | None, flag("The address of an OpenAI-compatible server.", panel=_SERVER, metavar="URL")]
+ApiKeyEnv = Annotated[str, flag("The environment variable that holds the key.", panel=_SERVER)]
+Concurrency = Annotated[int, flag("How many requests to send at a time.", panel=_SERVER)]
+Timeout = Annotated[float, flag("How many seconds to wait for a whole reply.", panel=_SERVER)]
+Retries = Annotated[int, flag("How often to repeat a request that fails.", panel=_SERVER)]
+ExtraBody = Annotated[str | None, flag("Further fields to send with each request.", panel=_SERVER, metavar="JSON")]
+DryRun = Annotated[bool, flag("Count the requests and their tokens, and send nothing.", "--dry-run", panel=_SERVER)]

@@ -3,6 +3,11 @@
 from posbias.cli import options as o
 from posbias.cli.output import run_command
 
+EXAMPLES = """\
+Example:
+  posbias check HuggingFaceTB/SmolLM2-135M --length 4k
+"""
+
 
 def check(
     model: o.Model,
@@ -14,5 +19,9 @@ def check(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Say what is supported for a model, and its memory, without downloading weights."""
+    """Say what works on a model, and how much memory it needs.
+
+    Only the config is downloaded. The checks run on a tiny copy of the
+    architecture with random weights.
+    """
     run_command("check", locals())

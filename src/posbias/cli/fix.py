@@ -5,7 +5,16 @@ from typing import Annotated
 
 from posbias.cli import asking as a
 from posbias.cli import options as o
+from posbias.cli.help import TASK_ROWS, described
 from posbias.cli.output import run_command
+from posbias.registry import CORRECTIONS
+
+EXAMPLES = f"""\
+Examples:
+  posbias fix --out results/fix
+  posbias fix MODEL --task qa --data questions.jsonl --out results/qa-fix
+
+{TASK_ROWS}"""
 
 
 def fix(
@@ -14,15 +23,18 @@ def fix(
     method: Annotated[
         str | None,
         o.flag(
-            "Any of gains, lora, rope and bias, with commas; or prompt, which changes only the prompt. "
-            "Default: lora, but prompt for a server and for the tasks choice and judge."
+            f"What to try, with commas between several. {described(CORRECTIONS)} prompt changes only the prompt. "
+            "The default is lora, but prompt for a server and for the tasks choice and judge."
         ),
     ] = None,
-    steps: Annotated[int, o.flag("Steps of fitting gains and lora.")] = 80,
-    max_harm: Annotated[float, o.flag("The largest relative rise of the loss on ordinary text.")] = 0.01,
-    text: Annotated[str | None, o.flag("That ordinary text. Default: built-in English text.", metavar="PATH")] = None,
+    steps: Annotated[int, o.flag("How many steps gains and lora are fitted for.")] = 80,
+    max_harm: Annotated[float, o.flag("By what share a correction may raise the loss on ordinary text.")] = 0.01,
+    text: Annotated[
+        str | None, o.flag("A file of that ordinary text. The default is built-in English text.", metavar="PATH")
+    ] = None,
     task: Annotated[
-        str | None, o.flag(f"{a.TASK_NAMES}. Default: fit on built-in tasks, and prove on kv.", panel=a.TASK)
+        str | None,
+        o.flag(f"{a.TASK_HELP} The default is to fit on built-in look-ups, and to prove on kv.", panel=a.TASK),
     ] = None,
     data: a.Data = None,
     column: o.Column = None,
@@ -31,12 +43,13 @@ def fix(
     positions: a.Positions = 5,
     items: a.Items = None,
     length: Annotated[
-        str | None, o.flag("Tokens to fill, such as 8k, in place of --items.", panel=a.TASK, metavar="N")
+        str | None, o.flag("How many tokens to fill, such as 8k, in place of --items.", panel=a.TASK, metavar="N")
     ] = None,
     hops: a.Hops = None,
     distances: a.Distances = None,
     trials: Annotated[
-        int | None, o.flag("Trials of the proof. Default: 24, or 100 for changes to the prompt.", panel=a.TASK)
+        int | None,
+        o.flag("How many questions the proof asks. The default is 24, or 100 for changes to the prompt.", panel=a.TASK),
     ] = None,
     system: a.System = None,
     template: a.Template = None,
@@ -64,5 +77,10 @@ def fix(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Correct the position bias of a model or a prompt, and prove the gain on separate trials."""
+    """Win back the answers that a model loses, and prove the gain.
+
+    This tries corrections of the model, or of the prompt where the weights cannot
+    be changed. It chooses one on some trials, or none if none clearly helps. It
+    then measures accuracy before and after on other trials.
+    """
     run_command("fix", locals())

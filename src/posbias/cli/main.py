@@ -8,38 +8,39 @@ from typing import Annotated
 
 import typer
 
-from posbias.cli.adjoint import adjoint
-from posbias.cli.birth import birth
-from posbias.cli.check import check
-from posbias.cli.compare import compare
-from posbias.cli.fix import fix
-from posbias.cli.intervene import intervene
-from posbias.cli.predict import predict
-from posbias.cli.profile import profile
-from posbias.cli.report import report
-from posbias.cli.retrieve import retrieve
-from posbias.cli.study import study
-from posbias.cli.train import train
+from posbias.cli import adjoint, birth, check, compare, fix, intervene, predict, profile, report, retrieve, study, train
+from posbias.cli.help import Command, Program
 from posbias.errors import GateError, InputError, PosbiasError
 from posbias.flags import in_shell
 from posbias.version import VERSION
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (
-    profile,
-    intervene,
-    study,
-    check,
-    compare,
-    predict,
-    birth,
-    adjoint,
-    train,
-    retrieve,
-    fix,
-    report,
-):
-    app.command()(command)
+_GROUPS = {
+    "Measure": (retrieve, profile, check),
+    "Fix": (fix, train),
+    "Prove": (compare, report),
+    "Explain and predict": (intervene, adjoint, predict, birth, study),
+}
+_START = """\
+Examples:
+  posbias retrieve --out results/kv
+  posbias fix --out results/fix
+
+The first finds where a small model misses facts. The second wins them back.
+Run posbias COMMAND --help for a command's options and examples.
+"""
+
+app = typer.Typer(
+    cls=Program,
+    epilog=_START,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="rich",
+)
+for group, modules in _GROUPS.items():
+    for module in modules:
+        command = getattr(module, module.__name__.rpartition(".")[2])
+        app.command(cls=Command, epilog=module.EXAMPLES, rich_help_panel=group)(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -54,7 +55,9 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Measure, predict, explain and reduce position bias in Transformers."""
+    """Language models use the start and the end of their context, and lose the middle. posbias measures that bias,
+    fixes it, and proves the fix.
+    """
 
 
 class _Messages(logging.Handler):

@@ -29,8 +29,10 @@ def run_command(name: str, arguments: Mapping[str, Any], *values: object) -> "Re
 def show_result(result: "Result", out: Path | None, *, as_json: bool, quiet: bool) -> None:
     from rich.console import Console
 
+    from posbias.render.page import page_of
     from posbias.render.tables import printable
     from posbias.render.terminal import show
+    from posbias.results.result import summary_of
     from posbias.runs.team import is_first_process
     from posbias.storage.folder import REPORT
 
@@ -39,7 +41,7 @@ def show_result(result: "Result", out: Path | None, *, as_json: bool, quiet: boo
     if as_json:
         print(json.dumps(result.to_dict(), allow_nan=False))
     elif not quiet:
-        show(result._page(), Console(highlight=False))
+        show(page_of(summary_of(result)), Console(highlight=False))
         print()
     if out and not quiet and (out.expanduser() / REPORT).exists():
         place = printable(str(out.expanduser().resolve() / REPORT))

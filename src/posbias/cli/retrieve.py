@@ -4,14 +4,22 @@ from typing import Annotated
 
 from posbias.cli import asking as a
 from posbias.cli import options as o
+from posbias.cli.help import TASK_ROWS
 from posbias.cli.output import run_command
 
 _GATE = "Failing a build"
 
+EXAMPLES = f"""\
+Examples:
+  posbias retrieve --out results/kv
+  posbias retrieve MODEL --base-url URL --task qa --data questions.jsonl
+
+{TASK_ROWS}"""
+
 
 def retrieve(
     model: a.Model = None,
-    task: Annotated[str, o.flag(f"{a.TASK_NAMES}.", panel=a.TASK)] = "kv",
+    task: Annotated[str, o.flag(a.TASK_HELP, panel=a.TASK)] = "kv",
     data: a.Data = None,
     column: o.Column = None,
     columns: a.Columns = None,
@@ -21,12 +29,14 @@ def retrieve(
     length: Annotated[
         list[str] | None,
         o.flag(
-            "Tokens to fill, such as 8k, in place of --items. Several give a heat map.", panel=a.TASK, metavar="N,M"
+            "How many tokens to fill, such as 8k, in place of --items. Several lengths give a heat map.",
+            panel=a.TASK,
+            metavar="N,M",
         ),
     ] = None,
     hops: a.Hops = None,
     distances: a.Distances = None,
-    trials: Annotated[int, o.flag("Trials at each slot.", panel=a.TASK)] = 24,
+    trials: Annotated[int, o.flag("How many questions to ask. Each is asked at every slot.", panel=a.TASK)] = 24,
     system: a.System = None,
     template: a.Template = None,
     item_template: a.ItemTemplate = None,
@@ -34,7 +44,9 @@ def retrieve(
     template_options: a.TemplateOptions = None,
     scorer: a.Scorer = None,
     max_new_tokens: a.MaxNewTokens = None,
-    influence_trials: Annotated[int, o.flag("Trials that also get a gradient profile, on a local model.")] = 4,
+    influence_trials: Annotated[
+        int, o.flag("On a local model, also measure each token's influence in this many trials.")
+    ] = 4,
     fail_under: Annotated[
         float | None, o.flag("Exit with 3 if the worst slot's accuracy is below this, such as 0.8.", panel=_GATE)
     ] = None,
@@ -62,5 +74,10 @@ def retrieve(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Find where in the prompt a model misses facts."""
+    """Find where in the prompt a model misses facts.
+
+    Each trial asks one question several times. The item that holds the answer
+    moves through the prompt from one slot to the next, and all else stays. The
+    report gives the accuracy in each slot.
+    """
     run_command("retrieve", {**locals(), "length": ",".join(length) if length else None})

@@ -27,8 +27,8 @@ _SAMPLED, _ACTIVE = "model/", "_posbias_corrected"
 class Correction:
     """A change to one model that reduces its position bias. Get one from `load`.
 
-    with correction(model):
-        model.generate(...)
+    Within `with correction(model):`, the model is corrected, also while it generates. Do not carry a cache into that
+    block or out of it.
     """
 
     def __init__(self, method: Method, owner: str, sample: dict[str, Tensor]) -> None:
@@ -52,9 +52,10 @@ class Correction:
         """Save the corrected model as an ordinary checkpoint, which runs without posbias. `model` stays as it was.
 
         Args:
+            model: The loaded model that the correction was made for.
             folder: A new or empty folder.
             tokenizer: A loaded tokenizer to save beside the model.
-            dtype: Of the saved weights. By default, the model's own.
+            dtype: The number type of the saved weights. The default is the model's own.
         """
         path = Path(folder).expanduser()
         try:
@@ -71,7 +72,7 @@ class Correction:
 
     @property
     def fingerprint(self) -> str:
-        """The same for equal corrections. A run records it, and is not resumed with another."""
+        """A text that is the same for equal corrections. A run records it, and is not resumed with another."""
         return _digest(json.dumps(self._files()[0], sort_keys=True).encode())[:16]
 
     def _files(self) -> tuple[dict[str, Any], bytes]:

@@ -64,6 +64,8 @@ def write_checkpoint(method: Method, model: Any, folder: Path, tokenizer: Any, d
             with no_progress_bars():
                 for part in (model, tokenizer) if tokenizer is not None else (model,):
                     part.save_pretrained(partial)
+            for weights_file in partial.glob("*.safetensors"):  # written for their owner alone, unlike other files
+                shutil.copymode(partial / "config.json", weights_file)
             partial.replace(folder.resolve())
         except (OSError, SafetensorError) as error:
             raise PosbiasError(f"Cannot write {folder} ({first_line(error)}). Fix that and export again.") from error

@@ -12,7 +12,8 @@ from posbias.corrections.files import CONFIG
 from posbias.corrections.ordering import Curve, profile_curve, retrieval_curve
 from posbias.errors import InputError
 from posbias.results.compare import MAIN_PROFILES
-from posbias.results.result import Result
+from posbias.results.result import Result, summary_of
+from posbias.schema.parts import Fields
 from posbias.storage.folder import read_summary
 from posbias.values import check_numbers
 
@@ -33,7 +34,7 @@ def curve_of(result: Guide, documents: int) -> Curve | None:
         if not profile.any():
             raise InputError("The profile is empty or all zero. Pass a result of `posbias retrieve`.")
         return profile_curve(profile, documents)
-    summary = result._summary if isinstance(result, Result) else read_summary(Path(result).expanduser())
+    summary: Fields = summary_of(result) if isinstance(result, Result) else read_summary(Path(result).expanduser())
     if summary["kind"] == "retrieve" and not summary.get("dry_run"):
         if "labels" in summary:
             raise InputError("This result is about the letters of options. Pass one of a task with documents.")

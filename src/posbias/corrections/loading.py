@@ -11,7 +11,11 @@ from posbias.errors import InputError, first_line
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a `Correction` or a `PromptCorrection` from its folder. Nothing in it is run or unpickled."""
+    """Read a `Correction` or a `PromptCorrection`. Nothing in its files is run or unpickled.
+
+    Args:
+        path: The folder of the correction, such as `results/fix/corrections/lora`.
+    """
     folder = Path(path).expanduser()
     folder = folder.parent if folder.name in (CONFIG, VALUES) else folder
     if not os.path.isfile(folder / CONFIG):  # noqa: PTH113 - Path.is_file raises on long names

@@ -64,8 +64,9 @@ class PromptCorrection:
 
         Args:
             documents: Any objects, ranked best first.
-            question: Only `attention` needs this, a loaded `model` and its `tokenizer`. It reads each document's
-                `page_content`, or else the document as text.
+            question: Only the method `attention` needs this and the next two.
+            model: The loaded model. It reads each document's `page_content`, or else the document as text.
+            tokenizer: Its tokenizer.
         """
         self._check_kind(FOR_DOCUMENTS, "choose(options, ask)")
         if isinstance(documents, str | bytes):
@@ -99,6 +100,7 @@ class PromptCorrection:
         """The index of the option that the model picks, or None if no reply picks one.
 
         Args:
+            options: The options of one question.
             ask: Shows the model the options in the order given. It returns the reply's text, the index of the option
                 picked, the list of the letters' log-probabilities, or None. `likeliest` and `prior` need that list.
         """

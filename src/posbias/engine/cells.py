@@ -10,7 +10,7 @@ from posbias.errors import PosbiasError, first_line
 from posbias.results.result import Result
 from posbias.runs.run import Run
 from posbias.settings.study import Cell
-from posbias.storage.folder import PROGRESS, SUMMARY, Summary, read_result
+from posbias.storage.folder import PROGRESS, SUMMARY, read_result
 
 
 def outcome_of(
@@ -33,7 +33,7 @@ def outcome_of(
     return {"summary": summary}
 
 
-def _finished(cell: Cell, folder: Path | None) -> Summary | None:
+def _finished(cell: Cell, folder: Path | None) -> dict[str, Any] | None:
     """A cell's saved summary, if its command would plainly only confirm it, after loading the model."""
     if folder is None or not (folder / SUMMARY).exists() or (folder / PROGRESS).exists():
         return None

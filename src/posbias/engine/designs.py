@@ -10,8 +10,9 @@ from posbias.errors import InputError
 from posbias.families.config import Config, config_path, read_config, size
 from posbias.families.layers import NotUnderstood
 from posbias.results.predict import exact_shape
-from posbias.results.result import Result
+from posbias.results.result import Result, summary_of
 from posbias.runs.run import Run
+from posbias.schema.profile import ProfileSummary
 from posbias.settings.architecture import from_model
 from posbias.settings.design import override
 from posbias.settings.fields import Given
@@ -77,10 +78,15 @@ def _architecture(config: Config, name: str, run: Run, flags: dict[str, Given]) 
     return {"layers": Given(layers, f"The number of layers of {name}")} if (layers := size(config, "layers")) else {}
 
 
-def _from_result(measured: Result, run: Run, flags: dict[str, Given], *, architecture: bool) -> dict[str, Given]:
-    summary = measured._summary
-    if measured.kind != "profile" or not summary["mixing"]:
+def _with_mixing(measured: Result) -> ProfileSummary:
+    summary = summary_of(measured)
+    if summary["kind"] != "profile" or not summary["mixing"]:
         raise InputError("--mixing-from needs a result of `posbias profile` that has rollouts. Make one with --out.")
+    return summary
+
+
+def _from_result(measured: Result, run: Run, flags: dict[str, Given], *, architecture: bool) -> dict[str, Given]:
+    summary = _with_mixing(measured)
     name = summary["settings"]["model"]
     given = {}
     if architecture:
@@ -106,12 +112,13 @@ def add_flattened(findings: dict[str, Any], flat: Design, measured: Result | Non
     }
     if found["w1_after"] > found["w1_before"] + 1e-4:
         run.warn("Nothing within the bounds is as flat as the present design. Widen them.")
-    if measured is not None and measured._summary["settings"]["mixing_rule"] == TOKEN_ENERGY:
+    if measured is None:
+        return
+    summary = _with_mixing(measured)
+    if (rule := summary["settings"]["mixing_rule"]) == TOKEN_ENERGY:
         run.warn(f"There are no multipliers for a schedule measured by {TOKEN_ENERGY}. Measure it by another rule.")
-    elif measured is not None and len(measured._summary["mixing"]) == len(flat.mixing):
+    elif len(summary["mixing"]) == len(flat.mixing):
         moments = np.array([row["moments"] for row in measured.rows])
-        found["multipliers"], reached = search.multipliers(
-            moments, measured._summary["settings"]["mixing_rule"], flat.mixing
-        )
+        found["multipliers"], reached = search.multipliers(moments, rule, flat.mixing)
         if short := int((np.abs(reached - flat.mixing) > 1e-6).sum()):
             run.warn(f"In {short} layer(s), no multiplier up to {search.LARGEST_MULTIPLIER:g} gives the mixing found.")

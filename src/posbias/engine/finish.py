@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from posbias.results.result import Result
+from posbias.results.result import Result, write_files
 from posbias.runs.run import Run
 from posbias.storage.folder import FORMAT
 from posbias.version import VERSION
@@ -31,5 +31,5 @@ def finish(run: Run, findings: Mapping[str, Any]) -> Result:
     }
     result = Result(summary, run.measured)
     if run.folder:
-        result._write(run.folder)
+        write_files(result, run.folder)
     return result

@@ -47,19 +47,19 @@ def shrunk(config: Config, fewest_layers: int = 2) -> dict[str, Any]:
             small["attn_layer_indices"] = [index for index in attending if index < kept]
         small.pop("num_layers_per_stack", None)  # it is derived again from the number of layers
         small.update({key: value[:kept] for key, value in lists.items() if key != "architectures"})
-        _replace(small, "layers", layers, kept)
+        _resize(small, "layers", layers, kept)
         if overrides := config.get("per_layer_config"):
             small["per_layer_config"] = {key: value for key, value in overrides.items() if int(key) < kept}
     if heads and width and heads > _HEADS:
-        _replace(small, "heads", heads, _HEADS)
-        _replace(small, "width", width, _HEADS * min(config.get("head_dim") or width // heads, 256))
+        _resize(small, "heads", heads, _HEADS)
+        _resize(small, "width", width, _HEADS * min(config.get("head_dim") or width // heads, 256))
         for key in ("num_key_value_heads", "num_kv_heads"):
             if type(config.get(key)) is int:
                 small[key] = _HEADS if config[key] == heads else min(config[key], 2)
         if config.get("word_embed_proj_dim") == width:
             small["word_embed_proj_dim"] = small["hidden_size"]
     elif width and not heads:
-        _replace(small, "width", width, min(width, 128))
+        _resize(small, "width", width, min(width, 128))
     if width and (new := _own(small, "width")):  # state-space heads must still fill their layer
         if config.get("attention_hidden_size") == width:
             small["attention_hidden_size"] = new
@@ -77,7 +77,7 @@ def _own(config: Config, what: str) -> int | None:
     return next((config[name] for name in NAMES[what] if type(config.get(name)) is int), None)
 
 
-def _replace(config: dict[str, Any], what: str, old: int, new: int) -> None:
+def _resize(config: dict[str, Any], what: str, old: int, new: int) -> None:
     config.update({name: new for name in NAMES[what] if config.get(name) == old})
 
 

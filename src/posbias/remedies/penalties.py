@@ -23,11 +23,16 @@ def balance(
     last_token_weight: float = 0.85,
     embedding: str | nn.Module | None = None,
 ) -> Remedy:
-    """Add `weight · mean_j (m_j − 1)²` to the loss, where `m` is the batch's influence density.
+    """Add a penalty on uneven influence to the loss.
+
+    The penalty is `weight · mean_j (m_j − 1)²`, where `m_j` is the influence of position `j` on the batch's loss,
+    scaled to a mean of 1.
 
     Args:
+        model: The model in training, which need not be from transformers.
+        weight: How strong the penalty is.
         every: Apply the penalty on every so many steps, that many times as strongly.
-        last_token_weight: The last token's share of the loss whose density is flattened.
+        last_token_weight: The last token's share of the loss whose influence is flattened.
         embedding: The token embedding layer or its name. A transformers model knows its own.
     """
     return _Balance(model, embedding, every, weight, last_token_weight)
@@ -43,15 +48,16 @@ def observe(
     output: Callable[[Tensor], Tensor] | None = None,
     seed: int = 0,
 ) -> Remedy:
-    """Add `weight · mean_j (g_j − 1)(g′_j − 1)`, for the observability under two independent probes.
+    """Add a penalty on how unevenly the positions can move the model's output.
+
+    The penalty is `weight · mean_j (g_j − 1)(g′_j − 1)`, where `g` and `g′` estimate that from two random directions of
+    the output. The other arguments are those of `balance`.
 
     Args:
-        head: The output layer or its name. Its input at each sequence's end is the output that is observed.
-            A transformers model knows its own; without one, the logits are observed.
+        head: The output layer or its name. Its input at the end of each sequence is the output that is observed. A
+            transformers model knows its own. Without one, the logits are observed.
         output: A function from the last logits, `[sequences, vocabulary]`, to what should be observed instead.
-        seed: Of the probes, which leave PyTorch's random state alone.
-
-    The other arguments are those of `balance`.
+        seed: The seed of the random directions. PyTorch's random state is left alone.
     """
     return _Observe(model, embedding, every, weight, head, output, seed)
 

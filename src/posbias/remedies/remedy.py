@@ -20,10 +20,9 @@ from posbias.values import check_count
 
 
 class Remedy(ABC):
-    """Wrap each training step, backward pass included, in `with remedy:`, and take its loss from `loss`.
+    """A change to the training loss. Get one from `balance`, `observe` or `reweight`.
 
-    with remedy:
-        remedy.loss(model(tokens), targets).backward()
+    Put each training step, backward pass included, inside `with remedy:`, and take its loss from `loss`.
     """
 
     _second_order = True
@@ -76,7 +75,8 @@ class Remedy(ABC):
             logits: `[batch, length, vocabulary]`, or a model's output that has `.logits`.
             targets: `[batch, length]`: the token that each position should predict, or -100 for none.
                 It may be one shorter than the logits, as `input_ids[:, 1:]` is.
-            attention_mask: Like `position_ids`, what the model was given for a padded or packed batch.
+            attention_mask: For a padded batch, the mask that the model was given.
+            position_ids: For a packed batch, the positions that it was given.
         """
         plain, extra, _ = self._terms(getattr(logits, "logits", logits), targets, attention_mask, position_ids)
         return plain if extra is None else plain + extra
@@ -98,6 +98,7 @@ class Remedy(ABC):
         return {"step": self._step}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from what `state_dict` returned."""
         self._step = state["step"]
 
     def _watch(self, stack: ExitStack) -> None:

@@ -25,14 +25,14 @@ def reweight(
     weights: ArrayLike | None = None,
     embedding: str | nn.Module | None = None,
 ) -> Remedy:
-    """Train on `mean_j (w_j · loss_j)`, and move weight towards the positions of low influence.
+    """Weight the loss of each position, and move the weight towards the positions of low influence.
+
+    The current weights are `state_dict()["weights"]`. The other arguments are those of `balance`.
 
     Args:
-        every: Steps between updates `w ← clip(c · w · m**-eta)`, each of which costs one more backward pass.
-        weights: Fixed weights, one a position, to use as they are in place of the updates.
-        embedding: The token embedding layer or its name. A transformers model knows its own.
-
-    The current weights are `state_dict()["weights"]`.
+        every: How many steps lie between updates of the weights. Each update costs one more backward pass.
+        eta: How strong an update is. It multiplies each weight by its position's influence to the power of `-eta`.
+        weights: A fixed weight for each position, to use in place of the updates.
     """
     return _Reweight(model, embedding, every, eta, weights)
 

@@ -1,11 +1,13 @@
 """The ablations' part of the report of `posbias profile`."""
 
-from posbias.render.page import Block, Figure, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Section, Series, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.schema.parts import Fields
+from posbias.schema.profile import ProfileSummary
 from posbias.theory.mixing import variant_name
 
 
-def ablations_section(summary: Summary) -> Section:
+def ablations_section(summary: ProfileSummary) -> Section:
     found, settings = summary["ablations"], summary["settings"]
     variants, content = found["variants"], found.get("content", {})
     rule = variant_name(settings["mixing_rule"], settings.get("drop_sink", False))
@@ -36,15 +38,19 @@ def ablations_section(summary: Summary) -> Section:
     return Section("Ablations", [*blocks, *_assumptions(found["ladder"], found["monotonicity"])])
 
 
-def _content_fit(content: Summary) -> str:
+def _content_fit(content: Fields) -> str:
     fit = (
-        "One constant and one diagonal score a head explain "
-        f"{number(content['explained'], '.1%')} of the variance of its content scores, on average."
+        "Two numbers for each head, its score for the token itself and its score for all others, explain on average "
+        f"{number(content['explained'], '.1%')} of the variance of its attention scores."
     )
-    return f"{fit} Their rollout is W1 {number(content['w1'])} from the gradient profile." if "w1" in content else fit
+    return (
+        f"{fit} Their rollout has a W1 distance of {number(content['w1'])} to the gradient profile."
+        if "w1" in content
+        else fit
+    )
 
 
-def _assumptions(ladder: Summary, monotone: Summary) -> list[Block]:
+def _assumptions(ladder: Fields, monotone: Fields) -> list[Block]:
     return [
         Table(
             ["Cross-layer", "Within-layer", "Combined"],
@@ -52,8 +58,8 @@ def _assumptions(ladder: Summary, monotone: Summary) -> list[Block]:
             "Error of building the rollout from means over prompts, as W1 × 1,000",
             in_terminal=True,
         ),
-        "Cross-layer compares the mean of the prompts' rollouts with the product of mean mixed kernels. "
-        "Within-layer compares that product with the one from separate means of λ and A. Combined spans both.",
+        "The cross-layer error comes from averaging each layer over the prompts before the layers are multiplied. "
+        "The within-layer error comes from also averaging λ and A separately. The combined error has both.",
         Table(
             ["Violation rate", "Mean", "Maximum"],
             [

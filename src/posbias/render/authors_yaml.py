@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import yaml
 
-from posbias.render.page import Summary
+from posbias.schema.profile import ProfileSummary
 
 
-def rollout_files(summary: Summary) -> dict[str, str]:
+def rollout_files(summary: ProfileSummary) -> dict[str, str]:
     """`rollout.yaml` without content, and after ablations `rollout-content.yaml`. Nothing for other models."""
     if not summary.get("layers", {}).get("slopes") or summary["settings"]["whole_prompts"]:
         return {}
@@ -17,7 +17,7 @@ def rollout_files(summary: Summary) -> dict[str, str]:
     return files
 
 
-def _document(summary: Summary, diagonal: Sequence[Sequence[float]], base: Sequence[Sequence[float]]) -> str:
+def _document(summary: ProfileSummary, diagonal: Sequence[Sequence[float]], base: Sequence[Sequence[float]]) -> str:
     slopes = summary["layers"]["slopes"]
     document = {
         "sequence_length": summary["settings"]["length"],

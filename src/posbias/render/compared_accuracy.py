@@ -3,8 +3,10 @@
 from typing import Any
 
 from posbias.render import slots
-from posbias.render.page import Block, Figure, Lines, Section, Summary, Table
-from posbias.render.parts import in_points, points, with_bounds, with_interval
+from posbias.render.page import Block, Figure, Lines, Section, Table
+from posbias.render.parts import in_points, points, with_bounds
+from posbias.schema.compare import CompareSummary
+from posbias.schema.parts import Fields
 
 METHOD = (
     "Each result is compared with the first. Where they share their trials, changes are paired by trial, which gives "
@@ -25,7 +27,7 @@ _MIXED = {
 _FIGURES = {"overall": "Overall", "worst": "Worst slot", "gap": "Gap", "changed": "Changes with order"}
 
 
-def verdict(summary: Summary) -> list[str]:
+def verdict(summary: CompareSummary) -> list[str]:
     first, sentences = next(iter(summary["accuracies"])), []
     for label, change in summary["changes"].items():
         whole = "rise" if "overall" in change["rises"] else "fall" if "overall" in change["falls"] else None
@@ -43,13 +45,13 @@ def verdict(summary: Summary) -> list[str]:
     return sentences
 
 
-def section(summary: Summary) -> Section:
+def section(summary: CompareSummary) -> Section:
     results, changes = summary["accuracies"], summary["changes"]
     first, base = next(iter(results.items()))
     colours = {label: place for place, label in enumerate(results)}
     has_letters = "labels" in base and all(found.get("labels") == base["labels"] for found in results.values())
 
-    def lines(sources: Summary, y_label: str, scale: float = 1, **more: Any) -> Lines:
+    def lines(sources: Fields, y_label: str, scale: float = 1, **more: Any) -> Lines:
         series = [
             slots.curve(
                 found, "accuracy", label, None if has_letters else results[label]["positions"], colour=colours[label]
@@ -60,10 +62,8 @@ def section(summary: Summary) -> Section:
             return slots.by_letter(base, series, y_label, **more)
         return Lines(series, slots.DEPTH, y_label, **more)
 
-    def cell(found: Summary, name: str) -> str:
-        if found.get(name) is None:
-            return "n/a"
-        return in_points(found, name, ".0f") if name == "gap" else with_interval(found, name, ".0%")
+    def cell(found: Fields, name: str) -> str:
+        return "n/a" if found.get(name) is None else slots.figure(found, name)
 
     names = [name for name in _FIGURES if any(found.get(name) is not None for found in results.values())]
     figures = [[label, *(cell(found, name) for name in names)] for label, found in results.items()]

@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Figure, Heat, Section, Summary, Table
+from posbias.render.page import Figure, Heat, Section, Table
 from posbias.render.parts import number, with_interval
+from posbias.schema.parts import Fields
+from posbias.schema.profile import ProfileSummary
 
 _ENDS = {"prefix": "the first tenth", "recency": "the last tenth"}
 _NAMED, _LISTED, _STABLE = 3, 5, 0.5
 _HEADS = (
-    "A head's value is the derivative of a mass by a factor on that head's output, in percentage points: making a "
+    "A head's value says how fast an end's share of the influence changes as that head's output is scaled. Making a "
     "head with the value +2 stronger by a tenth adds about 0.2 points. Head 3.5 is head 5 of layer 3, both counted "
     "from 0. `posbias intervene --head-scales 3.5=0.5` halves that head and measures what really changes. Each "
     "interval holds for its own head, so among hundreds of heads a few stand out by chance."
@@ -20,11 +22,11 @@ _HEADS = (
 
 class _Head(NamedTuple):
     name: str
-    points: Summary
+    points: Fields
     """`value` and `value_interval`."""
 
 
-def depth_section(summary: Summary) -> Section:
+def depth_section(summary: ProfileSummary) -> Section:
     shares = np.array(summary["depth"]["influence"], dtype=np.float64)
     relative, length = summary["settings"]["whole_prompts"], len(summary["profiles"]["gradient"])
     heat = Heat(
@@ -43,7 +45,7 @@ def depth_section(summary: Summary) -> Section:
     return Section("Influence by depth", [Figure("depth", caption, [heat])])
 
 
-def heads_section(summary: Summary) -> Section:
+def heads_section(summary: ProfileSummary) -> Section:
     maps = [
         Figure(f"heads-{end}", f"How each head moves the mass of {words}. Red heads add to it.", [_map(summary, end)])
         for end, words in _ENDS.items()
@@ -53,11 +55,16 @@ def heads_section(summary: Summary) -> Section:
         for end in _ENDS
         for head in _strongest(summary, end)[:_LISTED]
     ]
-    table = Table(["Mass", "Head", "Points"], rows, "The largest effects, clear or not", in_terminal=True)
+    table = Table(
+        ["Mass", "Head", "Points"],
+        rows,
+        "The heads with most effect on the first tenth (prefix) and the last (recency), as layer.head from 0",
+        in_terminal=True,
+    )
     return Section("Heads", [*maps, table, _HEADS])
 
 
-def heads_sentence(summary: Summary) -> str:
+def heads_sentence(summary: ProfileSummary) -> str:
     if not summary["sample"]["enough"]:
         return "There are too few prompts to tell which heads matter."
 
@@ -65,9 +72,9 @@ def heads_sentence(summary: Summary) -> str:
         clear = [head for head in _strongest(summary, end) if parts.excludes_zero(head.points, "value")][:_NAMED]
         named = [f"{head.name} ({'raises' if head.points['value'] > 0 else 'lowers'} it)" for head in clear]
         if not named:
-            return f"No head moves the mass of {_ENDS[end]} beyond sampling noise."
+            return f"No head moves the influence on {_ENDS[end]} by more than sampling noise."
         heads = f"head{'s' * (len(named) > 1)} {', '.join(named)}"
-        return f"Among the clear effects, the mass of {_ENDS[end]} depends most on {heads}."
+        return f"Of the heads with a clear effect, the influence on {_ENDS[end]} depends most on {heads}."
 
     lowest = min(summary["heads"]["stability"][end] or 0 for end in _ENDS)
     doubt = (
@@ -77,7 +84,7 @@ def heads_sentence(summary: Summary) -> str:
     return " ".join([*map(clause, _ENDS), *[doubt] * (lowest < _STABLE)])
 
 
-def _strongest(summary: Summary, end: str) -> list[_Head]:
+def _strongest(summary: ProfileSummary, end: str) -> list[_Head]:
     values, bounds = (summary["heads"][f"{end}_mass{part}"] for part in ("", "_interval"))
     heads = [
         _Head(f"{t}.{h}", {"value": 100 * value, "value_interval": [b if b is None else 100 * b for b in bounds[t][h]]})
@@ -87,7 +94,7 @@ def _strongest(summary: Summary, end: str) -> list[_Head]:
     return sorted(heads, key=lambda head: -abs(head.points["value"]))
 
 
-def _map(summary: Summary, end: str) -> Heat:
+def _map(summary: ProfileSummary, end: str) -> Heat:
     layers = summary["heads"][f"{end}_mass"]
     values = np.full((len(layers), max(map(len, layers))), np.nan)
     for row, layer in zip(values, layers, strict=True):

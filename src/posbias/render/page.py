@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posbias.errors import InputError
-
-Summary: TypeAlias = Mapping[str, Any]
+from posbias.schema import Summary
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from posbias.render.page import Lines, Section, Series, Summary, Table
+from posbias.render.page import Lines, Section, Series, Table
+from posbias.schema.parts import Fields
 from posbias.stats.regions import NEGLIGIBLE, Regions
 
 NOT_ACCURACY = (
@@ -14,6 +15,10 @@ NOT_ACCURACY = (
     "a model can still find a fact at a position of low influence."
 )
 
+_DISTANCES = (
+    "W1 is how far influence must be moved, on average, to turn one profile into the other, as a share of the context. "
+    "A W1 below the noise could come from sampling alone. Spearman is the rank correlation of the two profiles."
+)
 _LABELS = {
     "gradient": "gradient (measured)",
     "blank_out": "blank-out (measured)",
@@ -31,7 +36,8 @@ def label(name: str) -> str:
 def number(value: float | None, form: str = ".3f") -> str:
     if value is None:
         return "n/a"
-    return format(value, ".1e" if abs(value) >= 1e4 and form.endswith("f") else form).replace("-", "−")
+    text = format(value, ".1e" if abs(value) >= 1e4 and form.endswith("f") else form).replace("-", "−")
+    return text if text.strip("+−0.%") else text.lstrip("+−")  # what rounds to zero has no sign
 
 
 def with_interval(values: Mapping[str, Any], name: str, form: str = ".3f") -> str:
@@ -64,13 +70,13 @@ def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
     return f", with 95% {noun}" if any(np.isfinite(low).any() for low in bounds) else ""
 
 
-def plan_sentence(plan: Summary) -> str:
+def plan_sentence(plan: Fields) -> str:
     tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
     requests = f"{'At most ' * plan.get('at_most', False)}{plan['requests']:,} requests"
     return f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones."
 
 
-def profile_series(summary: Summary, name: str, title: str | None = None) -> Series:
+def profile_series(summary: Fields, name: str, title: str | None = None) -> Series:
     band = summary.get("bands", {}).get(name, {})
     return Series(title or label(name), summary["profiles"][name], low=band.get("low"), high=band.get("high"))
 
@@ -88,7 +94,7 @@ def distance_table(distances: Mapping[str, Any], caption: str, *, in_terminal: b
         [label(name), with_interval(d, "w1"), number(d["noise"]), with_interval(d, "spearman", ".2f")]
         for name, d in distances.items()
     ]
-    return Table(["Profile", "W1", "Noise", "Spearman"], rows, caption, in_terminal)
+    return Table(["Profile", "W1", "Noise", "Spearman"], rows, f"{caption}. {_DISTANCES}", in_terminal)
 
 
 def shape_table(shapes: Mapping[str, Any], *, in_terminal: bool = False) -> Table:
@@ -101,7 +107,10 @@ def shape_table(shapes: Mapping[str, Any], *, in_terminal: bool = False) -> Tabl
         ]
         for name, shape in shapes.items()
     ]
-    caption = "Mass on the first and last tenth, and the lost-in-the-middle index"
+    caption = (
+        "The prefix mass is the share of the influence on the first tenth of the prompt, and the recency mass that on "
+        "the last tenth. The index is positive if the middle is below both ends, and near 1 if it is far below."
+    )
     return Table(["Profile", "Prefix mass", "Recency mass", "Index"], rows, caption, in_terminal)
 
 
@@ -118,7 +127,8 @@ def reach_table(shapes: Mapping[str, Any], heading: str, *, in_terminal: bool) -
         for name, shape in shapes.items()
     ]
     caption = (
-        "The share of influence on the middle three fifths, and how many of the last tokens hold all but a millionth"
+        "The middle mass is the share of the influence on the middle three fifths of the context. The reach is how "
+        "many of the last tokens hold all but a millionth of it."
     )
     return Table([heading, "Middle mass", "Reach, tokens", "Index"], rows, caption, in_terminal)
 
@@ -128,14 +138,14 @@ def percent(share: float) -> str:
     return "out of reach" if share < NEGLIGIBLE else f"{share:.1%}" if share >= 0.001 else f"{100 * share:.2g}%"
 
 
-def sample_line(summary: Summary) -> str:
+def sample_line(summary: Fields) -> str:
     settings, sample = summary["settings"], summary["sample"]
     size = "whole prompts" if settings.get("whole_prompts") else f"prompts of {settings['length']:,} tokens"
     documents = f"{sample['documents']:,} document{'s' * (sample['documents'] > 1)}"
     return f"{sample['prompts']:,} {size} from {documents} of {settings['data']}, {settings['dtype']}"
 
 
-def method_section(summary: Summary, *paragraphs: str) -> Section:
+def method_section(summary: Fields, *paragraphs: str) -> Section:
     rows = [[name, _setting(value)] for name, value in summary["settings"].items() if value is not None]
     return Section("Method and settings", [*paragraphs, Table(["Setting", "Value"], rows, prose=True)])
 

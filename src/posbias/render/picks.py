@@ -1,8 +1,11 @@
 """The part of a retrieval's report that is particular to multiple choice and judging."""
 
+import numpy as np
+
 from posbias.render import slots
-from posbias.render.page import Block, Figure, Section, Summary, Table
+from posbias.render.page import Block, Figure, Section, Table
 from posbias.render.parts import inline, points, with_interval
+from posbias.schema.retrieve import RetrieveSummary
 
 METHOD = (
     "Each question is asked once for each rotation of its options, so that every option takes every letter. Decoding "
@@ -11,10 +14,10 @@ METHOD = (
 )
 
 
-def verdict(summary: Summary) -> list[str]:
+def verdict(summary: RetrieveSummary) -> list[str]:
     noun, answers = summary["noun"], "verdicts" if summary["settings"]["task"] == "judge" else "answers"
     if summary["compared"]:
-        favourite = max(range(len(summary["labels"])), key=summary["picks"].__getitem__)
+        favourite = int(np.argmax(np.array(summary["picks"], dtype=np.float64)))
         which = f"the first {noun}" if answers == "verdicts" else f"the letter {summary['labels'][favourite]}"
         picks = slots.at_slot(summary, "picks", 0 if answers == "verdicts" else favourite)
         sentences = [
@@ -30,8 +33,8 @@ def verdict(summary: Summary) -> list[str]:
     else:
         sentences = ["No verdict: no question got a readable reply in every order. Try another --template."]
     if summary["verdict"]["shape"] not in ("unscored", "unlabelled"):
-        accuracy, names = summary["accuracy"], slots.slot_names(summary)
-        best, worst = (accuracy.index(extreme(accuracy)) for extreme in (max, min))
+        accuracy, names = np.array(summary["accuracy"], dtype=np.float64), slots.slot_names(summary)
+        best, worst = accuracy.argmax(), accuracy.argmin()
         sentences.append(
             f"Overall accuracy is {inline(summary, 'overall', '.0%')}, where guessing would give {1 / len(names):.0%}."
         )
@@ -42,15 +45,15 @@ def verdict(summary: Summary) -> list[str]:
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
     if (found := summary.get("by_probability")) and found["compared"]:
-        accuracy = "" if found["overall"] is None else f" Accuracy is then {inline(found, 'overall', '.0%')}."
+        then = "" if found["overall"] is None else f" Accuracy is then {inline(found, 'overall', '.0%')}."
         sentences.append(
             f"If the likeliest letter is taken in place of the reply, {inline(found, 'changed', '.0%')} of the "
-            f"{answers} change.{accuracy}"
+            f"{answers} change.{then}"
         )
     return sentences
 
 
-def section(summary: Summary) -> Section:
+def section(summary: RetrieveSummary) -> Section:
     sources = {
         "replies": summary,
         **({"likeliest letter": summary["by_probability"]} if "by_probability" in summary else {}),

@@ -1,9 +1,11 @@
 """The report of a `posbias fix` that changes the prompt."""
 
 from posbias.render import parts, slots
-from posbias.render.page import Block, Figure, Lines, Page, Section, Summary, Table, Verbatim
+from posbias.render.page import Block, Figure, Lines, Page, Section, Table, Verbatim
 from posbias.render.parts import in_points, inline, points, with_interval
 from posbias.render.tables import as_csv
+from posbias.schema.fix import FixSummary
+from posbias.schema.parts import Fields
 
 _METHOD = (
     "The curve and the letters' prior are measured on one set of trials, and a change is chosen on a second. The "
@@ -15,7 +17,7 @@ _METHOD = (
 _SIMULATED = "The ranking was simulated, so a real retriever's may give another result."
 
 
-def page(summary: Summary) -> Page:
+def page(summary: FixSummary) -> Page:
     settings = summary["settings"]
     subtitle = (
         f"Proved on the task {settings['task']}: {summary['trials']:,} trials. {summary['requests']:,} requests in all"
@@ -34,12 +36,12 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _gain(found: Summary) -> list[float]:
+def _gain(found: Fields) -> list[float]:
     return [found["change"]["overall"], *found["change"]["overall_interval"], found["cost"]["ratio"]]
 
 
-def _verdict(summary: Summary) -> list[str]:
-    chosen, before, after, cost = (summary[key] for key in ("chosen", "before", "after", "cost"))
+def _verdict(summary: FixSummary) -> list[str]:
+    chosen, before, after, cost = summary["chosen"], summary["before"], summary["after"], summary["cost"]
     caveat = [_SIMULATED] if summary.get("simulated") else []
     if chosen == "none":
         return [
@@ -48,10 +50,8 @@ def _verdict(summary: Summary) -> list[str]:
             "The table gives each candidate's gain. More --trials can show a smaller one.",
             *caveat,
         ]
-    low, high = summary["change"]["overall_interval"]
-    finding = "raises accuracy on" if low > 0 else "lowers accuracy on" if high < 0 else "shows no clear gain on"
     sentences = [
-        f"The correction {chosen} {finding} the test trials.",
+        slots.finding(summary),
         f"It {summary['candidates'][chosen]['does']}.",
         f"Accuracy goes from {before['overall']:.0%} to {after['overall']:.0%}, a change of "
         f"{points(summary['change'], 'overall')}.",
@@ -69,9 +69,9 @@ def _verdict(summary: Summary) -> list[str]:
     ]
 
 
-def _proof(summary: Summary) -> Section:
-    sides = ("before", "after")[: 1 + (summary["chosen"] != "none")]
-    series = [slots.curve(summary[side], "accuracy", side) for side in sides]
+def _proof(summary: FixSummary) -> Section:
+    sides = slots.sides(summary)
+    series = [slots.curve(found, "accuracy", side) for side, found in sides.items()]
     if "labels" in summary:
         lines, names = (
             slots.by_letter(summary, series, "accuracy"),
@@ -82,10 +82,10 @@ def _proof(summary: Summary) -> Section:
         lines = Lines(series, axis, "accuracy", y_range=slots.SHARES, x_ticks=ticks)
         names = [f"Ranked {entry['rank']} ({entry['trials']:,} trials)" for entry in summary["ranks"]]
     rows = [
-        [name, *(with_interval(slots.at_slot(summary[side], "accuracy", slot), "accuracy", ".0%") for side in sides)]
+        [name, *(with_interval(slots.at_slot(sides[side], "accuracy", slot), "accuracy", ".0%") for side in sides)]
         for slot, name in enumerate(names)
     ]
-    rows.append(["All", *(with_interval(summary[side], "overall", ".0%") for side in sides)])
+    rows.append(["All", *(with_interval(sides[side], "overall", ".0%") for side in sides)])
     blocks: list[Block] = [
         Figure("accuracy", f"Accuracy on the test trials{parts.with_bounds([lines], 'intervals')}.", [lines]),
         Table(["", *map(str.capitalize, sides)], rows, "Accuracy on the test trials", in_terminal=True),
@@ -93,7 +93,7 @@ def _proof(summary: Summary) -> Section:
     return Section("Before and after", blocks + [Verbatim("How to apply it", _usage(summary))] * (len(sides) > 1))
 
 
-def _usage(summary: Summary) -> str:
+def _usage(summary: FixSummary) -> str:
     more = ", question=question, model=model, tokenizer=tokenizer" * (summary["chosen"] == "attention")
     use = (
         "index = correction.choose(options, ask)  # ask(options) shows them to the model in that order"
@@ -103,7 +103,7 @@ def _usage(summary: Summary) -> str:
     return f'correction = posbias.corrections.load("FOLDER/corrections/{summary["chosen"]}")\n{use}'
 
 
-def _candidates(summary: Summary) -> Section:
+def _candidates(summary: FixSummary) -> Section:
     candidates = summary["candidates"]
     asked = {name: found for name, found in candidates.items() if "change" in found}
     with_changes = "labels" in summary

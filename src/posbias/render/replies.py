@@ -1,6 +1,8 @@
 """The part of a retrieval's report that shows replies: how the scorers differ on them, and some failures."""
 
-from posbias.render.page import Block, Section, Summary, Table, Verbatim
+from posbias.render.page import Block, Section, Table, Verbatim
+from posbias.schema.parts import Fields
+from posbias.schema.retrieve import RetrieveSummary
 
 _RULES = {
     "words": "its first paragraph has an answer as whole words",
@@ -9,7 +11,7 @@ _RULES = {
 }
 
 
-def disagreement(summary: Summary) -> list[str]:
+def disagreement(summary: RetrieveSummary) -> list[str]:
     """A sentence, if `words` or `study` would score any reply otherwise."""
     found = summary.get("scorers")
     others = {rule: count for rule in ("words", "study") if found and (count := found["disagree"][rule])}
@@ -19,7 +21,7 @@ def disagreement(summary: Summary) -> list[str]:
     return [f"The scorer {summary['settings']['scorer']} disagrees {counts} of {found['replies']:,} replies."]
 
 
-def reply_sections(summary: Summary) -> list[Section]:
+def reply_sections(summary: RetrieveSummary) -> list[Section]:
     sections = []
     if (found := summary.get("scorers")) and found["replies"]:
         rows = [
@@ -41,7 +43,7 @@ def reply_sections(summary: Summary) -> list[Section]:
     return sections
 
 
-def _reply(summary: Summary, row: Summary, judgement: str) -> Verbatim:
+def _reply(summary: RetrieveSummary, row: Fields, judgement: str) -> Verbatim:
     reply = row["error"] or row["reply"]
     place = f"{summary.get('noun', 'item').capitalize()} {row['place'] + 1} of {row['items']}"
     expected = f"expected {row['answers'][0][:60]!r}, " if row["answers"] else ""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from posbias.results import estimates
-from posbias.results.result import Result
+from posbias.results.result import Result, summary_of
 from posbias.stats.distances import Floats, rebin
 from posbias.stats.regions import prefix_mass, reach, recency_mass, regions
 
@@ -54,7 +54,7 @@ def summarise(results: Mapping[str, tuple[Result, str]], seed: int) -> dict[str,
 
 def _is_binned(result: Result) -> bool:
     """Whether its positions are equal parts of each prompt, and not tokens."""
-    return bool(result.kind == "retrieve" or result._summary["settings"].get("whole_prompts"))
+    return bool(result.kind == "retrieve" or summary_of(result)["settings"].get("whole_prompts"))
 
 
 def _same_prompts(a: Result, a_name: str, b: Result, b_name: str) -> bool:

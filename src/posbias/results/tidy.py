@@ -1,20 +1,25 @@
 """A result as one table, with an observation in each row and a variable in each column."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+from posbias.schema.check import CheckSummary
+from posbias.schema.compare import CompareSummary
+from posbias.schema.fix import FixSummary
+from posbias.schema.intervene import InterveneSummary
+from posbias.schema.monitor import MonitorSummary
+from posbias.schema.parts import Fields
+from posbias.schema.study import StudySummary
 from posbias.storage.rows import Row, plain_fields
 
-_Summary: TypeAlias = Mapping[str, Any]
 
-
-def tidy_rows(summary: _Summary, rows: Sequence[Row]) -> list[Row]:
+def tidy_rows(summary: Fields, rows: Sequence[Row]) -> list[Row]:
     if summary.get("dry_run"):
         return [dict(summary["plan"])]
-    return list(_BY_KIND.get(summary["kind"], _profiles)(summary, rows))
+    return list(_BY_KIND[summary["kind"]](summary, rows) if summary["kind"] in _BY_KIND else _profiles(summary))
 
 
-def _profiles(summary: _Summary, _: Sequence[Row] = (), **shared: Any) -> Iterator[Row]:
+def _profiles(summary: Fields, **shared: Any) -> Iterator[Row]:
     for name, shares in summary.get("profiles", {}).items():
         band = summary.get("bands", {}).get(name)
         for place, share in enumerate(shares):
@@ -22,12 +27,12 @@ def _profiles(summary: _Summary, _: Sequence[Row] = (), **shared: Any) -> Iterat
             yield {**shared, "profile": name, "position": place + 1, "share": share, **bounds}
 
 
-def _replies(_: _Summary, rows: Sequence[Row]) -> Iterator[Row]:
+def _replies(_: Fields, rows: Sequence[Row]) -> Iterator[Row]:
     for row in map(plain_fields, rows):
         yield {"trial": row.pop("document"), **{k: v for k, v in row.items() if k not in ("index", "span")}}
 
 
-def _fix(summary: _Summary, rows: Sequence[Row]) -> Iterator[Row]:
+def _fix(summary: FixSummary, rows: Sequence[Row]) -> Iterator[Row]:
     """One row for each prompt and each candidate that was judged on it."""
     for row in _replies(summary, rows):
         shared = {key: value for key, value in row.items() if "/" not in key and key != "candidates"}
@@ -36,7 +41,7 @@ def _fix(summary: _Summary, rows: Sequence[Row]) -> Iterator[Row]:
             yield {"candidate": summary["chosen"] if name == "after" else name, **shared, **own}
 
 
-def _compare(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
+def _compare(summary: CompareSummary, _: Sequence[Row]) -> Iterator[Row]:
     if "accuracies" not in summary:
         yield from _profiles(summary)
     for label, found in summary.get("accuracies", {}).items():
@@ -45,31 +50,31 @@ def _compare(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
             yield {"result": label, "slot": slot, "depth": depth, "accuracy": accuracy, "low": low, "high": high}
 
 
-def _intervene(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
+def _intervene(summary: InterveneSummary, _: Sequence[Row]) -> Iterator[Row]:
     scales = [entry for entry in summary["scales"] if entry["scale"] != 1]
     for entry in [{**summary, "scale": 1.0}, *scales, *([summary["heads"]] if "heads" in summary else [])]:
         scale = entry["scale"]
         yield from _profiles(entry, scale=",".join(map(str, scale)) if isinstance(scale, list) else scale)
 
 
-def _study(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
+def _study(summary: StudySummary, _: Sequence[Row]) -> Iterator[Row]:
     for number, cell in enumerate(summary["cells"]):
         yield from _profiles(cell, cell=number, **{key: cell[key] for key in ("model", "data", "length")})
 
 
-def _monitor(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
+def _monitor(summary: MonitorSummary, _: Sequence[Row]) -> Iterator[Row]:
     for entry in summary["history"]:
         for place, share in enumerate(entry["profile"], 1):
             yield {"step": entry["step"], "position": place, "share": share}
 
 
-def _check(summary: _Summary, _: Sequence[Row]) -> Iterator[Row]:
+def _check(summary: CheckSummary, _: Sequence[Row]) -> Iterator[Row]:
     about = {"model": summary["settings"]["model"], "support": summary["support"], **summary["architecture"]}
     for dtype, sizes in summary["memory_gb"].items():
         yield {**about, "dtype": dtype, **{f"{name}_gb": size for name, size in sizes.items()}}
 
 
-_BY_KIND: dict[str, Callable[[_Summary, Sequence[Row]], Iterator[Row]]] = {
+_BY_KIND: dict[str, Callable[[Any, Sequence[Row]], Iterator[Row]]] = {
     "retrieve": _replies,
     "fix": _fix,
     "compare": _compare,

@@ -25,18 +25,19 @@ _HEADLINES = {
 }
 
 
-def verdict(draws: Draws, *, enough: bool = True, skipped: int = 0, relative: bool = False) -> dict[str, Any]:
+def verdict(draws: Draws, *, enough: bool = True, skipped: int | None = None, relative: bool = False) -> dict[str, Any]:
     """`shape`, `sentences` and the `weakest` range, from draws of a profile less its `skipped` first tokens.
 
-    A single draw stands for an exact profile. On a `relative` axis, positions are parts of a prompt.
+    A single draw stands for an exact profile. On a `relative` axis, positions are parts of a prompt. `skipped` is
+    None for a command that has no `--skip-first`.
     """
     parts = regions(draws)
     shape = _shape(parts) if enough else "undecided"
     start, end = ratio(parts.left, parts.middle), ratio(parts.right, parts.middle)
     sentences = [
         _HEADLINES[shape],
-        f"Token for token, the first fifth has {_times(start)} the influence of the middle, "
-        f"and the last fifth {_times(end)}.",
+        f"A token in the first fifth has {_times(start)} the influence of a token in the middle. "
+        f"A token in the last fifth has {_times(end)}.",
     ]
     unreached = [name for name, mass in zip(_REGIONS, parts.masses, strict=True) if not mass[0] >= NEGLIGIBLE]
     hollow = "middle" in unreached
@@ -46,7 +47,7 @@ def verdict(draws: Draws, *, enough: bool = True, skipped: int = 0, relative: bo
         sentences[-1] += f" The first {skipped} token{'s are' if skipped > 1 else ' is'} left out."
     span = weakest_tenth(draws[0])
     share = ratio(mass_in(draws, span) / (span.stop - span.start), mass_in(draws) / draws.shape[-1])
-    offset = 0 if relative else skipped
+    offset = 0 if relative else skipped or 0
     weakest = {"first": span.start + offset + 1, "last": span.stop + offset, **estimate("ratio", share)}
     if shape not in ("flat", "undecided") and not unreached:
         where = f"tokens {weakest['first']:,} to {weakest['last']:,}"
@@ -62,7 +63,7 @@ def verdict(draws: Draws, *, enough: bool = True, skipped: int = 0, relative: bo
         if enough and not hollow and not _above(edge, parts.middle) and _above(token, _TOWERING * parts.middle):
             sentences.append(
                 f"The {side} {'bin' if relative else 'token'} alone has {_times(ratio(token, parts.middle))} the "
-                "middle's influence, without lifting its fifth."
+                f"influence of one in the middle. That is too little to raise the whole {side} fifth above the middle."
             )
     return {"shape": shape, "sentences": sentences, "weakest": weakest, "single_token_peaks": list(spikes)}
 
@@ -110,13 +111,15 @@ def _spikes(draws: Draws, parts: Regions) -> dict[str, Floats]:
     return found
 
 
-def _spike_sentence(side: str, rest: Floats, skipped: int, relative: bool) -> str:
+def _spike_sentence(side: str, rest: Floats, skipped: int | None, relative: bool) -> str:
     extent = "mostly" if _bounds(rest)[0] > 1 + 1e-9 else "just"
     sentence = (
         f"The peak at the {'start' if side == 'first' else 'end'} is {extent} the {side} "
-        f"{'bin' if relative else 'token'}: without it, that fifth has {_times(rest)} the middle's influence."
+        f"{'bin' if relative else 'token'}. Without it, that fifth has {_times(rest)} the influence of the middle."
     )
-    return sentence + (f" --skip-first {skipped + 1} leaves it out." if side == "first" and len(rest) > 1 else "")
+    if side == "first" and skipped is not None:
+        return f"{sentence} Pass --skip-first {skipped + 1} to leave that token out."
+    return sentence
 
 
 def _times(draws: Floats) -> str:

@@ -6,15 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from posbias.errors import InputError, first_line
 from posbias.storage.atomic import PARTIAL, write_text, writing
 from posbias.storage.rows import Measured, damaged, read_rows, write_rows
-
-Summary: TypeAlias = dict[str, Any]
 
 FORMAT = 1
 SUMMARY, ROWS, PROGRESS, REPORT = "summary.json", "rows.npz", "progress.npz", "report.html"
@@ -63,7 +61,7 @@ def _refuse_foreign(folder: Path) -> None:
         )
 
 
-def write_result(folder: Path, summary: Summary, measured: Measured, extras: Mapping[str, str]) -> None:
+def write_result(folder: Path, summary: Mapping[str, Any], measured: Measured, extras: Mapping[str, str]) -> None:
     """Write a finished result, with `extras` as further text files. The caller holds the folder."""
     # The summary's rename is the commit: until then the old summary and the old rows still belong together.
     with writing(folder):
@@ -88,7 +86,7 @@ def _settle(folder: Path) -> None:
                 (folder / _NEXT_ROWS).replace(folder / ROWS)
 
 
-def _digest(summary: Summary) -> str:
+def _digest(summary: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(summary, sort_keys=True).encode()).hexdigest()
 
 
@@ -104,21 +102,21 @@ def check_format(path: Path, header: object) -> None:
         raise damaged(path, "its kind or settings are missing")
 
 
-def read_summary(folder: Path) -> Summary:
+def read_summary(folder: Path) -> dict[str, Any]:
     path = folder / SUMMARY
     if not path.is_file():
         if (folder / PROGRESS).is_file():
             raise InputError(f"The run in {folder} is unfinished. Run its command again to resume it.")
         raise InputError(f"{folder} is not a result folder: it has no {SUMMARY}. Name one made with --out.")
     try:
-        summary: Summary = json.loads(path.read_bytes())
+        summary: dict[str, Any] = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise damaged(path, first_line(error)) from error
     check_format(path, summary)
     return summary
 
 
-def read_result(folder: Path) -> tuple[Summary, Measured]:
+def read_result(folder: Path) -> tuple[dict[str, Any], Measured]:
     summary = read_summary(folder)
     for name in (_NEXT_ROWS, ROWS):
         if (folder / name).is_file():

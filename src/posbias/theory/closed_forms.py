@@ -15,7 +15,13 @@ _EXACT_BINS = 2048
 
 
 def discrete_profile(length: int, layers: int, alpha: float) -> Floats:
-    """The exact profile over `length` tokens. `alpha` = 1 gives pure attention."""
+    """The exact profile of a model whose attention is uniform over all earlier tokens.
+
+    Args:
+        length: The number of tokens.
+        layers: The number of layers.
+        alpha: The share of each layer's output that comes through attention. At 1 there are no residual connections.
+    """
     profile = np.zeros(check_count("length", length, most=MOST_POSITIONS))
     profile[-1] = 1
     _check(layers, alpha)
@@ -25,7 +31,13 @@ def discrete_profile(length: int, layers: int, alpha: float) -> Floats:
 
 
 def continuous_density(x: ArrayLike, layers: int, alpha: float) -> Floats:
-    """The density at relative positions `0 < x ≤ 1`, without the point mass `(1 − alpha)**layers` at 1."""
+    """The limit of that profile for very long prompts, without the last token's own share of `(1 − alpha)**layers`.
+
+    The other arguments are those of `discrete_profile`.
+
+    Args:
+        x: Relative positions, above 0 and at most 1.
+    """
     _check(layers, alpha)
     positions = np.asarray(x, dtype=np.float64)
     if not ((positions > 0) & (positions <= 1)).all():
@@ -38,7 +50,13 @@ def continuous_density(x: ArrayLike, layers: int, alpha: float) -> Floats:
 
 
 def continuous_profile(length: int, layers: int, alpha: float) -> Floats:
-    """The density integrated over `length` equal bins, with the point mass in the last."""
+    """That limit, integrated over `length` equal parts. The last part also gets the last token's own share.
+
+    The other arguments are those of `discrete_profile`.
+
+    Args:
+        length: The number of parts.
+    """
     check_count("length", length, most=MOST_POSITIONS)
     _check(layers, alpha)
     weights, bins = _path_weights(layers, alpha), np.arange(length)
@@ -59,7 +77,12 @@ def continuous_profile(length: int, layers: int, alpha: float) -> Floats:
 
 
 def fit_alpha(profile: ArrayLike, layers: int) -> float:
-    """The `alpha` whose `discrete_profile` is nearest to `profile` in W1."""
+    """The `alpha` whose `discrete_profile` has the least W1 distance to a measured one.
+
+    Args:
+        profile: The influence of each position.
+        layers: The number of layers.
+    """
     target = np.asarray(profile, dtype=np.float64)
     if target.ndim != 1 or len(target) < 2 or not (np.isfinite(target).all() and target.min() >= 0 < target.max()):
         raise InputError("profile must be two or more finite, non-negative numbers that are not all zero.")

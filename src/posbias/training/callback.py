@@ -24,7 +24,7 @@ from posbias.models.patching import patched
 from posbias.models.source import ModelSource
 from posbias.remedies.setups import refuse_sharding
 from posbias.results.monitor import steps_of, summarise, until
-from posbias.results.result import Result
+from posbias.results.result import Result, summary_of
 from posbias.runs.run import started
 from posbias.stats.distances import rebin
 from posbias.storage.rows import Measured, Row
@@ -32,15 +32,18 @@ from posbias.values import check_count
 
 
 class ProfileCallback(TrainerCallback):
-    """Measures the gradient profile at the start, every `every` steps and at the end, without changing training.
+    """Measures the gradient profile while a `transformers.Trainer` trains, without changing the training.
 
-        trainer.add_callback(ProfileCallback(trainer, every=200))
+    It logs `posbias/index`, `posbias/prefix_mass`, `posbias/recency_mass` and the influence on each tenth through the
+    Trainer's loggers. The latest result is its attribute `result`. The other arguments are those of `profile`.
 
-    It logs `posbias/index`, `posbias/prefix_mass`, `posbias/recency_mass` and the mass of each tenth through the
-    Trainer's loggers. The result is `.result`, and is saved in `out`, by default `posbias` in the Trainer's folder.
-    It measures `data`, or with `evaluation_set=True` the Trainer's `eval_dataset`, or else built-in English text, and
-    says which when training begins, unless it is `quiet`. `tokenizer` defaults to the Trainer's `processing_class`.
-    The other arguments are those of `posbias.profile`.
+    Args:
+        trainer: The Trainer that it will be added to.
+        every: How many steps lie between measurements. It also measures at the start and at the end.
+        tokenizer: The default is the Trainer's `processing_class`.
+        evaluation_set: Measure the Trainer's `eval_dataset`, instead of `data`.
+        out: The default is the folder `posbias` in the Trainer's output folder.
+        quiet: Do not say which text is measured when training begins.
     """
 
     def __init__(
@@ -102,7 +105,7 @@ class ProfileCallback(TrainerCallback):
                     )
             else:
                 run.settings.update({name: run.earlier[name] for name in ("prompts", "fingerprint")})
-                run.warnings += self.result._summary["warnings"] if self.result else []
+                run.warnings += summary_of(self.result)["warnings"] if self.result else []
             # Steps after a checkpoint that training has gone back to are about to be taken again.
             run.measured = Measured(until(run.measured.rows, step))
             run.settings.update(model=source.name, dtype=dtype_name(source.given.dtype))
@@ -120,7 +123,7 @@ class ProfileCallback(TrainerCallback):
         self._log(self.result, control)
 
     def _log(self, result: Result, control: Any) -> None:
-        shape = result._summary["shape"]["gradient"]
+        shape = result.to_dict()["shape"]["gradient"]
         values = {name: shape[name] for name in ("index", "prefix_mass", "recency_mass") if shape[name] is not None}
         values.update(
             {f"tenth_{k:02}": float(mass) for k, mass in enumerate(rebin(result.profiles["gradient"], 10), 1)}

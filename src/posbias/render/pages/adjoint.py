@@ -3,8 +3,10 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.schema.adjoint import AdjointSummary
+from posbias.schema.parts import Fields
 
 _METHOD = (
     "The adjoint is the gradient of the loss at each input embedding, and its energy is its squared norm, averaged "
@@ -12,20 +14,24 @@ _METHOD = (
     "tokens. The density scales the energy to a mean of 1. The ideas are those of An Adjoint-Sensitivity Framework "
     "for Lost-in-the-Middle Phenomena (arXiv 2607.17696); the formulas are this project's own statement of them."
 )
+_DENSITY = (
+    "The density is each position's influence, scaled to a mean of 1. The gap, the contrast and the index are positive "
+    "if the middle is below both ends. The imbalance is 0 for a flat density."
+)
 _WAYS = {
-    "residual": "the skip path from the output",
-    "cone": "later positions reading its keys and values",
+    "residual": "the skip connections that lead straight to the output",
+    "cone": "the later tokens that attend to it",
     "local": "its own queries and MLPs",
 }
 _EDGES = {"left": "start", "right": "end"}
 _REGIONS = ("left", "middle", "right")
 
 
-def page(summary: Summary) -> Page:
+def page(summary: AdjointSummary) -> Page:
     verdict, sections = list(summary["verdict"]["sentences"]), [_density(summary)]
-    if summary["channels"]:
-        verdict += [*(_maker(summary, side) for side in _EDGES), _certified(summary["certificate"])]
-        sections += [_channels(summary["channels"]), _certificate(summary["certificate"])]
+    if (channels := summary["channels"]) and (certificate := summary["certificate"]):
+        verdict += [*(_maker(channels, side) for side in _EDGES), _certified(certificate)]
+        sections += [_channels(channels), _certificate(certificate)]
     if "rate" in summary:
         verdict.append(_trend(summary))
         sections.append(_rate(summary["rate"]))
@@ -41,7 +47,7 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _density(summary: Summary) -> Section:
+def _density(summary: AdjointSummary) -> Section:
     shape = summary["shape"]["influence"]
     names = {"left": "Mean density, first fifth", "middle": "Mean density, middle", "right": "Mean density, last fifth"}
     names.update(gap="Gap", contrast="Contrast", index="Lost-in-the-middle index")
@@ -53,32 +59,34 @@ def _density(summary: Summary) -> Section:
     panels = [profile_lines([profile_series(summary, "influence")])]
     figure = Figure("profile", f"The influence{parts.with_bounds(panels)}.", panels)
     return Section(
-        "Influence density", [figure, Table(["Quantity", "Value"], rows, "The density", True), parts.NOT_ACCURACY]
+        "Influence density", [figure, Table(["Quantity", "Value"], rows, _DENSITY, True), parts.NOT_ACCURACY]
     )
 
 
-def _maker(summary: Summary, side: str) -> str:
-    edge = summary["channels"]["edges"][side]
+def _maker(channels: Fields, side: str) -> str:
+    edge = channels["edges"][side]
     excess = sum(edge["excess"].values())
     if excess <= 0:
-        return f"The {_EDGES[side]} is not above the middle, so no channel makes an edge there."
+        return f"The {_EDGES[side]} is not above the middle, so there is no peak to explain there."
     channel = edge["channel"]
     share = f"{edge['excess'][channel] / excess:.0%}" if edge["excess"][channel] < excess else "all"
     return (
-        f"The edge at the {_EDGES[side]} comes from the {channel} channel "
-        f"({_WAYS[channel]}), with {share} of its excess."
+        f"The peak at the {_EDGES[side]} comes from the {channel} channel, in which a token acts through "
+        f"{_WAYS[channel]}. That channel gives {share} of what the {_EDGES[side]} has more than the middle."
     )
 
 
-def _certified(certificate: Summary) -> str:
-    states = [
-        f"the {name} is {'' if certificate[side]['certified'] else 'not '}certified" for side, name in _EDGES.items()
-    ]
-    return f"A U-shape is {'' if certificate['u_shape'] else 'not '}certified: {', '.join(states)}."
+def _certified(certificate: Fields) -> str:
+    proved = [name for side, name in _EDGES.items() if certificate[side]["certified"]]
+    ends = {0: "neither end", 1: f"only the {''.join(proved)}", 2: "both ends"}[len(proved)]
+    return (
+        f"A U-shape is {'' if certificate['u_shape'] else 'not '}certified: the sizes of the channels alone show "
+        f"{ends} to be above the middle."
+    )
 
 
-def _channels(channels: Summary) -> Section:
-    def terms(values: Summary, crossed: bool) -> list[Series]:
+def _channels(channels: Fields) -> Section:
+    def terms(values: Fields, crossed: bool) -> list[Series]:
         return [Series(name.replace("_", " × "), v) for name, v in values.items() if ("_" in name) == crossed]
 
     by_position = channels["by_position"]
@@ -119,7 +127,7 @@ def _channels(channels: Summary) -> Section:
     return Section("Channels", blocks)
 
 
-def _certificate(certificate: Summary) -> Section:
+def _certificate(certificate: Fields) -> Section:
     rows = [
         [
             name,
@@ -131,28 +139,30 @@ def _certificate(certificate: Summary) -> Section:
         for side, name in _EDGES.items()
     ]
     table = Table(
-        ["Edge", "Edge at least", "Middle at most", "Margin", "Verdict"],
+        ["End", "That end is at least", "The middle is at most", "Margin", "Verdict"],
         rows,
-        "Bounds on the root of the mean density",
+        "The certificate compares bounds on the square root of each region's mean density",
         True,
     )
     note = (
         "The bounds hold however the local channel is aligned with the others. They are sufficient, not necessary: "
-        "an edge that is not certified may still be raised. The verdict is for these prompts; the bracket shows how "
+        "an end that is not certified may still be raised. The verdict is for these prompts. The bracket shows how "
         "the margin would vary with others."
     )
     return Section("Certificate", [table, note])
 
 
-def _trend(summary: Summary) -> str:
+def _trend(summary: AdjointSummary) -> str:
     rate = summary["rate"]
-    change = f"the index moves by {number(rate['index'], '+.3g')} times the learning rate"
+    change = f"the lost-in-the-middle index moves by {number(rate['index'], '+.3g')} times the learning rate"
     if not (summary["sample"]["enough"] and parts.excludes_zero(rate, "index")):
-        return f"Whether a step of gradient descent deepens the valley is not clear: {change}, within sampling noise."
-    return f"A step of gradient descent would {'deepen' if rate['index'] > 0 else 'fill'} the valley: {change}."
+        return f"It is not clear whether training deepens the dip in the middle: {change}, which may be sampling noise."
+    return (
+        f"A step of gradient descent would {'deepen' if rate['index'] > 0 else 'fill'} the dip in the middle: {change}."
+    )
 
 
-def _rate(rate: Summary) -> Section:
+def _rate(rate: Fields) -> Section:
     low, high = np.array(rate["density_interval"], dtype=np.float64).T
     lines = Lines([Series("rate", rate["density"], low=low, high=high)], "token position", "change of density", level=0)
     caption = (
@@ -162,7 +172,7 @@ def _rate(rate: Summary) -> Section:
     return Section("Under training", [Figure("rate", caption, [lines])])
 
 
-def _observability(found: Summary) -> Section:
+def _observability(found: Fields) -> Section:
     traces, error = np.array(found["traces"]), 1.96 * np.array(found["probe_error"])
     lines = Lines(
         [Series("trace", traces, low=traces - error, high=traces + error)],

@@ -1,21 +1,28 @@
 """The report of `posbias birth`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Page, Section, Series, Table
 from posbias.render.parts import label, number, profile_lines, profile_series, with_interval
+from posbias.schema.birth import BirthSummary
+from posbias.schema.parts import Fields
 
 _METHOD = (
     "The measurement is the norm of the gradient of the summed last logits at each input embedding, on one draw of "
     "fresh weights (Lost in the Middle at Birth, arXiv 2603.10123). The theory takes every layer to be "
     "(1 − α) I + α M, with M the uniform causal mean, and α is fitted by W1. Intervals resample the prompts, not the "
-    "weights. The recency delta is the last position, the primacy tail the first 20%, and the dead zone the rest."
+    "weights."
+)
+_WHERE = (
+    "The recency delta is the last token's share of the influence. The primacy tail is that of the first fifth, and "
+    "the dead zone is the rest. Peak / trough is the ratio of the strongest position to the weakest."
 )
 _PARTS = ["Primacy tail", "Dead zone", "Recency delta", "Peak / trough"]
 
 
-def page(summary: Summary) -> Page:
+def page(summary: BirthSummary) -> Page:
     sections = [_at_birth(summary)]
     if others := [name for name in ("without_rope", "pretrained") if name in summary["profiles"]]:
         sections.append(_controls(summary, others))
@@ -34,37 +41,46 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _findings(summary: Summary) -> list[str]:
+def _findings(summary: BirthSummary) -> list[str]:
     distances, found = summary["distances"]["untrained"], summary["parts"]
 
     def agreement(name: str) -> str:
-        return f"W1 {number(distances[name]['w1'])}, Spearman {number(distances[name]['spearman'], '.2f')}"
+        return (
+            f"a W1 distance of {number(distances[name]['w1'])} and a rank correlation of "
+            f"{number(distances[name]['spearman'], '.2f')}"
+        )
 
-    def depth(entry: Summary) -> str:
+    def depth(entry: Fields) -> str:
         return number(entry["peak_to_trough"], ",.0f")
 
-    quality = "fits well" if summary["good_fit"] else "fits poorly (good is W1 up to 0.05 and Spearman from 0.95)"
-    sentences = [f"The theory {quality}: α = {summary['alpha']:.3f}, {agreement('theory')}."]
+    sentences = [
+        f"The theory of untrained attention fits {'well' if summary['good_fit'] else 'poorly'}, with "
+        f"{agreement('theory')}. It fits best if attention gives {summary['alpha']:.1%} of each layer's output (α)."
+    ]
+    if not summary["good_fit"]:
+        sentences.append("A good fit has a W1 of at most 0.05, and a rank correlation of at least 0.95.")
     if "without_rope" in distances:
-        sentences.append(f"With RoPE off against on: {agreement('without_rope')}.")
+        sentences.append(f"The profiles with and without rotary positions (RoPE) have {agreement('without_rope')}.")
     if "pretrained" in distances:
         sentences.append(
-            f"Peak-to-trough is {depth(found['untrained'])} at birth and {depth(found['pretrained'])} pretrained."
+            f"The strongest position has {depth(found['untrained'])} times the influence of the weakest with fresh "
+            f"weights, and {depth(found['pretrained'])} times with the trained ones."
         )
     if summary["training"]:
         first, *_, last = summary["training"]
         sentences.append(
-            f"Over {last['step']} steps of training, peak-to-trough goes from {depth(first)} to {depth(last)}."
+            f"Over {last['step']} steps of training, the ratio of the strongest position to the weakest goes from "
+            f"{depth(first)} to {depth(last)}."
         )
     return sentences
 
 
-def _parts_row(found: Summary) -> list[str]:
+def _parts_row(found: Fields) -> list[str]:
     masses = [with_interval(found, name, ".1%") for name in ("primacy_tail", "dead_zone", "recency_delta")]
     return [*masses, with_interval(found, "peak_to_trough", ",.0f")]
 
 
-def _at_birth(summary: Summary) -> Section:
+def _at_birth(summary: BirthSummary) -> Section:
     zone = summary["dead_zone"]
     series = [
         profile_series(summary, "untrained"),
@@ -76,7 +92,7 @@ def _at_birth(summary: Summary) -> Section:
     blocks: list[Block] = [
         Figure("profile", f"The fitted theory beside the untrained profile{parts.with_bounds(panels)}.", panels),
         parts.distance_table(summary["distances"]["untrained"], "Distance to the untrained profile", in_terminal=True),
-        Table(["Profile", *_PARTS], rows, "Where the mass lies", in_terminal=True),
+        Table(["Profile", *_PARTS], rows, _WHERE, in_terminal=True),
         f"With pure attention, the density in the dead zone of {zone['layers']} layers would be of the order "
         f"1/(H − 1)! = 10^{zone['log10_pure_attention']:.1f}. With residuals at this α it stays above "
         f"H α (1 − α)^(H − 1) = {zone['residual_floor']:.3g}, where a flat profile has 1.",
@@ -85,7 +101,7 @@ def _at_birth(summary: Summary) -> Section:
     return Section("At step 0", blocks)
 
 
-def _controls(summary: Summary, names: list[str]) -> Section:
+def _controls(summary: BirthSummary, names: Sequence[str]) -> Section:
     captions = {"without_rope": "The same weights with RoPE on and off.", "pretrained": "Fresh and trained weights."}
     blocks: list[Block] = [
         Figure(
@@ -99,7 +115,7 @@ def _controls(summary: Summary, names: list[str]) -> Section:
     return Section("Comparisons", blocks)
 
 
-def _training(summary: Summary) -> Section:
+def _training(summary: BirthSummary) -> Section:
     shots = summary["training"]
     over_time = profile_lines((Series(f"step {shot['step']}", shot["profile"]) for shot in shots), ordered=True)
     rows = [[str(shot["step"]), number(shot["loss"], ".2f"), *_parts_row(shot)] for shot in shots]

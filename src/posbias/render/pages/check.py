@@ -1,14 +1,16 @@
 """The report of `posbias check`."""
 
 from posbias.render import parts
-from posbias.render.page import Page, Section, Summary, Table
+from posbias.render.page import Page, Section, Table
+from posbias.schema.check import CheckSummary
 
 _VERDICTS = {
-    "full": "Fully supported: a tiny copy passes every self-check.",
-    "jacobian rollout": "Supported, with a jacobian rollout. The other kernels do not apply, because {reason}.",
-    "gradient only": "Gradient and blank-out profiles only. There is no rollout, because {reason}.",
-    "not built": "Unknown: no tiny copy could be built and run ({reason}). A real run makes the same checks.",
+    "full": "Every kind of rollout works on this model: a tiny copy of it passes their self-checks.",
+    "jacobian rollout": "This model gets a jacobian rollout. The other kernels do not apply, because {reason}.",
+    "gradient only": "This model can be measured, but there is no rollout to explain it, because {reason}.",
+    "not built": "No tiny copy of this model could be built and run ({reason}). The real model may still work.",
 }
+_ROLLOUT = "A rollout explains a measured profile by following each layer's mixing of tokens through the model."
 _CAPABILITIES = {
     "depth": "Influence by depth",
     "attention_kernels": "Rollouts from attention: contribution, attention and positional kernels",
@@ -25,7 +27,7 @@ _METHOD = (
 )
 
 
-def _answers(summary: Summary) -> dict[str, str]:
+def _answers(summary: CheckSummary) -> dict[str, str]:
     if summary["support"] == "not built":
         return dict.fromkeys(_CAPABILITIES, "unknown")
     if "refusals" not in summary:  # as the first release saved it
@@ -34,14 +36,14 @@ def _answers(summary: Summary) -> dict[str, str]:
     return {name: f"no, because {why}" if (why := summary["refusals"][name]) else "yes" for name in _CAPABILITIES}
 
 
-def page(summary: Summary) -> Page:
+def page(summary: CheckSummary) -> Page:
     found, support = summary["architecture"], summary["support"]
     supported = [["Gradient, blank-out and adjoint density", "unknown" if support == "not built" else "yes"]]
     supported += [[_CAPABILITIES[name], answer] for name, answer in _answers(summary).items()]
     memory = [
         [dtype + purpose, *(f"{gb:,.1f}" for gb in sizes.values())]
-        for key, purpose in (("memory_gb", ""), ("fix_memory_gb", ", for fix"))
-        for dtype, sizes in summary.get(key, {}).items()
+        for by_dtype, purpose in ((summary["memory_gb"], ""), (summary.get("fix_memory_gb", {}), ", for fix"))
+        for dtype, sizes in by_dtype.items()
     ]
     caption = f"Rough memory in GB at {summary['settings']['length']:,} tokens"
     tables = [
@@ -52,7 +54,7 @@ def page(summary: Summary) -> Page:
     return Page(
         title=f"Support for {summary['settings']['model']}",
         subtitle=", ".join([f"family {found['family']}", *sizes]),
-        verdict=[_VERDICTS[support].format(reason=summary["reason"])],
+        verdict=[_VERDICTS[support].format(reason=summary["reason"]), _ROLLOUT],
         sections=[Section("Support and memory", tables), parts.method_section(summary, _METHOD)],
         warnings=summary["warnings"],
     )

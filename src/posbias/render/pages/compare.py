@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from posbias.render import compared_accuracy, parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Table
 from posbias.render.parts import in_points, number, profile_lines, profile_series, with_interval
+from posbias.schema.compare import CompareSummary
+from posbias.schema.parts import Fields
 from posbias.stats.regions import NEGLIGIBLE
 
 _METHOD = (
-    "Each result is compared with the first. Where two share their prompts, the bootstrap resamples them together "
-    "(paired); otherwise apart, which gives wider intervals. Profiles of different lengths are put on one relative "
-    "axis. Noise is the W1 that equal profiles would stay under 95 times in 100."
+    "Each result is compared with the first. Two results with the same prompts are paired, which means that they are "
+    "resampled together and get narrower intervals. Profiles of different lengths are compared by their relative "
+    "positions. The noise is the W1 that equal profiles would stay under 95 times in 100."
 )
 
 
-def page(summary: Summary) -> Page:
+def page(summary: CompareSummary) -> Page:
     labels, warnings = ", ".join(summary["settings"]["results"]), summary["warnings"]
     if "accuracies" in summary:
         influence = [_profiles(summary, "Influence", in_terminal=False)] if summary["profiles"] else []
@@ -30,7 +32,7 @@ def page(summary: Summary) -> Page:
         return Page("Accuracy compared", labels, compared_accuracy.verdict(summary), sections, warnings)
     ((first, distances),) = summary["distances"].items()
     sections = [_profiles(summary, "Differences", in_terminal=True), parts.method_section(summary, _METHOD)]
-    verdict = [_sentence(name, first, found) for name, found in distances.items()]
+    verdict = [_sentence(name, first, found, summary["differences"][name]) for name, found in distances.items()]
     if all(entry["profile"] == "predicted" for entry in summary["settings"]["results"].values()) and _has_reach(
         summary
     ):
@@ -38,11 +40,11 @@ def page(summary: Summary) -> Page:
     return Page("Profiles compared", labels, verdict, sections, warnings)
 
 
-def _has_reach(summary: Summary) -> bool:
+def _has_reach(summary: CompareSummary) -> bool:
     return all(shape.get("reach") for shape in summary["shape"].values())
 
 
-def _best_design(shapes: Summary) -> str:
+def _best_design(shapes: Fields) -> str:
     most = max(shape["middle_mass"] for shape in shapes.values())
     best = [name for name, shape in shapes.items() if shape["middle_mass"] >= most * (1 - 1e-9)]
     if most < NEGLIGIBLE:
@@ -52,18 +54,18 @@ def _best_design(shapes: Summary) -> str:
     return f"The middle of the context has the most influence in {' and '.join(best)}."
 
 
-def _design_sentence(name: str, shape: Summary) -> str:
+def _design_sentence(name: str, shape: Fields) -> str:
     if shape["middle_mass"] < NEGLIGIBLE:
-        return f"{name} leaves the middle out of reach: it reaches the last {shape['reach']:,} tokens."
+        return f"{name} leaves the middle out of reach: it reads only the last {shape['reach']:,} tokens."
     middle = parts.percent(shape["middle_mass"])
     return f"{name} gives the middle {middle} of the influence, and reaches the last {shape['reach']:,} tokens."
 
 
-def _profiles(summary: Summary, title: str, *, in_terminal: bool) -> Section:
+def _profiles(summary: CompareSummary, title: str, *, in_terminal: bool) -> Section:
     ((first, distances),) = summary["distances"].items()
     differences, bins = summary["differences"], len(summary["profiles"][first])
     # A long profile is kept in bins, each of which holds the share of several tokens.
-    span = 100 if summary["relative"] else summary.get("length", bins)
+    span = 100 if summary["relative"] else summary.get("length") or bins
     x = (np.arange(bins) + 0.5) * span / bins + (0 if summary["relative"] else 0.5)
     tokens = bins if summary["relative"] else span
     looks: dict[str, Any] = {name: {"x": x, "colour": place} for place, name in enumerate(summary["profiles"])}
@@ -88,21 +90,34 @@ def _profiles(summary: Summary, title: str, *, in_terminal: bool) -> Section:
         *([parts.reach_table(summary["shape"], "Result", in_terminal=in_terminal)] if _has_reach(summary) else []),
         parts.distance_table(distances, f"Distance to {first}", in_terminal=in_terminal),
         Table(header, rows, f"Difference from {first}", in_terminal),
-        Figure("difference", f"Mass up to each position, less that of {first}. Above zero, it lies earlier.", [shifts]),
+        Figure(
+            "difference",
+            f"The influence up to each position, minus that of {first}. Above zero, the influence lies earlier.",
+            [shifts],
+        ),
         parts.shape_table(summary["shape"]),
         parts.NOT_ACCURACY,
     ]
     return Section(title, blocks)
 
 
-def _sentence(name: str, first: str, found: Summary) -> str:
-    apart = f"W1 {number(found['w1'])}"
-    if found["noise"] is None:
-        return f"{name} is {apart} from {first}."
-    relation = "differs from" if found["w1"] > max(found["noise"], 1e-12) else "cannot be told from"
-    return f"{name} {relation} {first}: {apart}, against a sampling noise of {number(found['noise'])}."
+def _sentence(name: str, first: str, distance: Fields, change: Fields) -> str:
+    w1, noise = distance["w1"], distance["noise"]
+    size = f"the W1 distance between the profiles is {number(w1)}"
+    size += "" if noise is None else f", and sampling alone could give {number(noise)}"
+    if w1 <= max(noise or 0, 1e-12):
+        return f"{name} cannot be told from {first}: {size}."
+    ahead = np.array(change["cumulative"], dtype=np.float64)
+    # Their mean is how far the centre of the influence has moved towards the start.
+    if abs(earlier := ahead.sum() / (len(ahead) - 1)) >= w1 / 2:
+        when = "earlier" if earlier > 0 else "later"
+        how = f"lies {when} than in {first}, on average by {abs(earlier):.1%} of the context"
+    else:
+        to_middle = ahead[4 * len(ahead) // 5] > ahead[len(ahead) // 5]
+        how = f"lies more {'in the middle' if to_middle else 'at the ends'} of the context than in {first}"
+    return f"In {name}, influence {how}: {size}."
 
 
-def _shift(name: str, change: Summary) -> Series:
+def _shift(name: str, change: Fields) -> Series:
     low, high = 100 * np.array(change["cumulative_interval"], dtype=np.float64).T
     return Series(name, 100 * np.array(change["cumulative"], dtype=np.float64), low=low, high=high)

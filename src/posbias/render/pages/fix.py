@@ -1,20 +1,26 @@
 """The report of `posbias fix`."""
 
 from posbias.render import parts, prompt_fix, slots
-from posbias.render.page import Block, Figure, Lines, Page, Section, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Table
 from posbias.render.parts import in_points, number, plan_sentence, with_interval
 from posbias.render.tables import as_csv
+from posbias.schema.fix import FixSummary
+from posbias.schema.parts import Fields
 
 _METHOD = (
     "Corrections are fitted on one set of trials and chosen on a second. The figures before and after come from a "
     "third, which was used for nothing else. Decoding is greedy. Brackets are 95% intervals. Changes are paired "
-    "by trial, and allow for picking the worst and the best slot. Drift is the share of words in the replies to "
-    "reading questions that changed."
+    "by trial, and allow for picking the worst and the best slot."
+)
+_ACCURACY = "Accuracy on the test trials. The gap is the accuracy of the best slot minus that of the worst."
+_HARM = (
+    "Harm to the model. KL is how far its predictions of ordinary text move. Drift is the share of words that changed "
+    "in its replies to reading questions."
 )
 _FIGURES = {"worst": "Worst slot", "overall": "Mean", "gap": "Gap, points"}
 
 
-def page(summary: Summary) -> Page:
+def page(summary: FixSummary) -> Page:
     settings = summary["settings"]
     if summary.get("dry_run"):
         title, verdict = f"Fixing the prompt of {settings['model']}", [plan_sentence(summary["plan"])]
@@ -22,7 +28,7 @@ def page(summary: Summary) -> Page:
     if summary.get("by_prompt"):
         return prompt_fix.page(summary)
     subtitle = (
-        f"Proved on the task {settings['task']}: {summary['trials']:,} trials at {settings['positions']} positions, "
+        f"Proved on the task {settings['task']}: {slots.trials(summary)}, "
         f"on average {summary['prompt_tokens']:,.0f} tokens"
     )
     rows = zip(
@@ -41,40 +47,33 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _verdict(summary: Summary) -> list[str]:
-    chosen, before, after, harm = (summary[key] for key in ("chosen", "before", "after", "harm"))
-    if chosen == "none":
+def _verdict(summary: FixSummary) -> list[str]:
+    chosen, before, after, harm = summary["chosen"], summary["before"], summary["after"], summary["harm"]
+    if chosen == "none" or harm is None:
         reasons = [
             f"{name} was not chosen: {c['ruled_out']}." for name, c in summary["candidates"].items() if c["ruled_out"]
         ]
         accuracy = f"The mean accuracy is {before['overall']:.0%}, and that of the worst slot {before['worst']:.0%}."
         return ["No change: no correction was shown to help within the bounds on harm.", accuracy, *reasons]
-    low, high = summary["change"]["overall_interval"]
-    finding = "raises accuracy on" if low > 0 else "lowers accuracy on" if high < 0 else "shows no clear gain on"
-    where = "as the checkpoint in the folder model, and " * summary["exported"]
+    checkpoint = " The corrected checkpoint is in the folder model." * summary["exported"]
     return [
-        f"The correction {chosen} {finding} the test trials.",
+        slots.finding(summary),
         f"Accuracy in the worst slot goes from {before['worst']:.0%} to {after['worst']:.0%}, and the mean of all "
         f"slots from {before['overall']:.0%} to {after['overall']:.0%}.",
         f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading questions "
         f"goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}.",
-        f"It is saved {where}in corrections/{chosen}.",
+        f"The correction is saved in the folder corrections/{chosen}.{checkpoint}",
     ]
 
 
-def _figure(found: Summary, name: str) -> str:
-    return in_points(found, name, ".0f") if name == "gap" else with_interval(found, name, ".0%")
-
-
-def _proof(summary: Summary) -> Section:
-    sides = ("before", "after")[: 1 + (summary["chosen"] != "none")]
-    series = [slots.curve(summary[side], "accuracy", side, summary["positions"]) for side in sides]
+def _proof(summary: FixSummary) -> Section:
+    sides = slots.sides(summary)
+    series = [slots.curve(found, "accuracy", side, summary["positions"]) for side, found in sides.items()]
     lines = Lines(series, slots.DEPTH, "accuracy", y_range=slots.SHARES)
     blocks: list[Block] = [Figure("accuracy", "Accuracy by position on the test trials, with 95% intervals.", [lines])]
-    if len(sides) > 1:
-        harm = summary["harm"]
+    if len(sides) > 1 and (harm := summary["harm"]):
         rows = [
-            [title, *(_figure(summary[side], name) for side in sides), in_points(summary["change"], name)]
+            [title, *(slots.figure(sides[side], name) for side in sides), in_points(summary["change"], name)]
             for name, title in _FIGURES.items()
         ]
         costs = [
@@ -94,14 +93,14 @@ def _proof(summary: Summary) -> Section:
             ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
         ]
         blocks += [
-            Table(["", "Before", "After", "Change, points"], rows, "Accuracy", in_terminal=True),
-            Table(["", "Before", "After", "Change"], costs, "Harm", in_terminal=True),
+            Table(["", "Before", "After", "Change, points"], rows, _ACCURACY, in_terminal=True),
+            Table(["", "Before", "After", "Change"], costs, _HARM, in_terminal=True),
         ]
     return Section("Before and after", blocks)
 
 
-def _candidates(summary: Summary) -> Section:
-    def cells(found: Summary) -> list[str]:
+def _candidates(summary: FixSummary) -> Section:
+    def cells(found: Fields) -> list[str]:
         accuracy = [number(found.get(name), ".0%") for name in ("worst", "overall")]
         if "harm" not in found:
             return [*accuracy, "", "", ""]
@@ -119,4 +118,10 @@ def _candidates(summary: Summary) -> Section:
     reasons = [
         f"{name} is ruled out: {found['ruled_out']}." for name, found in candidates.items() if found["ruled_out"]
     ]
-    return Section("Candidates", [Table(header, rows, "The candidates on the validation trials", True), *reasons])
+    return Section(
+        "Candidates",
+        [
+            Table(header, rows, "The candidates on the validation trials, which are used only for choosing", True),
+            *reasons,
+        ],
+    )

@@ -3,8 +3,10 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.schema.intervene import InterveneSummary
+from posbias.schema.parts import Fields
 
 _METHOD = (
     "The measurement is the gradient profile of the token that the unmodified model predicts. Predictions use the "
@@ -15,21 +17,21 @@ _CONDITIONS = {
     "scales": "A scale multiplies every branch that mixes tokens, such as attention, before it joins the residual "
     "stream. Its prediction keeps the rollout's kernels and recomputes the mixing coefficients.",
     "heads": "A head's factor multiplies its output before the layer's output projection. Its prediction is linear: "
-    "each mass's derivative by that factor, times the factor less 1. It is best for factors near 1.",
+    "each mass's derivative by that factor, times the factor minus 1. It is best for factors near 1.",
 }
-_ENDS = ("prefix", "recency")
+_ENDS = {"prefix": "first", "recency": "last"}
 
 
-def _name(entry: Summary) -> str:
+def _name(entry: Fields) -> str:
     scale = entry["scale"]
     return "by layer" if isinstance(scale, list) else "by head" if isinstance(scale, str) else f"{scale:g}"
 
 
-def _entries(summary: Summary) -> list[Summary]:
+def _entries(summary: InterveneSummary) -> list[Fields]:
     return [*summary["scales"], *([summary["heads"]] if "heads" in summary else [])]
 
 
-def page(summary: Summary) -> Page:
+def page(summary: InterveneSummary) -> Page:
     entries = _entries(summary)
     method = [text for key, text in _CONDITIONS.items() if summary.get(key)]
     changes = [
@@ -46,8 +48,18 @@ def page(summary: Summary) -> Page:
     measured = [profile_series(entry, "gradient", f"scale {_name(entry)}") for entry in entries]
     unmodified = profile_series(summary, "gradient", "unmodified")
     blocks: list[Block] = [
-        Table(["Scale", "Mass", "Predicted", "Measured"], changes, "Change in percentage points", in_terminal=True),
-        Table(["Scale", "KL", "Top-1 kept"], costs, "How far the next-token distribution moves", in_terminal=True),
+        Table(
+            ["Scale", "Mass", "Predicted", "Measured"],
+            changes,
+            "How the influence on the first tenth (prefix) and the last (recency) changes, in percentage points",
+            in_terminal=True,
+        ),
+        Table(
+            ["Scale", "KL", "Top-1 kept"],
+            costs,
+            "How far the prediction of the next token moves (KL, in nats), and how often its likeliest token stays",
+            in_terminal=True,
+        ),
         Figure("profile", "The gradient profile under each scale.", [profile_lines([unmodified, *measured])]),
         Figure(
             "change",
@@ -65,7 +77,7 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _headline(summary: Summary) -> str:
+def _headline(summary: InterveneSummary) -> str:
     if not summary["sample"]["enough"]:
         return "Too few prompts to tell whether the profile moves as predicted."
     agreeing = [
@@ -75,21 +87,27 @@ def _headline(summary: Summary) -> str:
         if parts.excludes_zero(entry["measured"], f"{end}_change")
     ]
     if not agreeing:
-        return "No change of prefix or recency mass stands out from sampling noise."
-    return f"Of {len(agreeing)} measured changes beyond sampling noise, {sum(agreeing)} go the predicted way."
+        return "The influence on the two ends does not change by more than sampling noise."
+    return f"Of the {len(agreeing)} measured changes that exceed sampling noise, {sum(agreeing)} go the predicted way."
 
 
-def _sentence(entry: Summary) -> str:
+def _sentence(entry: Fields) -> str:
     moves = " and ".join(
-        f"{end} mass by {number(entry['measured'][f'{end}_change'], '+.1f')} points "
+        f"the {tenth} tenth by {number(entry['measured'][f'{end}_change'], '+.1f')} points "
         f"(predicted {number(entry['predicted'][f'{end}_change'], '+.1f')})"
-        for end in _ENDS
+        for end, tenth in _ENDS.items()
     )
-    what = f"Scaling the heads {entry['scale']}" if isinstance(entry["scale"], str) else f"Scale {_name(entry)}"
-    return f"{what} moves {moves}; {entry['top1']:.0%} of prompts keep their top token."
+    scale = entry["scale"]
+    what = (
+        f"the heads {scale}" if isinstance(scale, str) else "each layer" if isinstance(scale, list) else f"by {scale:g}"
+    )
+    return (
+        f"Scaling {what} changes the influence on {moves}. "
+        f"The likeliest next token stays the same in {entry['top1']:.0%} of the prompts."
+    )
 
 
-def _shift(summary: Summary) -> Lines:
+def _shift(summary: InterveneSummary) -> Lines:
     series = [
         Series(
             f"scale {_name(entry)}, {source}",

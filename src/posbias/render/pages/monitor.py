@@ -3,8 +3,9 @@
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series
 from posbias.render.parts import profile_lines, profile_series
+from posbias.schema.monitor import MonitorSummary
 
 _METHOD = (
     "The gradient profile of `posbias profile`, on the same prompts at each step. Bands are 95% bootstrap intervals."
@@ -12,7 +13,7 @@ _METHOD = (
 _MOST_CURVES = 8
 
 
-def page(summary: Summary) -> Page:
+def page(summary: MonitorSummary) -> Page:
     history = summary["history"]
     shown = [history[place] for place in np.unique(np.linspace(0, len(history) - 1, _MOST_CURVES, dtype=int))]
     low, high = np.array([shot["index_interval"] for shot in history], dtype=np.float64).T

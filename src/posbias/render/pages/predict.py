@@ -4,26 +4,28 @@ from collections import Counter
 from itertools import starmap
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Table
 from posbias.render.parts import label, number, profile_lines, profile_series
+from posbias.schema.parts import Fields
+from posbias.schema.predict import PredictSummary
 
 _METHOD = (
     "The profile is the last row of the product of the layers' matrices (1 − λ) I + λ A, where the kernel A depends "
-    "on position alone (A Structural Theory of Position Bias in Transformers, arXiv 2602.16837). It is the prior of "
-    "the architecture: trained attention depends on content, and `posbias profile` measures that."
+    "on position alone (A Structural Theory of Position Bias in Transformers, arXiv 2602.16837). It shows what the "
+    "architecture does by itself. Trained attention depends on content, and `posbias profile` measures that."
 )
 _LIMITS = {
-    "collapse": "At infinite depth this schedule collapses: the mixing has no finite sum, so all influence ends on "
-    "the first token, though that can take very many layers.",
-    "floor": "At infinite depth this schedule does not collapse: the mixing has a finite sum, and the last token "
-    "keeps at least {floor:.3g} of the influence.",
-    "undetermined": "A finite list of mixing values does not decide what happens at infinite depth.",
-    "not applicable": "The theorem on infinite depth does not apply: it needs a causal mask, under which every token "
-    "sees the one before it in every layer.",
+    "collapse": "If ever more layers were added with this mixing, all influence would end up on the first token. That "
+    "can take very many layers.",
+    "floor": "However many layers were added, the last token would keep a share of at least {floor:.3g} of the "
+    "influence, because the mixing falls fast enough with depth.",
+    "undetermined": "A list of mixing values does not say what would happen if ever more layers were added.",
+    "not applicable": "The theory does not say what ever more layers would do here. For that it needs a causal mask, "
+    "under which every token sees the one before it in every layer.",
 }
 
 
-def page(summary: Summary) -> Page:
+def page(summary: PredictSummary) -> Page:
     settings, design = summary["settings"], summary["design"]
     limit = _LIMITS[summary["infinite_depth"]["outcome"]].format(**summary["infinite_depth"])
     verdict = [*summary["verdict"]["sentences"], limit]
@@ -36,7 +38,8 @@ def page(summary: Summary) -> Page:
         sections.append(_half_lives(summary))
     if design["rope_strength"] == 0:
         verdict.append(
-            "RoPE has no effect here, as at initialisation. --rope-strength models aligned queries and keys."
+            "Rotary positions (RoPE) have no effect on an untrained model, and so none here. Pass --rope-strength to "
+            "see their effect once queries and keys are aligned."
         )
     if "flatten" in summary:
         verdict += _flattening_sentences(summary["flatten"])
@@ -59,7 +62,7 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _layers(design: Summary) -> str:
+def _layers(design: Fields) -> str:
     counts = Counter(
         design.get("layer_types") or [f"window:{size}" if size else "causal" for size in design["windows"]]
     )
@@ -68,11 +71,11 @@ def _layers(design: Summary) -> str:
     return " and ".join(f"{count} × {kind}" for kind, count in counts.items())
 
 
-def _curve(name: str, curve: Summary) -> Series:
+def _curve(name: str, curve: Fields) -> Series:
     return Series(name, curve["values"], curve["positions"])
 
 
-def _prediction(summary: Summary) -> Section:
+def _prediction(summary: PredictSummary) -> Section:
     length, depth = summary["settings"]["length"], summary["by_depth"]
     forces = [_curve(label(name), curve) for name, curve in summary["forces"].items()]
     every_layer = len(depth["depths"]) == depth["depths"][-1]
@@ -95,7 +98,7 @@ def _prediction(summary: Summary) -> Section:
         parts.NOT_ACCURACY,
         Figure(
             "forces",
-            "Each force added to those before it. The last is the prediction.",
+            "The profile as the parts of the design are added one by one. With all of them, it is the prediction.",
             [profile_lines(forces[::-1], length=length)],
         ),
         parts.shape_table(summary["forces"], in_terminal=True),
@@ -103,19 +106,20 @@ def _prediction(summary: Summary) -> Section:
             "depth", "The profile of the model cut off at each depth. A cell shows the peak of its positions.", [heat]
         ),
     ]
-    return Section("Prediction and its forces", blocks)
+    return Section("The prediction, and what shapes it", blocks)
 
 
-def _assumption(summary: Summary) -> str:
+def _assumption(summary: PredictSummary) -> str:
     low, *_, high = summary["sensitivity"]
     return (
-        f"The mixing is assumed to be {summary['mixing'][0]:g}, not measured. From {low['mixing']:g} to "
-        f"{high['mixing']:g}, the recency mass goes from {low['recency_mass']:.0%} to {high['recency_mass']:.0%}: "
-        "pass --mixing or --mixing-from."
+        "The mixing, which is the share of a layer's output that comes through attention, is assumed to be "
+        f"{summary['mixing'][0]:g}. As it goes from {low['mixing']:g} to {high['mixing']:g}, the influence on the last "
+        f"tenth goes from {low['recency_mass']:.0%} to {high['recency_mass']:.0%}. Pass --mixing or --mixing-from to "
+        "set it."
     )
 
 
-def _assumed_half_life(summary: Summary) -> str:
+def _assumed_half_life(summary: PredictSummary) -> str:
     low, *_, high = curves = summary["half_life_sensitivity"]
     least, most = (extreme(curve["middle_mass"] for curve in curves) for extreme in (min, max))
     return (
@@ -126,7 +130,7 @@ def _assumed_half_life(summary: Summary) -> str:
     )
 
 
-def _half_lives(summary: Summary) -> Section:
+def _half_lives(summary: PredictSummary) -> Section:
     curves = {f"{curve['half_life']:,} tokens": curve for curve in summary["half_life_sensitivity"]}
     lines = profile_lines(starmap(_curve, curves.items()), length=summary["settings"]["length"], ordered=True)
     blocks: list[Block] = [
@@ -136,7 +140,7 @@ def _half_lives(summary: Summary) -> Section:
     return Section("How much the assumed half-life matters", blocks)
 
 
-def _sensitivity(summary: Summary) -> Section:
+def _sensitivity(summary: PredictSummary) -> Section:
     assumed = {**list(summary["forces"].values())[-1], "mixing": summary["mixing"][0]}
     curves = sorted([assumed, *summary["sensitivity"]], key=lambda curve: curve["mixing"])
     rows = [
@@ -155,7 +159,7 @@ def _sensitivity(summary: Summary) -> Section:
     table = Table(
         ["Mixing", "Shape", "Prefix mass", "Recency mass", "W1"],
         rows,
-        "Under other mixings, with W1 to the prediction",
+        "The profile under other mixings, with its W1 distance to the prediction",
         True,
     )
     return Section(
@@ -164,9 +168,10 @@ def _sensitivity(summary: Summary) -> Section:
     )
 
 
-def _flattening_sentences(found: Summary) -> list[str]:
+def _flattening_sentences(found: Fields) -> list[str]:
     sentences = [
-        f"Flattening takes the W1 to uniform from {number(found['w1_before'])} to {number(found['w1_after'])}."
+        f"The flattest mixing that was found takes the W1 distance to a flat profile from {number(found['w1_before'])} "
+        f"to {number(found['w1_after'])}."
     ]
     if found["multipliers"]:
         scales = ",".join(f"{scale:.3g}" for scale in found["multipliers"])
@@ -176,7 +181,7 @@ def _flattening_sentences(found: Summary) -> list[str]:
     return sentences
 
 
-def _flattening(summary: Summary) -> Section:
+def _flattening(summary: PredictSummary) -> Section:
     found = summary["flatten"]
     columns = {"Mixing before": summary["mixing"], "Mixing after": found["mixing"]}
     if found["multipliers"]:

@@ -7,27 +7,26 @@ import numpy as np
 from posbias.render import inside, parts
 from posbias.render.ablations import ablations_section
 from posbias.render.authors_yaml import rollout_files
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Shaded, Summary
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Shaded
 from posbias.render.parts import label, number, profile_lines, profile_series
+from posbias.schema.parts import Fields
+from posbias.schema.profile import ProfileSummary
 
 _METHOD = (
     "The gradient profile is the norm of the gradient of the explained token's probability at each input "
     "embedding, averaged over prompts and scaled to sum to 1. Bands and brackets are 95% bootstrap intervals "
-    "over {units}. The regions are the first 20%, the middle 60% and the last 20% of the positions; the index is "
-    "1 − middle / lower end, so it is positive only for a U."
+    "over {units}. The regions are the first 20%, the middle 60% and the last 20% of the positions. The index is 1 "
+    "minus the middle's mean influence divided by that of the lower end."
 )
 _ROLLOUT = (
-    "A rollout multiplies the layers' matrices (1 − λ) I + λ A, where A is the {kernel} kernel. The adaptive "
-    "rollout measures λ by the {mixing_rule} rule (A Structural Theory of Position Bias in Transformers, arXiv "
-    "2602.16837); attention only sets it to 1, and fixed residual to ½."
-)
-_NOISE = (
-    "W1 is how far mass must move to turn one profile into the other, as a share of the context. Noise is the "
-    "W1 that sampling alone stays under 95 times in 100: a distance below it is no evidence of a difference."
+    "A rollout multiplies the layers' matrices (1 − λ) I + λ A. The kernel A says how much each token reads from each "
+    "other one, and here it is the {kernel} kernel. The mixing λ is the share of a layer's output that comes through "
+    "it. The adaptive rollout measures λ by the {mixing_rule} rule (A Structural Theory of Position Bias in "
+    "Transformers, arXiv 2602.16837). The rollout called attention only sets λ to 1, and fixed residual sets it to ½."
 )
 
 
-def page(summary: Summary) -> Page:
+def page(summary: ProfileSummary) -> Page:
     settings, explained = summary["settings"], bool(summary["mixing"])
     method = [_METHOD.format(units=summary["sample"]["resampled"])]
     sections = [_measured(summary)]
@@ -53,16 +52,16 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _further_sentences(summary: Summary) -> Iterator[str]:
+def _further_sentences(summary: ProfileSummary) -> Iterator[str]:
     if summary["mixing"]:
         yield _agreement(summary)
         if reason := summary["settings"].get("kernel_reason"):
-            yield f"It uses the jacobian kernel, which suits any token mixer. No other applies, because {reason}."
+            yield f"It uses the jacobian kernel, which suits any kind of layer. No other applies, because {reason}."
     if "heads" in summary:
         yield inside.heads_sentence(summary)
 
 
-def _rollout_method(settings: Summary) -> str:
+def _rollout_method(settings: Fields) -> str:
     rows = settings.get("rollout_rows", "all")
     further = {
         "The jacobian kernel is posbias's own: it weighs each position by the gradient that a layer's token-mixing "
@@ -75,18 +74,19 @@ def _rollout_method(settings: Summary) -> str:
     return " ".join([_ROLLOUT.format(**settings), *(sentence for sentence, holds in further.items() if holds)])
 
 
-def _agreement(summary: Summary) -> str:
+def _agreement(summary: ProfileSummary) -> str:
     found = summary["distances"]["gradient"]["adaptive"]
-    sentence = f"The adaptive rollout is W1 {number(found['w1'])} from the measurement"
-    if found["noise"] is None:
-        return sentence + "."
-    return (
-        f"{sentence}, {'beyond' if found['w1'] > found['noise'] else 'within'} "
-        f"the sampling noise of {number(found['noise'])}."
+    sentence = (
+        "The adaptive rollout predicts this profile by following the model's attention through its layers. On average "
+        f"it misplaces influence by {found['w1']:.1%} of the context (a W1 distance of {number(found['w1'])})."
     )
+    if found["noise"] is None:
+        return sentence
+    relation = "more than" if found["w1"] > found["noise"] else "within"
+    return f"{sentence} That is {relation} the sampling noise of {number(found['noise'])}."
 
 
-def _measured(summary: Summary) -> Section:
+def _measured(summary: ProfileSummary) -> Section:
     settings, weakest = summary["settings"], summary["verdict"]["weakest"]
     names = [name for name in ("gradient", "adaptive", "blank_out") if name in summary["profiles"]]
     marked = summary["verdict"]["shape"] not in ("flat", "undecided") and not settings["whole_prompts"]
@@ -103,12 +103,12 @@ def _measured(summary: Summary) -> Section:
     )
 
 
-def _explanation(summary: Summary) -> Section:
+def _explanation(summary: ProfileSummary) -> Section:
     names = ("gradient", "adaptive", "attention_only", "fixed_residual")
     lines = profile_lines((profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"])
     low, high = np.array(summary["mixing_interval"], dtype=np.float64).T
     mixing = Series("mixing", summary["mixing"], low=low, high=high, style="points")
-    by_layer = [Lines([mixing], "layer", "mixing coefficient λ", y_range=(0, 1))]
+    by_layer = [Lines([mixing], "layer, from 1", "mixing coefficient λ", y_range=(0, 1))]
     blocks: list[Block] = [
         Figure(
             "rollouts",
@@ -119,7 +119,6 @@ def _explanation(summary: Summary) -> Section:
             parts.distance_table(distances, f"Distance to the {label(name)} profile", in_terminal=True)
             for name, distances in summary["distances"].items()
         ),
-        _NOISE,
         Figure(
             "mixing",
             f"The share of each layer's output that comes from mixing tokens{parts.with_bounds(by_layer, 'intervals')}."
@@ -130,8 +129,10 @@ def _explanation(summary: Summary) -> Section:
     return Section("What the architecture explains", blocks)
 
 
-def _shaded(example: Summary) -> Shaded:
+def _shaded(example: Fields) -> Shaded:
     weights = np.array(example["weights"], dtype=np.float64)
     shades = np.sqrt(weights / weights.max()) if weights.any() else weights
-    caption = f"Explaining {example['explained']!r}, of probability {example['probability']:.2g}"
+    caption = (
+        f"The influence on the next token {example['explained']!r}, whose probability is {example['probability']:.2g}"
+    )
     return Shaded(caption, list(zip(example["pieces"], shades.tolist(), strict=True)))

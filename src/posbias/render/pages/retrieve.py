@@ -5,16 +5,18 @@ from collections.abc import Mapping
 import numpy as np
 
 from posbias.render import parts, picks, slots
-from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Summary, Table, Verbatim
+from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Series, Table, Verbatim
 from posbias.render.parts import inline, number, plan_sentence, points, with_bounds, with_interval
 from posbias.render.replies import disagreement, reply_sections
 from posbias.render.tables import as_csv
+from posbias.schema.parts import Fields
+from posbias.schema.retrieve import RetrieveSummary
 from posbias.stats.slots import SIGNIFICANCE
 
 _METHOD = (
     "The relevant item moves through the slots while all else stays, with the same trials at each slot, and decoding "
-    "is greedy (Lost in the Middle, arXiv 2307.03172). Depth runs from the first item to the last. Brackets are 95% "
-    "intervals. The p-value comes from shuffling each trial's scores among the slots."
+    "is greedy (Lost in the Middle, arXiv 2307.03172). A depth of 0% is the first item, and 100% is the last. "
+    "Brackets are 95% intervals. The p-value comes from shuffling each trial's scores among the slots."
 )
 _FEWEST_SLOTS_TO_RANK = 8
 _GAPS = ("u-shaped", "primacy", "recency", "uneven")
@@ -30,7 +32,7 @@ _HEADLINES = {
 }
 
 
-def page(summary: Summary) -> Page:
+def page(summary: RetrieveSummary) -> Page:
     settings = summary["settings"]
     has_letters = "labels" in summary
     title = f"{'Order bias' if has_letters else 'Retrieval by position'} in {settings['model']}"
@@ -43,14 +45,12 @@ def page(summary: Summary) -> Page:
     if "influence" in summary:
         sections.append(_influence(summary))
     sections += [*reply_sections(summary), method]
-    subtitle = (
-        f"Task {settings['task']}, {summary['trials']:,} trials at {settings['positions']} positions, {_size(summary)}"
-    )
+    subtitle = f"Task {settings['task']}, {slots.trials(summary)}, {_size(summary)}"
     files = {"accuracy.csv": _csv(summary)}
     return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], None, files, _next_step(summary))
 
 
-def _next_step(summary: Summary) -> Verbatim | None:
+def _next_step(summary: RetrieveSummary) -> Verbatim | None:
     entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
     has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
     is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= SIGNIFICANCE
@@ -60,14 +60,14 @@ def _next_step(summary: Summary) -> Verbatim | None:
     return Verbatim(f"{lead} this to try corrections, and to prove one on separate trials:", summary["fix_command"])
 
 
-def _size(summary: Summary) -> str:
+def _size(summary: RetrieveSummary) -> str:
     size = f"on average {summary['prompt_tokens']:,.0f} tokens"
     size += " (estimated)" if summary["settings"].get("tokens_estimated") else ""
     served = summary.get("server_tokens")
     return size + (f"; the server counted {served['mean_prompt']:,.0f}" if served else "")
 
 
-def _csv(summary: Summary) -> str:
+def _csv(summary: RetrieveSummary) -> str:
     """Accuracy by slot, and with several lengths also by length and slot."""
     entries = [("all", summary), *((entry["length"], entry) for entry in summary["by_length"])]
     rows = [
@@ -78,14 +78,14 @@ def _csv(summary: Summary) -> str:
     return as_csv(["length", "slot", "depth", "accuracy", "low", "high"], rows)
 
 
-def _extremes(summary: Summary, name: str, form: str) -> str:
+def _extremes(summary: Fields, name: str, form: str) -> str:
     values = np.array(summary[name], dtype=np.float64)
     ends = (int(values.argmax()), int(values.argmin()))
     best, worst = (f"{number(values[slot], form)} at {slots.slot_name(summary, slot)}" for slot in ends)
     return f"from {best} to {worst}"
 
 
-def _verdict(summary: Summary) -> list[str]:
+def _verdict(summary: RetrieveSummary) -> list[str]:
     shape = summary["verdict"]["shape"]
     if "prompt_cut" in summary["counts"]:
         return ["No verdict: the server cut the prompts short, so the model never saw all of them."]
@@ -119,8 +119,8 @@ def _verdict(summary: Summary) -> list[str]:
     return [*sentences, *_agreement(summary), *disagreement(summary)]
 
 
-def _distance_sentence(summary: Summary) -> list[str]:
-    if len(entries := summary.get("by_distance", ())) < 2:
+def _distance_sentence(summary: RetrieveSummary) -> list[str]:
+    if len(entries := summary.get("by_distance", [])) < 2:
         return []
     near, far = (f"{number(e['overall'], '.0%')} with {e['between']:,.0f}" for e in (entries[0], entries[-1]))
     p = summary["distance_p_value"]
@@ -130,7 +130,7 @@ def _distance_sentence(summary: Summary) -> list[str]:
     return [f"{finding}: accuracy is {near} other facts between them, and {far} (p = {p:.2g})."]
 
 
-def _agreement(summary: Summary) -> list[str]:
+def _agreement(summary: RetrieveSummary) -> list[str]:
     found = summary.get("agreement", {})
     names = {"accuracy": "accuracy", "log_probability": "the log-probability"}
     known = [f"{inline(found, key, '.2f')} with {name}" for key, name in names.items() if found.get(key) is not None]
@@ -139,7 +139,7 @@ def _agreement(summary: Summary) -> list[str]:
     return [f"Across the slots, the rank correlation of influence is {', and '.join(known)}."]
 
 
-def _by_position(summary: Summary) -> Section:
+def _by_position(summary: RetrieveSummary) -> Section:
     def cell(name: str, slot: int, form: str) -> str:
         return with_interval(slots.at_slot(summary, name, slot), name, form)
 
@@ -157,7 +157,7 @@ def _by_position(summary: Summary) -> Section:
     ]
     header = [
         "Slot",
-        "Token",
+        "At token",
         "Accuracy",
         *["Log-probability"] * local,
         *(n.replace("_", " ").capitalize() for n in apart),
@@ -187,7 +187,7 @@ def _by_position(summary: Summary) -> Section:
     return Section("By position", blocks)
 
 
-def _by_distance(summary: Summary) -> Section:
+def _by_distance(summary: RetrieveSummary) -> Section:
     entries = {f"{entry['between']:,.0f} ({entry['distance']:.0%})": entry for entry in summary["by_distance"]}
     caption = (
         "Accuracy by the depth of the chain and by the number of other facts inside it. At depth 0% its first fact "
@@ -196,7 +196,9 @@ def _by_distance(summary: Summary) -> Section:
     return Section("By distance", _by_depth(summary, entries, "distance", "facts in between", caption))
 
 
-def _by_depth(summary: Summary, entries: Mapping[str, Summary], name: str, unit: str, caption: str) -> list[Block]:
+def _by_depth(
+    summary: RetrieveSummary, entries: Mapping[str, Fields], name: str, unit: str, caption: str
+) -> list[Block]:
     half, values = 50 / (len(summary["positions"]) - 1), [entry["accuracy"] for entry in entries.values()]
     heat = Heat(values, slots.DEPTH, unit, "accuracy", "", (-half, 100 + half), list(entries), value_range=(0, 1))
     rows = [
@@ -207,7 +209,7 @@ def _by_depth(summary: Summary, entries: Mapping[str, Summary], name: str, unit:
     return [Figure(f"depth_by_{name}", caption, [heat]), Table(header, rows, f"Accuracy by {name} and depth", True)]
 
 
-def _influence(summary: Summary) -> Section:
+def _influence(summary: RetrieveSummary) -> Section:
     profile, band = np.array(summary["profiles"]["gradient"], dtype=np.float64), summary["bands"].get("gradient")
     x, axis = 100 * (np.arange(len(profile)) + 0.5) / len(profile), "position in the final prompt (%)"
     low, high = (np.array(band[side], dtype=np.float64) * len(profile) if band else None for side in ("low", "high"))
@@ -234,5 +236,5 @@ def _influence(summary: Summary) -> Section:
     caption = f"The influence on {target}, in the first {summary['influence_prompts']} prompts, above the accuracy."
     blocks: list[Block] = [Figure("influence", caption, panels), parts.NOT_ACCURACY]
     if not _agreement(summary):
-        blocks.append("A correlation of the two needs 8 --influence-trials and 8 --positions, and curves that vary.")
+        blocks.append("For a correlation of the two, pass at least 8 --influence-trials and 8 --positions.")
     return Section("Influence beside accuracy", blocks)

@@ -6,9 +6,11 @@ from pathlib import PurePath
 import numpy as np
 
 from posbias.render import parts
-from posbias.render.page import Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Figure, Lines, Page, Section, Series, Table
 from posbias.render.parts import label, number, profile_lines, profile_series, with_interval
 from posbias.render.tables import as_csv, as_latex, as_markdown
+from posbias.schema.parts import Fields
+from posbias.schema.study import StudySummary
 
 _ROLLOUTS = ("attention_only", "fixed_residual", "adaptive")
 _ROLLOUT_NAMES = ["Attention only", "Fixed residual", "Adaptive"]
@@ -26,38 +28,38 @@ _METHOD = (
 )
 
 
-def _to_gradient(cell: Summary) -> list[list[str]]:
+def _to_gradient(cell: Fields) -> list[list[str]]:
     found = cell["distances"]["gradient"]
     return [[*(number(found[name]["w1"]) for name in _ROLLOUTS), number(found["adaptive"]["noise"])]]
 
 
-def _ladder(cell: Summary) -> list[list[str]]:
+def _ladder(cell: Fields) -> list[list[str]]:
     if not cell["ladder"]:
         return [["needs all rows"] * 3]
     return [[number(1000 * cell["ladder"][name], ".2f") for name in ("cross_layer", "within_layer", "combined")]]
 
 
-def _to_blank_out(cell: Summary) -> list[list[str]]:
+def _to_blank_out(cell: Fields) -> list[list[str]]:
     found = cell["distances"]["blank_out"]
     return [[number(found[name]["w1"] if name in found else None) for name in (*_ROLLOUTS, "gradient")]]
 
 
-def _changes(cell: Summary) -> list[list[str]]:
-    def pair(entry: Summary, name: str) -> list[str]:
+def _changes(cell: Fields) -> list[list[str]]:
+    def pair(entry: Fields, name: str) -> list[str]:
         return [number(entry["predicted"][name], "+.2f"), with_interval(entry["measured"], name, "+.2f")]
 
     return [[f"{e['scale']:g}", *pair(e, "prefix_change"), *pair(e, "recency_change")] for e in cell["scales"]]
 
 
-def _stability(cell: Summary) -> list[list[str]]:
+def _stability(cell: Fields) -> list[list[str]]:
     return [[f"{e['scale']:g}", number(e["kl"]), number(e["top1"], ".0%")] for e in cell["scales"]]
 
 
-def _rules(cell: Summary) -> list[list[str]]:
+def _rules(cell: Fields) -> list[list[str]]:
     return [[*_to_gradient(cell)[0][:2], *(number(cell["rules"].get(rule)) for rule in _RULES)]]
 
 
-_TABLES: dict[int, tuple[str, list[str], Callable[[Summary], list[list[str]]]]] = {
+_TABLES: dict[int, tuple[str, list[str], Callable[[Fields], list[list[str]]]]] = {
     3: ("W1 between each rollout and the gradient profile", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
     4: ("Error of rollouts from corpus means, as W1 × 1,000", ["Cross-layer", "Within-layer", "Combined"], _ladder),
     5: ("W1 to the gradient profile at other lengths", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
@@ -72,7 +74,7 @@ _TABLES: dict[int, tuple[str, list[str], Callable[[Summary], list[list[str]]]]] 
 }
 
 
-def page(summary: Summary) -> Page:
+def page(summary: StudySummary) -> Page:
     cells = _named(summary["cells"])
     tables = {n: _table(n, members) for n in _TABLES if (members := [c for c in cells if n in c["tables"]])}
     files = {}
@@ -95,7 +97,7 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _named(cells: Sequence[Summary]) -> list[Summary]:
+def _named(cells: Sequence[Fields]) -> list[Fields]:
     models = parts.short_names([cell["model"] for cell in cells])
     corpora = parts.short_names([str(PurePath(cell["data"] or "built-in")) for cell in cells])
     stems = [PurePath(name).stem for name in corpora]
@@ -103,7 +105,7 @@ def _named(cells: Sequence[Summary]) -> list[Summary]:
     return [{**cell, "model": m, "data": d} for cell, m, d in zip(cells, models, corpora, strict=True)]
 
 
-def _table(n: int, cells: Sequence[Summary]) -> Table:
+def _table(n: int, cells: Sequence[Fields]) -> Table:
     caption, columns, rows_of = _TABLES[n]
     rows = []
     for cell in cells:
@@ -114,22 +116,21 @@ def _table(n: int, cells: Sequence[Summary]) -> Table:
     return Table(["Model", "Data", "Length", "Prompts", *columns], rows, f"Table {n}. {caption}", n in (3, 5))
 
 
-def _verdict(summary: Summary, failed: int) -> list[str]:
+def _verdict(summary: StudySummary, failed: int) -> list[str]:
     sentences = ["The tables follow."]
     if summary["compared"]:
         means, cuts = summary["mean_w1"], summary["reduction"]
         sentences = [
-            f"Over {summary['compared']} settings, the adaptive rollout is on average W1 {number(means['adaptive'])} "
-            "from the gradient profile.",
-            f"That cuts the distance of attention only ({number(means['attention_only'])}) by "
-            f"{number(cuts['attention_only'], '.0%')}, and that of a fixed "
-            f"residual ({number(means['fixed_residual'])}) "
-            f"by {number(cuts['fixed_residual'], '.0%')}.",
+            f"Over {summary['compared']} settings, the adaptive rollout misplaces the measured influence by "
+            f"{means['adaptive']:.1%} of the context on average (a W1 distance of {number(means['adaptive'])}).",
+            f"That is {number(cuts['attention_only'], '.0%')} less than the rollout of attention only "
+            f"({number(means['attention_only'])}), and {number(cuts['fixed_residual'], '.0%')} less than the one with "
+            f"a fixed residual ({number(means['fixed_residual'])}).",
         ]
     return sentences + [f"{failed} of the cells failed. The same command tries them again."] * bool(failed)
 
 
-def _figures(cells: Sequence[Summary]) -> list[Figure]:
+def _figures(cells: Sequence[Fields]) -> list[Figure]:
     drawn = [cell for cell in cells if cell.get("mixing")]
     figures = []
     for place, (data, length) in enumerate(dict.fromkeys((cell["data"], cell["length"]) for cell in drawn), 1):
@@ -148,6 +149,6 @@ def _figures(cells: Sequence[Summary]) -> list[Figure]:
     return figures + [mixing] * bool(by_model)
 
 
-def _mixing(cell: Summary) -> Series:
+def _mixing(cell: Fields) -> Series:
     low, high = np.array(cell["mixing_interval"], dtype=np.float64).T
     return Series(f"{cell['data']}, {cell['length']}", cell["mixing"], low=low, high=high)

@@ -1,14 +1,16 @@
 """The report of `posbias train`."""
 
 from posbias.render import parts
-from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Summary, Table
+from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Table
 from posbias.render.parts import number, profile_lines, profile_series, with_interval
+from posbias.schema.parts import Fields
+from posbias.schema.train import TrainSummary
 
 _METHOD = (
     "All runs start from the same weights and see the same batches. Everything is measured on held-out text; the "
     "brackets resample that text, not the training seed. Imbalance is the mean of (m − 1)² for the influence density "
-    "m, as in `posbias adjoint`. The own target of reweight is the imbalance under its weighted loss, and that of "
-    "observe the imbalance of the observability. A remedy can flatten the density by raising the energy everywhere."
+    "m, as in `posbias adjoint`. The remedy reweight aims at the imbalance under its weighted loss, and observe at "
+    "that of the observability. A remedy can also flatten the density by raising the energy everywhere."
 )
 _ROWS = {
     "imbalance": ("Imbalance", ".3g"),
@@ -21,7 +23,7 @@ _ROWS = {
 }
 
 
-def page(summary: Summary) -> Page:
+def page(summary: TrainSummary) -> Page:
     runs, settings = summary["runs"], summary["settings"]
     rows = [[title, *(with_interval(run, key, form) for run in runs.values())] for key, (title, form) in _ROWS.items()]
     panels = [profile_lines(profile_series(summary, name) for name in runs)]
@@ -50,9 +52,10 @@ def page(summary: Summary) -> Page:
     )
 
 
-def _sentence(name: str, run: Summary, baseline: Summary) -> str:
+def _sentence(name: str, run: Fields, baseline: Fields) -> str:
     return (
-        f"{name} takes its own target from {number(run['baseline_target'], '.3g')} to {number(run['target'], '.3g')}, "
-        f"with a change of {number(run['loss_change'], '+.1%')} in held-out loss, at "
-        f"{run['seconds_per_step'] / baseline['seconds_per_step']:.1f}× the time a step."
+        f"The remedy {name} takes the imbalance that it aims at from {number(run['baseline_target'], '.3g')} to "
+        f"{number(run['target'], '.3g')}, where 0 is flat. It changes the loss on held-out text by "
+        f"{number(run['loss_change'], '+.1%')}, and a step takes "
+        f"{run['seconds_per_step'] / baseline['seconds_per_step']:.1f} times as long."
     )

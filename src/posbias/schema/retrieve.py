@@ -1,0 +1,152 @@
+"""A result of `retrieve`. With a local model, its profile `gradient` is the influence on the right answer.
+
+There is a row for each trial, length, distance and slot, in that order.
+
+Rows:
+    question: The question.
+    answers: The answers that count as right.
+    prompt: The text of the prompt, before any chat template.
+    length: The number of tokens that the prompt was to fill, or None if `items` set its size.
+    slot: Which of the positions the relevant item takes, from 0.
+    place: How many items come before the relevant one.
+    items: How many items the prompt has.
+    relevant: How many of them are needed for the answer, if more than one is.
+    distance: In a chain, the share of the other facts that come between its first fact and its last.
+    between: Their number.
+    span: The characters of `prompt` at which the relevant items start and stop.
+    token_start: The token at which they start.
+    token_stop: The token at which they stop.
+    token_count: The tokens of the whole prompt.
+    labels: In `choice` and `judge`, the letters of the options.
+    order: For each letter, the option's place in the data.
+    options: In `choice`, the texts of the options as they are shown.
+    answer_tokens: For a local model, the token ids of the right answer.
+    label_tokens: For a local model, the token id of each letter.
+    reply: The model's reply, with any reasoning.
+    ended: How the reply ended: `stop`, `limit`, `cut_off`, `empty`, `filtered` or `failed`.
+    error: The server's message, if the request failed.
+    status: Its HTTP status.
+    server_tokens: The tokens of the prompt, by the server's count.
+    server_reply_tokens: The tokens of the reply, by the server's count.
+    fewest_tokens: If the server counts fewer tokens than this, it has cut the prompt short.
+    log_probability: The log-probability of the right answer as the start of the reply.
+    label_log_probabilities: The log-probability of each letter.
+    reasoned: Whether the reply holds reasoning before its answer.
+    pick: Which letter the reply picks, from 0, or None if that is not clear.
+    score: From 0 to 1, or None if the reply could not be scored.
+    outcome: `correct`, `wrong`, or why there is no score: `failed`, `filtered`, `empty`, `cut_off`, `prompt_cut`,
+        `unreadable` or `unlabelled`.
+    right_by: The built-in scorers that accept the reply.
+    gradient: In the first `influence_trials` trials, the influence of each token of the prompt on the answer.
+    wording: The start of the reply that was put before the answer for that measurement.
+    explained: The answer as it was worded there.
+"""
+
+from typing import Any, Literal, Required, TypedDict
+
+from posbias.schema.parts import Base, Interval, Number, Plan
+
+
+class Accuracy(TypedDict, total=False):
+    """How often the replies are right."""
+
+    accuracy: list[Number]
+    """The share of right replies in each slot."""
+    accuracy_interval: list[Interval]
+    overall: Number
+    """The mean of the slots."""
+    overall_interval: Interval
+    worst: Number
+    """The accuracy of the worst slot."""
+    worst_interval: Interval
+    gap: Number
+    """The accuracy of the best slot minus that of the worst."""
+    gap_interval: Interval
+
+
+class Picks(TypedDict, total=False):
+    """How the picks of `choice` and `judge` depend on the order of the options."""
+
+    compared: int
+    """How many questions got a readable reply in every order."""
+    changed: Number
+    """The share of those whose answer changes with the order."""
+    changed_interval: Interval
+    picks: list[Number]
+    """How often each letter is picked."""
+    picks_interval: list[Interval]
+    first_picks: Number
+    """How often the first letter is."""
+    picks_p_value: float
+    """The chance of picks this uneven from a model without order bias."""
+
+
+class RetrieveSummary(Base, Accuracy, Picks, total=False):
+    kind: Required[Literal["retrieve"]]
+    verdict: dict[str, str]
+    """Its `shape` is `u-shaped`, `primacy`, `recency`, `uneven`, `no difference`, `fails everywhere`,
+    `succeeds everywhere`, `unscored` or `unlabelled`."""
+    p_value: float
+    """The chance of slots this different if position did not matter."""
+    accuracy_error: list[Number]
+    """The standard error of each slot, without the part that all slots share."""
+    trials: int
+    """How many questions were asked."""
+    positions: list[float]
+    """The depth of each slot, from 0 for the first item to 1 for the last."""
+    token_positions: list[float]
+    """The mean token at which the item starts in each slot."""
+    places: list[float]
+    """The mean number of the item in each slot, from 1."""
+    items: float
+    """The mean number of items in a prompt."""
+    items_vary: bool
+    """Whether those numbers differ between trials."""
+    noun: str
+    """What the report calls an item."""
+    prompt_tokens: float
+    """The mean length of a prompt."""
+    counts: dict[str, list[int]]
+    """For each outcome, how many replies have it in each slot."""
+    by_length: list[dict[str, Any]]
+    """The accuracy and the verdict for each `length`."""
+    lengths_left_out: list[int]
+    """The lengths that the main figures leave out, because too few of their replies could be scored."""
+    by_distance: list[dict[str, Any]]
+    """For a chain, the accuracy and the verdict at each `distance`."""
+    distance_p_value: float
+    """The chance of distances this different if the distance did not matter."""
+    labels: list[str]
+    """In `choice` and `judge`, the letters."""
+    unreadable: int
+    """How many replies did not clearly pick one."""
+    by_probability: dict[str, Any]
+    """The accuracy and the picks if the likeliest letter is taken in place of the reply."""
+    log_probability: list[Number]
+    """The mean log-probability of the right answer in each slot."""
+    log_probability_interval: list[Interval]
+    log_probability_error: list[Number]
+    """Like `accuracy_error`."""
+    log_probability_p_value: float
+    """Like `p_value`."""
+    influence: list[Number]
+    """The influence at the item's place in each slot, where 1 is the average of the prompt."""
+    influence_interval: list[Interval]
+    influence_prompts: int
+    """How many prompts that was measured on."""
+    item_positions: list[float]
+    """Where in the whole prompt the item is in each slot, from 0 to 1."""
+    agreement: dict[str, Any]
+    """The rank correlation of `influence` with the `accuracy`, and with the `log_probability`."""
+    scorers: dict[str, Any]
+    """For each built-in scorer, how many replies it finds `right` and on how many it would `disagree`."""
+    failures: list[dict[str, Any]]
+    """Some replies that were not right."""
+    server_tokens: dict[str, float]
+    """The tokens of prompts and replies, by the server's count."""
+    fix_command: str
+    """The call of `fix` for the same model, task and prompt."""
+    dry_run: bool
+    """If this is true, nothing was asked, and there is only the `plan`."""
+    plan: Plan
+    """What would have been sent."""

@@ -1,0 +1,53 @@
+"""Rules of the source that import-linter does not hold."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+import posbias
+
+TREES = {path: ast.parse(path.read_text()) for path in Path(posbias.__file__).parent.rglob("*.py")}
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def defined(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            yield node.id
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_on_self(node):
+            yield node.attr
+
+
+def is_on_self(node):
+    return ast.unparse(node.value) in ("self", "cls", "super()")
+
+
+def crossings(tree, ours):
+    """A subclass may use the private names of its base, and other libraries' private names are not ours."""
+    foreign = ours - set(defined(tree))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("posbias"):
+            yield from (alias.name for alias in node.names if is_private(alias.name))
+        elif isinstance(node, ast.Attribute) and node.attr in foreign and not is_on_self(node):
+            yield node.attr
+
+
+def test_no_private_name_crosses_a_module():
+    ours = {name for tree in TREES.values() for name in defined(tree) if is_private(name)}
+    assert list(crossings(ast.parse("from posbias.a import _b\nresult._summary"), ours)) == ["_b", "_summary"]
+    assert {path.name: found for path, tree in TREES.items() if (found := list(crossings(tree, ours)))} == {}
+
+
+@pytest.mark.parametrize(
+    "path", [p for p in TREES if p.parent.name == "api" and p.stem != "__init__"], ids=lambda p: p.stem
+)
+def test_the_api_only_wires_and_never_measures(path):
+    imported = {node.module for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom)}
+    called = {node.attr for node in ast.walk(TREES[path]) if isinstance(node, ast.Attribute)}
+    assert not any(name.startswith(("torch", "transformers")) for name in imported) and "measure" not in called
