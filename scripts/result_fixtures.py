@@ -44,6 +44,11 @@ def make() -> None:
         part.save_pretrained("long")
     with mock.patch.multiple("posbias.fixing.plan", _VALIDATION=8, _READING=8, _READING_ITEMS=2):
         posbias.fix("long", steps=1, trials=8, positions=2, items=6, max_new_tokens=2, out="fix")
+    posbias.profile(tiny("lfm2"), tokenizer=tokenizer(), heads=True, out="profile-hybrid", **small)
+    choices = [{"question": f"Which is {n}?", "choices": [str(n), str(n + 1)], "answer": "A"} for n in range(20)]
+    posbias.retrieve(lambda prompt: "B", task="choice", data=choices, trials=8, out="retrieve-choice")
+    posbias.fix(lambda prompt: "B", task="choice", data=choices, trials=9, out="fix-prompt")
+    posbias.compare("retrieve-choice", "retrieve-choice", labels="a,b", out="compare-accuracy")
     trainer = trainer_of(tiny("llama"), "trainer")
     trainer.add_callback(ProfileCallback(trainer, every=2, out="monitor", **text))
     trainer.train()

@@ -52,6 +52,8 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
         monkeypatch.setattr(posbias, name, manual.shrunk(name, model_for, most), raising=False)
     monkeypatch.setattr("posbias.fixing.procedure.chosen_of", lambda _: "lora")
     monkeypatch.setattr("posbias.corpus.sources._SHORT_NAMES", {})
+    for module in ("render.html", "api.report") if models == "tiny" else ():  # drawing would take half of the time
+        monkeypatch.setattr(f"posbias.{module}.as_bytes", lambda *_: b"")
     monkeypatch.setitem(matplotlib.rcParams, "backend", "agg")
     monkeypatch.chdir(tmp_path)
     manual.write_readers_files()

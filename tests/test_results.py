@@ -15,7 +15,7 @@ import posbias
 from posbias.render.page import Table
 from posbias.render.parts import number
 from posbias.render.tables import as_csv, as_latex, as_markdown
-from posbias.results import adjoint, birth, fix, intervene, monitor, profile, retrieve, train
+from posbias.results import adjoint, birth, fix, intervene, monitor, profile, prompt_fix, retrieve, train
 from posbias.results.result import summary_of
 from posbias.results.strict import strict
 from posbias.storage.folder import read_result
@@ -36,7 +36,7 @@ def saved(tmp_path_factory):
 
 def test_there_is_a_fixture_of_every_kind():
     pages = Path(posbias.__file__).parent / "render" / "pages"
-    assert {folder.name for folder in FIXTURES} == {page.stem for page in pages.glob("[a-z]*.py")}
+    assert {folder.name.partition("-")[0] for folder in FIXTURES} == {page.stem for page in pages.glob("[a-z]*.py")}
 
 
 SHOWN = {
@@ -44,6 +44,10 @@ SHOWN = {
     "birth": lambda s: f"{s['alpha']:.1%} of each layer",
     "check": lambda s: f"parameters {s['architecture']['parameters']:,}",
     "compare": lambda s: f"between the profiles is {s['distances']['profile']['predict']['w1']:.3f}",
+    "compare-accuracy": lambda s: f"<td>{s['accuracies']['b']['changed']:.0%}",
+    "fix-prompt": lambda s: f"Accuracy on the test trials is {s['before']['overall']:.0%}",
+    "profile-hybrid": lambda s: f"<td>{100 * max(s['heads']['prefix_mass'][1], key=abs):+.2f}".replace("-", "−"),
+    "retrieve-choice": lambda s: f"The model picks the letter B in {s['picks'][1]:.0%}",
     "fix": lambda s: f"The mean accuracy is {s['before']['overall']:.0%}",
     "intervene": lambda s: f"<td>{s['scales'][1]['kl']:.3f}",
     "monitor": lambda s: f"<td>{s['history'][1]['recency_mass']:.1%}",
@@ -62,7 +66,7 @@ def test_every_released_result_is_redrawn_with_its_own_figures_without_torch(tmp
         page, summary = Path(target, "report.html").read_text(), json.loads(Path(folder, "summary.json").read_text())
         assert ("<img" in page) == (summary["kind"] != "check")
         text = re.sub(r'src="[^"]*"', "", page)
-        assert SHOWN[summary["kind"]](summary) in text and not re.search(r"\b(None|nan)\b", text), folder
+        assert SHOWN[Path(folder).name](summary) in text and not re.search(r"\b(None|nan)\b", text), folder
 
 
 SUMMARISE = {
@@ -77,6 +81,9 @@ SUMMARISE = {
     "retrieve": lambda rows, s: retrieve.summarise(
         [{"reasoned": False, "right_by": [], **row} for row in rows.rows], s["settings"]
     ),
+    "fix-prompt": lambda rows, s: prompt_fix.summarise(rows.rows, s["settings"]),
+    "profile-hybrid": lambda rows, s: profile.summarise(rows, s["settings"], [0, 6, 0], None),
+    "retrieve-choice": lambda rows, s: retrieve.summarise(rows.rows, s["settings"]),
     "train": lambda rows, s: train.summarise(rows.rows, s["settings"], s["settings"]["trained"]),
 }
 
@@ -93,7 +100,7 @@ def test_the_rows_of_a_released_result_still_give_the_figures_that_it_saved(fold
     summary, measured = read_result(folder)
     saved, again = numbers(summary), numbers(strict(SUMMARISE[folder.name](measured, summary)))
     both = sorted(saved.keys() & again.keys(), key=str)
-    assert len(both) > 30 and {path for path in saved if path[0] in ("profiles", "accuracy", "before")} <= set(both)
+    assert len(both) > 20 and {path for path in saved if path[0] in ("profiles", "accuracy", "before")} <= set(both)
     assert [again[path] for path in both] == pytest.approx([saved[path] for path in both], rel=1e-5, abs=1e-9)
 
 

@@ -8,7 +8,7 @@ from posbias.cli.output import run_command
 
 EXAMPLES = f"""\
 Examples:
-  posbias profile distilbert/distilgpt2 --prompts 32 --out results/demo
+  posbias profile openai-community/gpt2 --prompts 32 --out results/gpt2
   posbias profile MODEL --data corpus.jsonl --length 128
 
 {TEXT_ROWS}"""

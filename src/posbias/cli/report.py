@@ -11,7 +11,7 @@ from posbias.cli.output import show_result
 
 EXAMPLES = """\
 Example:
-  posbias report results/demo --figures pdf
+  posbias report results/gpt2 --figures pdf
 """
 
 

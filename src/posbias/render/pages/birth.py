@@ -45,10 +45,9 @@ def _findings(summary: BirthSummary) -> list[str]:
     distances, found = summary["distances"]["untrained"], summary["parts"]
 
     def agreement(name: str) -> str:
-        return (
-            f"a W1 distance of {number(distances[name]['w1'])} and a rank correlation of "
-            f"{number(distances[name]['spearman'], '.2f')}"
-        )
+        alike = distances[name]["spearman"]
+        correlation = "" if alike is None else f" and a rank correlation of {number(alike, '.2f')}"
+        return f"a W1 distance of {number(distances[name]['w1'])}{correlation}"
 
     def depth(entry: Fields) -> str:
         return number(entry["peak_to_trough"], ",.0f")
