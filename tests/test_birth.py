@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import posbias
-from posbias.measure.birth import Jacobian
+from posbias.measure.birth import BirthGradient
 from posbias.models.subject import tapped
 from tests import oracle
 from tests.models import run, texts, tiny, tiny_config
@@ -50,7 +50,7 @@ def test_a_bare_config_needs_no_weights_and_no_tokenizer(cli, tmp_path):
 def test_pathways_hold_the_probabilities_constant(monkeypatch):
     model, tokens = tiny("llama"), np.arange(10)
     with tapped(model, tokens, "tiny") as subject:
-        (row,) = Jacobian(subject, "x", pathways=True)([{"tokens": tokens}]).rows
+        (row,) = BirthGradient(subject, "x", pathways=True)([{"tokens": tokens}]).rows
     whole, softmax = jacobian(model, tokens), torch.nn.functional.softmax
     monkeypatch.setattr(torch.nn.functional, "softmax", lambda *a, **k: softmax(*a, **k).detach())
     value = jacobian(model, tokens)

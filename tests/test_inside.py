@@ -109,7 +109,7 @@ def test_head_scales_set_the_maps_prediction_beside_the_measurement(tmp_path):
         assert summary["heads"]["measured"][f"{end}_change"] == pytest.approx(100 * change, rel=1e-3)
     assert [entry["scale"] for entry in summary["scales"]] == [0.9]
     assert set(result.to_pandas()["scale"]) == {1.0, 0.9, "0.5=0.5,2.1=1.25"}
-    assert "Scaling the heads 0.5=0.5,2.1=1.25 moves" in (tmp_path / "report.html").read_text()
+    assert "Scaling the heads 0.5=0.5,2.1=1.25 changes" in (tmp_path / "report.html").read_text()
     assert run("intervene", model, head_scales=factors, out=tmp_path / "alone").to_dict()["scales"] == []
 
 

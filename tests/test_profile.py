@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import posbias
-from posbias.api import profile as profile_api
 from posbias.engine import measuring
 from posbias.measure import dtype_trial, profile
 from posbias.measure.kernels import contribution_tiled
@@ -278,7 +277,7 @@ def test_auto_batch_size_backs_off(monkeypatch):
 
 
 def test_says_when_rollouts_dominate(monkeypatch, caplog):
-    monkeypatch.setattr(profile_api, "_LONG_RUN_SECONDS", 0)
+    monkeypatch.setattr("posbias.engine.profile._LONG_RUN_SECONDS", 0)
     monkeypatch.setattr(profile.ProfileMeasurement, "__init__", _with_seconds(profile.ProfileMeasurement.__init__))
     with caplog.at_level("INFO", "posbias"):
         run("profile", tiny("llama"), prompts=4, batch_size=1, quiet=False)
@@ -366,7 +365,7 @@ def test_command_line(cli, model_folder, tmp_path):
         (["--prompts", 0], "at least 1"),
         (["--batch-size", "many"], "whole number"),
         (["--target-column", "x"], "--whole-prompts"),
-        (["--ablations", "--length", 100_000], "mean kernels"),
+        (["--ablations", "--length", 100_000], "--ablations needs about"),
     ],
 )
 def test_mistakes_exit_with_2_and_leave_no_folder(arguments, words, cli, model_folder, corpus, tmp_path):
