@@ -236,7 +236,15 @@ def test_a_correction_knows_its_model_in_any_dtype(made_in, tmp_path):
     for dtype in (torch.float32, torch.bfloat16, torch.float16, torch.float64):
         with correction(own := tiny("llama").to(dtype)):
             assert logits(own).dtype == dtype
-        for other in (tiny("llama", seed=1), tiny("llama", num_hidden_layers=4), tiny("gpt2"), copy.deepcopy(folded)):
+        tuned = tiny("llama")
+        tuned.lm_head.weight.data *= 1.02  # a little more than rounding can do
+        for other in (
+            tiny("llama", seed=1),
+            tiny("llama", num_hidden_layers=4),
+            tiny("gpt2"),
+            copy.deepcopy(folded),
+            tuned,
+        ):
             with pytest.raises(posbias.InputError, match="another model"), correction(other.to(dtype)):
                 pass
     with pytest.raises(posbias.InputError, match="another model"), correction(adapted(model)):

@@ -130,6 +130,22 @@ def test_harm_and_a_worse_worst_slot_rule_a_gain_out():
     assert "worst slot" in choice.ruled_out(before, after, HARMLESS, 0.01, 1)
 
 
+def test_a_gain_that_is_barely_shown_does_not_count_among_several_candidates():
+    before, after = np.zeros((24, 3)), np.zeros((24, 3))
+    after[:6] = 1
+    assert not choice.ruled_out(before, after, HARMLESS, 0.01, 1)
+    assert "not shown" in choice.ruled_out(before, after, HARMLESS, 0.01, 4)
+
+
+def test_the_choice_weighs_the_worst_slot_and_the_mean_alike():
+    figures = {"none": (0.1, 0.4), "high": (0.2, 0.8), "level": (0.55, 0.55), "both": (0.5, 0.7), "harmful": (1, 1)}
+    candidates = {
+        name: {"worst": worst, "overall": overall, "ruled_out": "harm" if name == "harmful" else None}
+        for name, (worst, overall) in figures.items()
+    }
+    assert choice.chosen_of(candidates) == "both"
+
+
 SMALL = {"steps": 3, "trials": 8, "positions": 2, "items": 6, "max_new_tokens": 3, "quiet": True}
 
 
