@@ -20,6 +20,7 @@ from posbias.fixing.lookups import lookup
 from posbias.fixing.objective import Objective
 from posbias.fixing.packing import can_pack, reply_losses
 from posbias.fixing.reading import READING
+from posbias.measure.divergence import divergence
 from posbias.models.source import ModelSource
 from posbias.replies.words import holds_answer
 from posbias.results import fix as choice
@@ -144,6 +145,11 @@ def test_the_choice_weighs_the_worst_slot_and_the_mean_alike():
         for name, (worst, overall) in figures.items()
     }
     assert choice.chosen_of(candidates) == "both"
+
+
+def test_the_divergence_is_weighted_by_its_first_distribution():
+    p, q = torch.tensor([0.9, 0.1, 0.0]), torch.tensor([0.2, 0.3, 0.5])
+    assert divergence(p.log(), q.log()).item() == pytest.approx(0.9 * np.log(0.9 / 0.2) + 0.1 * np.log(0.1 / 0.3))
 
 
 SMALL = {"steps": 3, "trials": 8, "positions": 2, "items": 6, "max_new_tokens": 3, "quiet": True}

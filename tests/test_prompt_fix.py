@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 
 import posbias
 from posbias.corrections import PromptCorrection, load
-from posbias.corrections.voting import letter_prior
+from posbias.corrections.voting import letter_prior, vote
 from posbias.langchain import PositionReorder
 from posbias.measure import calibrated
 from tests.conftest import without_torch
@@ -147,9 +147,18 @@ def test_the_prior_is_the_letters_own_appeal():
 
 @pytest.mark.parametrize("reply", ["A", "(c)", 1, [-1.0, -0.5, -3.0]])
 def test_no_order_sways_a_vote_of_a_model_that_ignores_the_options(reply):
-    vote = PromptCorrection("vote", {"labels": list("ABC"), "by_text": True}, "m")
-    assert len({order[vote.choose(order, lambda _: reply)] for order in permutations(["x", "y", "z"])}) == 1
-    assert vote.choose(["x", "y", "z"], lambda _: "I cannot say.") is None
+    voting = PromptCorrection("vote", {"labels": list("ABC"), "by_text": True}, "m")
+    assert len({order[voting.choose(order, lambda _: reply)] for order in permutations(["x", "y", "z"])}) == 1
+    assert voting.choose(["x", "y", "z"], lambda _: "I cannot say.") is None
+
+
+@pytest.mark.parametrize("order", list(permutations("xyz")), ids="".join)
+def test_a_tied_vote_goes_to_the_option_with_the_highest_probability(order):
+    """The first letter always wins, so each option gets one vote."""
+    merit = {"x": 0.0, "y": 0.5, "z": 0.2}
+    shown = [order[turn:] + order[:turn] for turn in range(3)]
+    ballots = [log_softmax(np.add([merit[option] for option in options], [1, 0, 0])) for options in shown]
+    assert order[vote(order, ballots)] == "y"
 
 
 def test_calibrated_attention_is_the_questions_less_an_empty_ones(tmp_path):

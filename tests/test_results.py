@@ -215,6 +215,7 @@ def test_every_result_gives_a_tidy_table(folder):
         assert {name: list(rows["share"]) for name, rows in table.groupby("profile")} == {
             name: list(shares) for name, shares in result.profiles.items()
         }
+        assert all(list(rows["position"]) == list(range(1, len(rows) + 1)) for _, rows in table.groupby("profile"))
     if folder.name == "retrieve":
         assert list(table.groupby("slot")["score"].mean()) == result.to_dict()["accuracy"]
     if folder.name == "fix":

@@ -127,7 +127,8 @@ def test_verdict_names_a_sink_and_the_weakest_range():
     profile[1:10] = 0.95
     found = verdict(normalise(profile)[None])
     assert (found["shape"], found["single_token_peaks"]) == ("u-shaped", ["first"])
-    assert "just the first token" in found["sentences"][-1]
+    assert "just the first token" in found["sentences"][-1] and "--skip-first" not in found["sentences"][-1]
+    assert "--skip-first 3 " in verdict(profile[None], skipped=2)["sentences"][-1]
     skipped = verdict(normalise(profile[1:])[None], skipped=1)
     assert skipped["shape"] == "recency"
     assert [(v["weakest"]["first"], v["weakest"]["last"]) for v in (found, skipped)] == [(21, 25)] * 2

@@ -127,7 +127,9 @@ def test_the_dichotomy(first, decay, slope, window):
 
 
 def test_slow_collapse():
-    mixing = Schedule("mixing", 0.5, 1).of_depth(100_000, print)
+    schedule = Schedule("mixing", 0.5, 1)
+    assert schedule.limit(1 / 256)["outcome"] == "collapse"
+    mixing = schedule.of_depth(100_000, print)
     assert rollout([Alibi()] * 100_000, mixing, 256)[0] == pytest.approx(0.45, abs=0.005)
 
 
