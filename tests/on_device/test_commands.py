@@ -8,10 +8,11 @@ import posbias
 from posbias.corrections import load
 from posbias.measure.calibrated import calibrated_attention
 from posbias.models.source import ModelSource
+from posbias.registry import CORRECTIONS
 from posbias.training import ProfileCallback, balance
 from tests import jacobian_oracle, oracle
 from tests.models import run, texts, tiny, tokenizer
-from tests.test_corrections import CORRECTIONS, made
+from tests.test_corrections import made
 from tests.test_fix import SMALL, build, force, small  # noqa: F401 - `small` is a fixture
 from tests.test_trainer import trainer_of, weights_of
 
