@@ -25,7 +25,8 @@ def one_run() -> None:
     from pkgutil import resolve_name
     from unittest.mock import patch
 
-    from posbias.api.profile import ProfileMeasurement, profile
+    from posbias.api.profile import profile
+    from posbias.measure.profile import ProfileMeasurement
 
     seconds, batches = {"imports": time.perf_counter() - began}, []
 

@@ -1,7 +1,9 @@
 """Rules of the source that import-linter does not hold."""
 
 import ast
+import re
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
@@ -51,3 +53,17 @@ def test_the_api_only_wires_and_never_measures(path):
     imported = {node.module for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom)}
     called = {node.attr for node in ast.walk(TREES[path]) if isinstance(node, ast.Attribute)}
     assert not any(name.startswith(("torch", "transformers")) for name in imported) and "measure" not in called
+
+
+@pytest.mark.parametrize("folder", ["benchmarks", "scripts"])
+def test_what_the_benchmarks_and_scripts_import_or_patch_exists(folder):
+    """No test runs them, so a name that has moved would otherwise go unnoticed."""
+    names = set()
+    for path in (Path(__file__).parents[1] / folder).glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                names.update(f"{node.module}.{alias.name}" for alias in node.names)
+            elif isinstance(node, ast.Constant):
+                names.add(str(node.value))
+    ours = [name for name in names if re.fullmatch(r"(posbias|tests)(\.\w+)+", name)]
+    assert ours and all(resolve_name(name) is not None for name in ours)
