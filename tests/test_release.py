@@ -1,4 +1,4 @@
-"""The promises to users of a release: their programs keep working, and their saved runs can be extended."""
+"""The promises to users of a release: their programs keep working, and their saved runs open."""
 
 import json
 import shutil
@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from transformers import AutoModelForCausalLM
 
 import posbias
-from tests import oracle
 from tests.release import interface, runs
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").glob("*/interface.json"))
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+LATEST = Path(__file__).parent / "release" / "bc25399"
+NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
 
 
 def recorded(release, part):
@@ -37,48 +37,42 @@ def test_every_public_name_and_argument_is_still_there(release):
 def test_every_flag_is_parsed_as_it_was(release):
     now = interface.flags()
     for command, old in recorded(release, "flags").items():
+        old = {flag: parsed for flag, parsed in old.items() if (command, flag) not in NEVER_DOCUMENTED}
         assert {flag: now[command].get(flag) for flag in old} == old, command
         assert not [flag for flag, parsed in now[command].items() if flag not in old and parsed["required"]]
 
 
 @pytest.fixture
-def inside(release, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(release, tmp_path / "copy"))
+def inside(tmp_path, monkeypatch):
+    """A copy of the latest release's folders. Where only a file's name was recorded, it holds that name."""
+    monkeypatch.chdir(shutil.copytree(LATEST, tmp_path / "copy"))
+    for path in map(Path, json.loads(Path("files.json").read_text())):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(path.name)
 
 
 @every_release
-@pytest.mark.parametrize("name", runs.RUNS)
-def test_a_saved_run_is_extended_and_keeps_its_rows(name, inside):
-    old = posbias.load(f"runs/{name}")
-    new = runs.RUNS[name](5, out=f"runs/{name}")
-    assert len(new.rows) == len(old.rows) * 5 // 2
-    for before, after in zip(old.rows, new.rows, strict=False):
-        np.testing.assert_equal({key: after[key] for key in before}, before)
-    assert set(old.to_dict()) <= set(new.to_dict())
-    assert new.to_dict()["settings"].get("kernel") == old.to_dict()["settings"].get("kernel")
-    assert len(runs.RUNS[name](6, out=f"runs/{name}").rows) == len(old.rows) * 3
+def test_every_saved_run_opens_whole(release):
+    folders = list(release.glob("runs/*"))
+    for folder in folders:
+        result = posbias.load(folder)
+        assert result.to_dict() == json.loads((folder / "summary.json").read_text()) and result.kind in repr(result)
+    assert len(folders) >= 12
 
 
-first_release = pytest.mark.parametrize("release", [Path(__file__).parent / "release" / "ecf125e"], ids=["ecf125e"])
+@pytest.mark.parametrize("name", ["profile", "retrieve-qa", "fix-prompt"])
+def test_a_run_by_other_rules_is_not_extended_and_still_opens(name, inside):
+    before = posbias.load(f"runs/{name}").to_dict()
+    with pytest.raises(posbias.InputError, match="cannot be extended"):
+        runs.RUNS[name](3, out=f"runs/{name}")
+    assert posbias.load(f"runs/{name}").to_dict() == before
 
 
-@first_release
-def test_an_extended_run_keeps_its_scorer_and_its_influence_target(inside):
-    extended = runs.RUNS["retrieve-kv"](5, out="runs/retrieve-kv")
-    assert extended.to_dict()["settings"]["scorer"] == "study"
-    assert [row["score"] for row in extended.rows] == [row["answers"][0] in row["reply"] for row in extended.rows]
-    row = runs.RUNS["retrieve-local"](3, out="runs/retrieve-local").rows[-1]
-    oracle.assert_close(row["gradient"], oracle.gradient(AutoModelForCausalLM.from_pretrained("model"), row["tokens"]))
-
-
-@first_release
-def test_an_unfinished_run_is_resumed(inside):
-    assert len(runs.RUNS["retrieve-qa"](3, out="unfinished").rows) == 9
-
-
-@first_release
-@pytest.mark.parametrize("name", runs.WRONG)
-def test_a_run_with_wrong_prompts_is_refused_with_the_reason_and_still_opens(name, inside):
-    with pytest.raises(posbias.InputError, match="chose the wrong documents"):
-        runs.WRONG[name](3, out=f"runs/{name}")
-    assert len(posbias.report(f"runs/{name}").rows) == 6
+@pytest.mark.parametrize("name", ["profile", "intervene", "adjoint", "birth", "retrieve-local"])
+def test_the_same_seed_gives_the_numbers_of_the_release(name, inside):
+    old, new = posbias.load(f"runs/{name}"), runs.RUNS[name](2)
+    assert old.profiles and new.profiles.keys() == old.profiles.keys()
+    for key, profile in old.profiles.items():
+        np.testing.assert_allclose(new.profiles[key], profile, rtol=1e-3, atol=1e-7)
+    assert [row.get("reply") for row in new.rows] == [row.get("reply") for row in old.rows]

@@ -48,13 +48,6 @@ def test_auto_takes_the_jacobian_kernel_for_a_hybrid_and_says_so(tmp_path):
         run("profile", tiny("lfm2"), out=tmp_path, rollout_rows="all", prompts=4)
 
 
-def test_a_hybrid_run_that_began_without_a_rollout_goes_on_without(tmp_path):
-    run("profile", tiny("lfm2"), kernel="contribution", out=tmp_path)
-    result = run("profile", tiny("lfm2"), prompts=5, out=tmp_path)
-    assert set(result.profiles) == {"gradient"} and len(result.rows) == 5
-    assert "began without one" in " ".join(result.to_dict()["warnings"])
-
-
 def changed(model, path, change):
     module = model.get_submodule(path)
     original = type(module).forward

@@ -13,7 +13,6 @@ import posbias
 from posbias.retrieval.counting import estimated_tokens
 from posbias.retrieval.truncation import cut_prompts
 from posbias.storage import folder as files
-from posbias.storage.rows import read_rows, write_rows
 from tests.conftest import heed_ctrl_c, without_torch
 from tests.mock_server import completion, error, right_answer, serving
 from tests.models import tokenizer
@@ -307,20 +306,6 @@ def test_a_journal_of_another_run_is_ignored(mock, tmp_path):
         ask(mock, out=tmp_path)
     (tmp_path / files.JOURNAL).write_text('{"journal": "other"}\n{"index": 0, "reply": "stale", "ended": "stop"}\n')
     assert totals(ask(mock, out=tmp_path)) == {"correct": 10}
-
-
-def test_a_run_with_the_first_releases_settings_is_extended(mock, tmp_path):
-    """Its address holds a port, so it cannot be a recorded one."""
-    mock.script = {7: error(401)}
-    with pytest.raises(posbias.InputError):
-        ask(mock, out=tmp_path)
-    measured, header = read_rows(tmp_path / files.PROGRESS)
-    later = ("prompt_rules", "chat_template", "scorer_is_function", "max_new_tokens_given")
-    settings = {**{k: v for k, v in header["settings"].items() if k not in later}, "scorer": None}
-    write_rows(tmp_path / files.PROGRESS, measured, {**header, "settings": settings})
-    with pytest.raises(posbias.InputError, match="chat_template was true"):
-        ask(mock, out=tmp_path, chat_template=False)
-    assert ask(mock, trials=3, out=tmp_path).to_dict()["settings"]["scorer"] == "study" and len(mock.bodies) == 16
 
 
 def test_a_dry_run_counts_and_sends_nothing(mock, cli, model_folder, tmp_path):

@@ -1,6 +1,7 @@
-"""Small runs that a release saves and later code extends. Their paths are relative to that release's folder."""
+"""Small runs that a release saves and later code opens. Their paths are relative to that release's folder."""
 
 import re
+from unittest import mock
 
 import posbias
 
@@ -10,8 +11,10 @@ def reader(prompt):
     return "Well.\n" + " ".join(re.findall(r"\w+", prompt[: len(prompt) // 2]))
 
 
-def lenient(reply, answers):
-    return 0.75 if answers[0] in reply else 0.25
+def greeter(prompt):
+    """Always right in the task kv, after a greeting."""
+    key = re.search(r'for key "(\w+)"', prompt)[1]
+    return "Sure, I can look that up!\n\n" + re.search(rf'"{key}": "(\w+)"', prompt)[1]
 
 
 def _text(command, **options):
@@ -23,19 +26,27 @@ def _retrieve(model, **options):
     return lambda count, **more: posbias.retrieve(model, trials=count, positions=3, quiet=True, **{**options, **more})
 
 
-LOCAL = {"template": "{context}{question}", "items": 3, "influence_trials": 3}
+def _fix_weights(count, **more):
+    small = mock.patch.multiple("posbias.fixing.plan", _VALIDATION=8, _READING=8, _READING_ITEMS=2)
+    options = {"method": "lora,rope", "steps": 1, "trials": 8, "positions": 2, "items": 4, "max_new_tokens": 1}
+    with small, mock.patch("posbias.fixing.procedure.chosen_of", lambda _: "lora"):  # a random model finds nothing
+        return posbias.fix("model", quiet=True, **options, **more)
+
+
+LOCAL = {"template": "{context}{question}", "items": 3, "influence_trials": 3, "max_new_tokens": 4}
 RUNS = {
     "profile": _text("profile", blank_out=True, blank_out_prompts=1),
-    "profile-attention": _text("profile", kernel="attention"),
     "intervene": _text("intervene", scales=0.8),
     "adjoint": _text("adjoint"),
     "birth": _text("birth"),
     "retrieve-local": _retrieve("model", **LOCAL),
-    "retrieve-dated": _retrieve("model", tokenizer="dated", **LOCAL),
-    "retrieve-kv": _retrieve(reader, length=[150, 400]),
+    "retrieve-kv": lambda count, **more: _retrieve(greeter, items=4)(4 * count, **more),
     "retrieve-needle": _retrieve(reader, task="needle", data="text.jsonl", length=200),
     "retrieve-qa": _retrieve(reader, task="qa", data="questions.jsonl", items=4),
-    "retrieve-scorer": _retrieve(reader, items=5, scorer=lenient),
+    "fix": _fix_weights,
+    "fix-prompt": lambda _, **more: posbias.fix(reader, task="kv", items=4, trials=10, quiet=True, **more),
+    "train": lambda count, **more: posbias.train("model", steps=1, length=10, prompts=count, quiet=True, **more),
+    "study": lambda count, **more: posbias.study(
+        models="model", data="text.jsonl", lengths=8, tables=3, prompts=count, dtype="float32", quiet=True, **more
+    ),
 }
-WRONG = {"retrieve-wrong-document": _retrieve(reader, task="qa", data="short-answer.jsonl", items=3)}
-"""Runs whose prompts the first release got wrong."""

@@ -22,11 +22,6 @@ from posbias.runs.run import started
 from posbias.storage.rows import Measured
 from posbias.values import check_count, check_number
 
-_MENDED = (
-    "If the data is the same, an earlier posbias misread it or chose the wrong documents, so that run cannot be "
-    "extended. It still opens."
-)
-
 
 def retrieve(
     model: Any = None,
@@ -125,11 +120,10 @@ def retrieve(
     with started("retrieve", options.settings(), out=out, overwrite=overwrite, quiet=quiet, read_only=dry_run) as run:
         spec, material = options.begun(run)
         grader, answerer = grader_of(run, spec, scorer), asked.answerer(run)
-        by_tokens = spec.depth_in_tokens and not material.first_rules
-        layout = Layout(spec, positions, answerer.ruler, by_tokens, asked.is_pipeline)
+        layout = Layout(spec, positions, answerer.ruler, spec.depth_in_tokens, asked.is_pipeline)
         prompts = prompts_of(run, layout, material, answerer, grader, check_count("--trials", trials))
         options.check_slots(run, prompts[-1]["slot"] + 1)
-        run.expect(prompts, apart_from=TOKEN_FIELDS, why=_MENDED if material.first_rules else "")
+        run.expect(prompts, apart_from=TOKEN_FIELDS)
         if (under, gap) != (None, None) and not any(prompt["answers"] for prompt in prompts):
             raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
         budget = reply_budget(run, answerer, prompts, max_new_tokens)

@@ -21,8 +21,6 @@ def report(
         list[str] | None,
         o.flag(
             "Also write each figure in these formats, into the folder figures.",
-            "--figures",
-            "--format",
             metavar="png,svg,pdf",
         ),
     ] = None,

@@ -18,16 +18,12 @@ Example:
 
 def study(
     config: Annotated[Path | None, typer.Argument(help="A TOML file with the same options. Flags override it.")] = None,
-    models: Annotated[
-        list[str] | None, o.flag("The models, as names or folders.", "--models", "--model", metavar="A,B")
-    ] = None,
+    models: Annotated[list[str] | None, o.flag("The models, as names or folders.", metavar="A,B")] = None,
     data: Annotated[list[str] | None, o.flag("The texts. The default is built-in English text.", metavar="A,B")] = None,
     lengths: Annotated[
         list[str] | None,
         o.flag(
             "The lengths in tokens, by default 256. Those after the first make table 5.",
-            "--lengths",
-            "--length",
             metavar="N,M",
         ),
     ] = None,

@@ -59,12 +59,7 @@ def _model_config(model: Any, revision: str | None) -> tuple[dict[str, Any], str
 
 
 def design_fingerprint(design: Design) -> str:
-    """Attention layers enter as their windows, so that folders saved by any release still match."""
-    fields = {
-        name: value for name, value in vars(design).items() if name not in ("kernels", "layer_types", "half_life")
-    }
-    windows = tuple(kind.size if kind.kind in ("causal", "window") else str(kind) for kind in design.layer_types)
-    return fingerprint([{**fields, "windows": windows}])
+    return fingerprint([{name: value for name, value in vars(design).items() if name != "kernels"}])
 
 
 def _architecture(config: Config, name: str, run: Run, flags: dict[str, Given]) -> dict[str, Given]:

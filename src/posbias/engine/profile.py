@@ -43,17 +43,14 @@ def measure_profiles(
 
 def _rollout_or_warning(ready: Measuring, options: RolloutOptions, config: Config, length: int) -> Rollout | None:
     run, subject = ready.run, ready.subject
-    began_without = options.kernel == "auto" and run.earlier.get("kernel", "") is None
     try:
-        if not began_without or subject.layers:
-            return options.chosen(run, subject, config, length)
-        reason, remedy = subject.why_no_layers, "This run began without one. --overwrite adds a jacobian rollout."
+        return options.chosen(run, subject, config, length)
     except Untappable as refusal:
-        reason, remedy = str(refusal), "--kernel jacobian suits it."
+        reason = str(refusal)
     if no_jacobian := why_not(subject.mixers):
         run.warn(f"There is no rollout for this model, because {no_jacobian}.")
     else:
-        run.warn(f"There is no rollout from this model's attention, because {reason}. {remedy}")
+        run.warn(f"There is no rollout from this model's attention, because {reason}. --kernel jacobian suits it.")
     return None
 
 

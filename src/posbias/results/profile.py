@@ -53,8 +53,8 @@ def summarise(
     if "windows" in rows[0]:
         windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
         summary["layers"] = {"heads": heads, "slopes": slopes, "windows": [int(w) or None for w in windows]}
-    if deep := [row["depth"] for row in rows if "depth" in row]:
-        summary["depth"] = _by_depth(deep, bins)
+    if "depth" in rows[0]:
+        summary["depth"] = _by_depth([row["depth"] for row in rows], bins)
     if "head_slopes" in rows[0]:
         summary["heads"] = summarise_heads(rows, bootstrap, heads)
     if rollouts and settings["ablations"]:
@@ -72,7 +72,7 @@ def summarise(
 
 
 def _by_depth(masses: Sequence[Floats], most_bins: int) -> dict[str, Any]:
-    """From each prompt's `[layers, bins]`. Rows that the first release saved have none."""
+    """From each prompt's `[layers, bins]`."""
     bins = min(most_bins, *(one.shape[1] for one in masses))
     total = sum(np.apply_along_axis(rebin, 1, one, bins) for one in masses)
     return {"influence": normalise(np.asarray(total)), "prompts": len(masses)}

@@ -17,7 +17,6 @@ from posbias.values import check_choice, check_count, check_length, check_number
 
 DEFAULT_POSITIONS = 5
 _MOST_ITEMS, _MOST_TOKENS, _MOST_DISTANCES = 1_000_000, 10_000_000, 20
-_PROMPT_RULES = 2
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,6 @@ class TaskOptions:
             if task.fields:
                 check_fields(fields_in(wording), task.fields)
         run.require({"template": task.template, "item_template": task.item_template})
-        settings["prompt_rules"] = run.earlier.get("prompt_rules", _PROMPT_RULES)
         material = Material(
             self.data,
             self.seed,
@@ -92,7 +90,6 @@ class TaskOptions:
             run.tell,
             self.column,
             check_encoding(self.encoding),
-            first_rules=settings["prompt_rules"] == 1,
             columns=settings["columns"] or {},
             fields=fields_in(task.item_template),
             items=self.items,

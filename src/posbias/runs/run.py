@@ -16,13 +16,13 @@ import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
 from posbias.flags import for_caller
-from posbias.runs.earlier import completed, saved_run
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
 from posbias.storage.atomic import writing
 from posbias.storage.journal import Journal
 from posbias.storage.rows import Measured, Row, add_sums, place_rows, write_rows
+from posbias.version import RULES
 
 T = TypeVar("T")
 Measurement: TypeAlias = Callable[[Sequence[Row]], Measured]
@@ -40,7 +40,7 @@ class Run:
         self.kind, self.team, self.persistent = kind, team, persistent
         self.quiet = quiet or team.rank > 0
         self.folder: Path | None = None
-        self.settings: dict[str, Any] = {}
+        self.settings: dict[str, Any] = {"rules": RULES}
         self.warnings: list[str] = []
         self.measured = Measured([])
         self.earlier: dict[str, Any] = {}
@@ -83,13 +83,8 @@ class Run:
         self.settings[name] = choice
         return choice
 
-    def expect(
-        self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), why: str = "", whole: bool = True
-    ) -> None:
-        """Refuse to resume rows that were made from other prompts than these, which may not be the `whole` run yet.
-
-        `why` is a likely cause.
-        """
+    def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), whole: bool = True) -> None:
+        """Refuse to resume rows that were made from other prompts than these, which may not be the `whole` run yet."""
         rows = self.measured.rows
         if whole and len(rows) > len(prompts):
             raise InputError(
@@ -101,8 +96,7 @@ class Run:
                 same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value  # type: ignore[arg-type]
                 if not same and name not in apart_from:
                     raise InputError(
-                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. "
-                        f"{why}{' ' * bool(why)}{_REMEDY}"
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. {_REMEDY}"
                     )
 
     def missing(self, prompts: Sequence[Row], name: str) -> list[int]:
@@ -223,7 +217,12 @@ class Run:
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
             raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {_REMEDY}")
-        self.earlier = completed(self.kind, header["settings"])
+        if header["settings"].get("rules") != RULES:
+            raise InputError(
+                "The output folder holds a run of another version of posbias, which made its prompts or rows by other "
+                f"rules. A finished one still opens, but it cannot be extended. {_REMEDY}"
+            )
+        self.earlier = header["settings"]
         self.measured = self._saved = measured
 
 
@@ -262,7 +261,7 @@ def started(
             if not read_only:
                 stack.enter_context(files.claimed(folder))
                 run.folder = folder
-            return None if overwrite else saved_run(folder)
+            return None if overwrite else files.read_run(folder)
 
         if earlier := run.team.first(open_folder):
             run._resume(*earlier)

@@ -12,7 +12,8 @@ from filelock import FileLock, Timeout
 
 from posbias.errors import InputError, first_line
 from posbias.storage.atomic import PARTIAL, write_text, writing
-from posbias.storage.rows import Measured, damaged, read_rows, write_rows
+from posbias.storage.journal import journal_rows
+from posbias.storage.rows import Measured, damaged, place_rows, read_rows, write_rows
 
 FORMAT = 1
 SUMMARY, ROWS, PROGRESS, REPORT = "summary.json", "rows.npz", "progress.npz", "report.html"
@@ -124,3 +125,13 @@ def read_result(folder: Path) -> tuple[dict[str, Any], Measured]:
             if header.get("summary") == _digest(summary):
                 return summary, measured
     raise damaged(folder, f"{ROWS} is missing, or {SUMMARY} was changed after it was written")
+
+
+def read_run(folder: Path) -> tuple[dict[str, Any], Measured] | None:
+    """The header and rows of an unfinished run, or else those of the result, if the folder has either."""
+    if (folder / PROGRESS).is_file():
+        measured, header = read_rows(folder / PROGRESS)
+        check_format(folder / PROGRESS, header)
+        place_rows(measured.rows, journal_rows(folder / JOURNAL, header.get("journal")))
+        return header, measured
+    return read_result(folder) if (folder / SUMMARY).is_file() else None

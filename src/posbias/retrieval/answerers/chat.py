@@ -25,9 +25,8 @@ def template_of(tokenizer: Any, revision: str | None) -> str | None:
     return read_config(path).get("chat_template") if path else None
 
 
-def dates_shown(template: str, time: datetime) -> list[str]:
-    """What a template that asks for today's date would be told at `time`."""
-    return [time.strftime(form) for _, form in _CLOCK.findall(template)]
+def shows_date(template: str) -> bool:
+    return bool(_CLOCK.search(template))
 
 
 def at_time(template: str, time: datetime) -> str:

@@ -43,13 +43,13 @@ class Function:
         if not same or "base_url" in run.earlier or "weights" in run.earlier:
             run.require({"model": name})
         if run.measured.rows and not same:
-            if run.earlier.get("function", identity.digest) != identity.digest:
+            if run.earlier.get("function") != identity.digest:
                 raise InputError(
                     f"The output folder holds the replies of another function: the code of {name}, or a value that it "
                     "uses, has changed. Name another folder, pass overwrite=True to start afresh, or pass "
                     "same_function=True if the saved replies still hold."
                 )
-            if "function" not in run.earlier or not identity.complete:
+            if not identity.complete:
                 run.warn(
                     f"The saved replies of {name} are reused. posbias cannot see all that it depends on, so pass "
                     "overwrite=True if it now answers differently."

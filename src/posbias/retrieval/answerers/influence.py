@@ -6,7 +6,6 @@ from typing import Any
 from posbias.engine.measuring import Machine, measuring_on
 from posbias.errors import InputError
 from posbias.measure.answer import answer_norms
-from posbias.measure.profile import ProfileMeasurement
 from posbias.models.source import ModelSource
 from posbias.models.subject import Subject
 from posbias.replies.words import answer_span
@@ -18,7 +17,7 @@ from posbias.storage.rows import Measured, Row
 def measure_influence(
     run: Run, model: Any, source: ModelSource, machine: Machine, prompter: Prompter, prompts: Sequence[Row]
 ) -> None:
-    target = run.choose("influence_target", lambda: "answer")
+    run.settings["influence_target"] = "answer"
     if not run.missing(prompts, "gradient"):
         return
     # One wording serves all slots of a trial, so that only the item's place differs between them.
@@ -31,9 +30,6 @@ def measure_influence(
         with measuring_on(run, model, source, machine, prompts) as ready:
 
             def gradient(batch: Sequence[Row]) -> Measured:
-                if target == "first token":
-                    rows = ProfileMeasurement(ready.subject)(batch).rows
-                    return Measured([{"gradient": row["gradient"]} for row in rows])
                 return Measured([_influence(prompter, ready.subject, p, said.get(p["document"])) for p in batch])
 
             ready.measure(prompts, gradient, gives="gradient", label="Measuring influence")

@@ -2,8 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from datetime import datetime, timedelta
-from functools import partial
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -15,13 +14,12 @@ from posbias.errors import InputError
 from posbias.models.source import ModelSource
 from posbias.replies.reasoning import MARKER
 from posbias.retrieval.answerers import after_system
-from posbias.retrieval.answerers.chat import Chat, at_time, dates_shown, template_of
+from posbias.retrieval.answerers.chat import Chat, at_time, shows_date, template_of
 from posbias.retrieval.counting import Ruler
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
 
 _MARGIN, _REASONING_MARGIN = 32, 2048
-_HEADER, _OLDEST_DAYS = 2000, 3660
 _ENDING = 256
 """The characters of a prompt that decide how an answer after it is tokenised."""
 
@@ -44,33 +42,15 @@ class Prompter:
         run, template = self._run, template_of(self._tokenizer, self._revision) if wanted else None
         if options and not template:
             raise InputError("--template-options is for a chat template, and none is in use. Leave it out.")
-        if template and run.earlier.get("chat_template") is False:
-            raise InputError(
-                "The output folder holds a run that was made without the model's chat template. Pass "
-                "--no-chat-template to extend it, or --overwrite to start afresh."
-            )
         run.require({"chat_template": bool(template), "template_options": options})
         if not template:
             return None
-        if dates_shown(template, datetime.now()):
-            time = run.choose("template_time", partial(self._time_of_rows, template, options))
+        if shows_date(template):
+            time = run.choose("template_time", lambda: datetime.now().isoformat(timespec="seconds"))
             template = at_time(template, datetime.fromisoformat(time))
         if unused := [name for name in options if name not in template]:
             run.warn(f"The chat template has no variable {unused[0]}, so that option may change nothing.")
         return Chat(self._tokenizer, template, options, self._system)
-
-    def _time_of_rows(self, template: str, options: dict[str, Any]) -> str:
-        """Now; or for rows of the first release, which did not record it, the day that their prompts show."""
-        now = datetime.now().replace(microsecond=0)
-        for row in self._run.measured.rows[:1]:
-            saved = self._tokenizer.decode(row["tokens"][:_HEADER], clean_up_tokenization_spaces=False)
-            for time in (now - timedelta(days=days) for days in range(-1, _OLDEST_DAYS)):
-                # Rendering compiles the template, so days whose date is not in the prompt are passed over first.
-                if any(date in saved for date in dates_shown(template, time)):
-                    chat = Chat(self._tokenizer, at_time(template, time), options)
-                    if self._encoder.encode(chat(row["prompt"])) == row["tokens"].tolist():
-                        return time.isoformat()
-        return now.isoformat()
 
     def _final(self, text: str) -> str:
         return self._chat(text) if self._chat else after_system(self._system, text)

@@ -46,8 +46,6 @@ class Material:
     tell: Warn
     column: str | None = None
     encoding: str | None = None
-    first_rules: bool = False
-    """Whether to make prompts as the first release did, in order to extend one of its runs."""
     columns: Mapping[str, str] = field(default_factory=dict)
     fields: Sequence[str] = ()
     """What the item template names."""

@@ -43,7 +43,6 @@ def _trials(material: Material) -> Trials:
 
 
 def _filler(material: Material) -> list[str]:
-    split = _at_full_stops if material.first_rules else sentences_of
     documents = Documents(
         material.data,
         material.warn,
@@ -56,16 +55,12 @@ def _filler(material: Material) -> list[str]:
     size = 0
     for document in documents:
         # The built-in text is a manual: only its prose makes good filler.
-        sentences += [s for s in split(document.text) if material.data is not None or _PROSE.fullmatch(s)]
+        sentences += [s for s in sentences_of(document.text) if material.data is not None or _PROSE.fullmatch(s)]
         if (size := size + len(document.text)) > _FILLER_CHARACTERS:
             break
     if not sentences:
         raise InputError(f"There is no text in {describe(material.data)}. Check --data.")
     return sentences
-
-
-def _at_full_stops(text: str) -> list[str]:
-    return [" ".join(s.split()) for s in re.split(r"(?<=[.!?])\s+|(?<=[。！？])|\n\s*\n", text) if s.strip()]
 
 
 TASK = Task(

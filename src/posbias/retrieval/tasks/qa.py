@@ -9,7 +9,7 @@ import numpy as np
 
 from posbias.corpus.questions import ROLES, Question, Unusable, questions_of
 from posbias.errors import InputError
-from posbias.replies.scoring import first_line_mentions, mentions
+from posbias.replies.scoring import first_line_mentions
 from posbias.replies.words import holds_answer
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials, skipping
 from posbias.retrieval.templates import check_fields, filled
@@ -47,7 +47,7 @@ def _pooled(rows: Iterator[_Row], material: Material) -> Trials:
 
     def gives_away(document: str, answers: Sequence[str]) -> bool:
         text = f"{document}\n{filled(shown, 1, document)}" if shown else document
-        return (material.first_rules and mentions(text, answers)) or holds_answer(text, answers)
+        return holds_answer(text, answers)
 
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
@@ -67,7 +67,7 @@ def _rows(material: Material) -> Iterator[_Row | Unusable]:
     for question in questions_of(material.data, material.encoding, material.warn, material.tell, material.columns):
         if isinstance(question, Unusable):
             yield question
-        elif not (found := question.marked or _holding(question, material.first_rules)):
+        elif not (found := question.marked or _holding(question)):
             yield Unusable(question.where, _NOT_HELD)
         else:
             others = [text for text in (*question.documents, *question.distractors) if text not in found]
@@ -75,13 +75,10 @@ def _rows(material: Material) -> Iterator[_Row | Unusable]:
             yield _Row(question, question.marked or found[:1], others)
 
 
-def _holding(question: Question, first_rules: bool) -> list[str]:
+def _holding(question: Question) -> list[str]:
     if len(question.documents) == 1:
         return question.documents
-    found = [text for text in question.documents if holds_answer(text, question.answers)]
-    if first_rules:
-        found += [text for text in question.documents if mentions(text, question.answers)]
-    return found
+    return [text for text in question.documents if holds_answer(text, question.answers)]
 
 
 TASK = Task(
