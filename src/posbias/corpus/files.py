@@ -22,13 +22,6 @@ RECORD_LIMIT = 64_000_000
 """Characters in one line, row or JSON value."""
 
 _BLOCK = 1 << 16
-# One encoding a script: a few accents cannot tell the Latin code pages apart, so the commonest stands for all.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1252", "cp1251", "cp1253", "cp1255", "cp1256", "cp874"),
-    *("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
-)
-_CONTROLS_AS_SPACES = bytes.maketrans(bytes(range(1, 32)), b" " * 31)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
@@ -118,11 +111,8 @@ def _decoded(file: BinaryIO, name: str, warn: Warn, encoding: str | None) -> Ite
 def _guess(sample: bytes, name: str, warn: Warn) -> str:
     import chardet
 
-    # chardet would take a text for binary if it has a log's colour codes, or begins like an image, as "BMW" does.
-    sample = b"    " * sample[:2].isalnum() + sample.translate(_CONTROLS_AS_SPACES)
-    found = chardet.detect(sample, include_encodings=_ENCODINGS)
-    if (encoding := found["encoding"]) is None:
-        raise InputError(f"{name} is binary data. Give a text file, or name its encoding with --encoding.")
+    found = chardet.detect(sample, prefer_superset=True)
+    encoding = found["encoding"] or "utf-8"
     if not encoding.lower().startswith("utf-8") and found["confidence"] < 1:  # a byte-order mark is no guess
         warn(f"{name} is not UTF-8, and is read as {encoding}. If that is wrong, pass --encoding.")
     return encoding

@@ -10,6 +10,7 @@ from typing import Any
 
 from posbias.corpus import headers
 from posbias.corpus.files import Reading
+from posbias.corpus.number_formats import as_shown
 from posbias.errors import InputError, first_line
 
 WORKBOOK_LIMIT = 256_000_000
@@ -44,8 +45,8 @@ def _cells(sheet: Any) -> Iterator[list[str]]:
     from openpyxl.utils.escape import unescape
 
     sheet.reset_dimensions()  # some programs state a wrong size, which would hide rows
-    for row in sheet.iter_rows(values_only=True):
-        yield ["" if cell is None else unescape(str(cell)) for cell in row]
+    for row in sheet.iter_rows():
+        yield ["" if cell.value is None else unescape(as_shown(cell.value, cell.number_format)) for cell in row]
 
 
 def _rows(sheet: Any, head: list[list[str]], name: str, reading: Reading) -> Iterator[tuple[dict[str, str], str]]:
