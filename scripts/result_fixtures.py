@@ -12,7 +12,8 @@ from pathlib import Path
 from unittest import mock
 
 import posbias
-from posbias.storage.folder import FORMAT, ROWS, SUMMARY
+from posbias.storage.folder import FORMAT
+from posbias.storage.names import ROWS, SUMMARY
 from posbias.training import ProfileCallback
 from tests.models import texts, tiny, tokenizer
 from tests.test_trainer import trainer_of

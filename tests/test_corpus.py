@@ -5,6 +5,7 @@ import io
 import json
 import lzma
 import sys
+from datetime import datetime
 from itertools import count, islice
 from pathlib import Path
 
@@ -182,15 +183,52 @@ def test_a_workbook_with_a_cover_sheet_and_a_title(tmp_path, monkeypatch):
         ("BMW fährt.", "utf-8"),
         ("\x1b[31mRed\x1b[0m \x1b[1mcafé\x1b[0m", "utf-8"),
         ("Привет, мир, как дела", "cp1251"),
+        ("Москва стоит на реке, и зимой там холодно.", "koi8-r"),
+        ("Zażółć gęślą jaźń, to jest polski tekst.", "cp1250"),
+        ("Şu güzel İstanbul'da yaşıyorum, ağaç çok.", "cp1254"),
         ("港口在黎明时开放，船只离开。苹果成熟得晚。", "gbk"),
         ("港は夜明けに開き、船が出ていきます。", "cp932"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_encodings_and_a_guess_is_announced(text, encoding, tmp_path):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))
     texts, _, warnings = read_with_warnings(tmp_path / "a.txt")
     assert texts == [text] and ("--encoding" in warnings) == (encoding != "utf-8")
+
+
+CELLS = [
+    (datetime(1969, 7, 20), "d mmmm yyyy", "20 July 1969"),
+    (datetime(1969, 7, 20), r"[$-409]mmmm\ d\,\ yyyy;@", "July 20, 1969"),
+    (datetime(1969, 7, 2), "dd.mm.yy", "02.07.69"),
+    (datetime(1969, 7, 20), "mm-dd-yy", "1969-07-20"),
+    (datetime(1969, 7, 20), "YYYY-MM-DD HH:MM:SS", "1969-07-20"),
+    (datetime(1969, 7, 20, 20, 5), "ddd d-mmm h:mm AM/PM", "Sun 20-Jul 8:05 PM"),
+    (datetime(1969, 7, 20, 9, 5).time(), "hh:mm", "09:05"),
+    (0.25, "0%", "25%"),
+    (0.145, "0%", "15%"),
+    (-0.0725, "0.0#%", "-7.25%"),
+    (1200.5, '"$"#,##0.00_);[Red]("$"#,##0.00)', "$1,200.50"),
+    (1200, r"#,##0\ [$€-407]", "1,200 €"),
+    (42, "00000", "00042"),
+    (123456789012345, "General", "123456789012345"),
+    (0.00012, "0.0E+00", "0.00012"),
+]
+
+
+def test_a_workbooks_cells_are_read_as_they_are_shown(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text"])
+    for row, (value, form, _) in enumerate(CELLS, 2):
+        book.active.cell(row, 1, value).number_format = form
+    book.save(tmp_path / "a.xlsx")
+    assert read_with_warnings(tmp_path / "a.xlsx")[0] == [shown for *_, shown in CELLS]
+
+
+def test_a_result_that_was_saved_among_the_data_is_not_read_as_data(tmp_path):
+    (tmp_path / "a.txt").write_text("The only text.")
+    posbias.predict(layers=2, out=tmp_path / "result")
+    assert read_with_warnings(tmp_path)[0] == ["The only text."]
 
 
 def test_the_encoding_can_be_named(tmp_path, cli, model_folder):

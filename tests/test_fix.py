@@ -221,7 +221,7 @@ def test_the_proof_is_run_on_the_exported_checkpoint(small, tmp_path, monkeypatc
     assert row["after/loss"] == pytest.approx(exported(tokens, labels=tokens).loss.item(), rel=1e-6)
     assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1  # a server can read them all
     assert result.to_dict()["exported"] and "folder model" in (tmp_path / "report.html").read_text()
-    with pytest.raises(posbias.InputError, match="would replace"):
+    with pytest.raises(posbias.InputError, match="lies in the output folder"):
         posbias.fix(tmp_path / "model", out=tmp_path, overwrite=True)
     force(monkeypatch, "rope")
     summary = fix(tmp_path, method="rope", overwrite=True).to_dict()

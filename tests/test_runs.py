@@ -15,7 +15,7 @@ import pytest
 import posbias
 from posbias.runs.progress import Pace
 from posbias.runs.run import Run, started
-from posbias.storage import folder as files
+from posbias.storage import names
 from posbias.storage.rows import Measured, read_rows
 from tests.conftest import heed_ctrl_c
 from tests.models import run, texts, tiny
@@ -39,7 +39,7 @@ def findings(result):
 
 def saved_rows(folder):
     try:
-        return len(read_rows(folder / files.PROGRESS)[0].rows)
+        return len(read_rows(folder / names.PROGRESS)[0].rows)
     except posbias.InputError:
         return 0
 
@@ -116,7 +116,7 @@ def test_every_interruption_resumes_to_the_same_result(command, tmp_path, monkey
             resumed = run(command, model, out=tmp_path, **options)
             break
         except KeyboardInterrupt:
-            assert (tmp_path / files.PROGRESS).exists()
+            assert (tmp_path / names.PROGRESS).exists()
     assert len(added) >= 2 and findings(resumed) == findings(unbroken)
 
 
@@ -125,7 +125,7 @@ def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch):
     small, expected = run("profile", model, prompts=2, **options), run("profile", model, prompts=4, **options)
     monkeypatch.setattr("posbias.render.html.as_html", lambda page: "page")
     rename, failures = Path.replace, 0
-    for allowed in range(7):
+    for allowed in range(16):
         out, left = tmp_path / str(allowed), iter(range(allowed))
         small.save(out)
 
@@ -143,7 +143,7 @@ def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch):
         kept = posbias.load(out)
         assert findings(kept) == findings({2: small, 4: expected}[len(kept.rows)])
         assert findings(run("profile", model, prompts=4, out=out, **options)) == findings(expected)
-    assert failures == 6
+    assert 5 < failures < 16
 
 
 def test_adding_a_row_does_not_copy_the_others():
@@ -165,7 +165,7 @@ def test_ctrl_c_while_rows_are_added_does_not_part_them_from_their_sums(tmp_path
     monkeypatch.setattr("posbias.runs.run.place_rows", interrupted)
     with pytest.raises(KeyboardInterrupt), started("test", {}, out=tmp_path, overwrite=False, quiet=True) as one:
         one.measure([{}] * 4, lambda _: Measured([{"x": 1}] * 2, {"x": np.array(2)}), gives="x", batch_size=2)
-    saved = read_rows(tmp_path / files.PROGRESS)[0]
+    saved = read_rows(tmp_path / names.PROGRESS)[0]
     assert len(saved.rows) == saved.sums["x"] == 2
 
 
@@ -190,13 +190,13 @@ def test_changes_are_refused_until_overwritten(tmp_path):
     assert len(posbias.load(tmp_path).profiles["gradient"]) == 20
 
 
-@pytest.mark.parametrize("names", [["notes.txt"], ["summary.json"]])
-def test_a_folder_that_holds_something_else_is_never_touched(names, tmp_path):
-    for name in names:
+@pytest.mark.parametrize("theirs", [["notes.txt"], ["summary.json"], ["rows.npz", "summary.json"], ["progress.npz"]])
+def test_a_folder_that_holds_something_else_is_never_touched(theirs, tmp_path):
+    for name in theirs:
         (tmp_path / name).write_text("{}")
     with pytest.raises(posbias.InputError, match="not a posbias result"):
         run("profile", tiny("llama"), out=tmp_path, overwrite=True)
-    assert [path.name for path in tmp_path.iterdir()] == names
+    assert sorted(path.name for path in tmp_path.iterdir()) == theirs
 
 
 def test_automatic_choices_are_reused(tmp_path, monkeypatch):

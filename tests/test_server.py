@@ -12,7 +12,7 @@ import pytest
 import posbias
 from posbias.retrieval.counting import estimated_tokens
 from posbias.retrieval.truncation import cut_prompts
-from posbias.storage import folder as files
+from posbias.storage import names
 from tests.conftest import heed_ctrl_c, without_torch
 from tests.mock_server import completion, error, right_answer, serving
 from tests.models import tokenizer
@@ -291,20 +291,20 @@ def test_a_kill_loses_only_the_requests_in_flight(stop, mock, tmp_path, cli):
         assert "Traceback" not in process.communicate(timeout=20)[1]
     assert (len(mock.bodies), mock.answered, process.returncode) == (57, 49, 130 if stop == signal.SIGINT else -stop)
     if stop != signal.SIGINT:
-        with (tmp_path / files.JOURNAL).open("a") as journal:
+        with (tmp_path / names.JOURNAL).open("a") as journal:
             journal.write('{"index": 99, "reply": "cut sh')
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     assert json.loads(cli("retrieve", *flags, "--dry-run", "--json")[1])["plan"]["requests"] == 120 - 49
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert json.loads(cli("retrieve", *flags, "--json")[1])["accuracy"] == [1] * 5
-    assert len(mock.bodies) == 128 and not (tmp_path / files.JOURNAL).exists()
+    assert len(mock.bodies) == 128 and not (tmp_path / names.JOURNAL).exists()
 
 
 def test_a_journal_of_another_run_is_ignored(mock, tmp_path):
     mock.script = {4: error(401)}
     with pytest.raises(posbias.InputError):
         ask(mock, out=tmp_path)
-    (tmp_path / files.JOURNAL).write_text('{"journal": "other"}\n{"index": 0, "reply": "stale", "ended": "stop"}\n')
+    (tmp_path / names.JOURNAL).write_text('{"journal": "other"}\n{"index": 0, "reply": "stale", "ended": "stop"}\n')
     assert totals(ask(mock, out=tmp_path)) == {"correct": 10}
 
 

@@ -271,5 +271,5 @@ def test_a_full_disk_during_a_checkpoint_is_explained_and_resumed(model_folder, 
             posbias.train(model_folder, remedy="none", out=tmp_path, **BRIEF)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert not list(tmp_path.glob("checkpoints/*/*"))
+    assert not list(tmp_path.rglob("checkpoint-*"))
     assert list(posbias.train(model_folder, remedy="none", out=tmp_path, **BRIEF).to_dict()["runs"]) == ["baseline"]

@@ -1,6 +1,7 @@
 """Messages are written with the command line's flags. A caller in Python gets the names of arguments instead."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -52,3 +53,8 @@ def _as_argument(match: re.Match[str]) -> str:
     number = match["number"] and (f"[{match['number']}]" if "," in match["number"] else match["number"])
     value = f'"{match["word"]}"' if match["word"] else number or match["json"]
     return f"`{match['option'].replace('-', '_')}{f'={value}' if value else ''}`"
+
+
+def setting(flag: str, text: str) -> str:
+    """An option with a text as its value, as the caller would type it."""
+    return f"--{flag} {shlex.quote(text)}" if _IN_SHELL.get() else f"{flag.replace('-', '_')}={text!r}"

@@ -56,7 +56,7 @@ def birth(
         "steps": check_count("--steps", steps, least=0),
     }
     machine = Machine("float32" if dtype == "auto" else dtype, device, None, batch_size)
-    with started("birth", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+    with started("birth", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=[model, tokenizer, data]) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         identify(run, source, machine)
         run.require({"architecture": fingerprint([source.config_summary()])})

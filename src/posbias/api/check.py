@@ -29,7 +29,7 @@ def check(
         length: The number of tokens in a prompt that the memory is estimated for.
     """
     settings = {"length": (length := check_length("--length", length))}
-    with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
+    with started("check", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=[model], alone=True) as run:
         source = ModelSource(model, None, revision, trust_remote_code)
         run.require({"model": source.name, "revision": source.revision})
         source.check_length(length)

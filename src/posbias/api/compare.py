@@ -63,7 +63,7 @@ def compare(
         for label, result in named.items()
     }
     settings = {"results": compared, "seed": check_count("--seed", seed, least=0)}
-    with started("compare", settings, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
+    with started("compare", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=given, alone=True) as run:
         findings = summarise(chosen, seed) if chosen else {}
         if by_accuracy:  # its warnings replace those on the influence, which is only a side note here
             findings.update(compare_accuracy.summarise(named))

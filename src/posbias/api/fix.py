@@ -2,14 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from posbias.corpus.sources import Data, describe
 from posbias.corrections.prompt import PROMPT_METHODS
 from posbias.engine.finish import finish
 from posbias.errors import InputError
-from posbias.fixing.folder import check_folder
 from posbias.fixing.methods import methods_to_try
 from posbias.fixing.prompting.plan import stages_of
 from posbias.results.result import Result
@@ -110,21 +108,20 @@ def fix(
         raise InputError("fix takes one --length. To see others, run retrieve on its result.")
     if dry_run and not by_prompt:
         raise InputError("--dry-run counts the requests of --method prompt. A fit says its time when it starts.")
-    check_folder(folder := Path(out).expanduser(), model)
-    with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, read_only=dry_run) as run:
+    inputs = [*asked.inputs, *options.inputs, text]
+    with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, read_only=dry_run) as run:
         spec, material = options.begun(run)
         grader = grader_of(run, spec, scorer)
-        run.require({"scorer": run.settings["scorer"]})
         if not by_prompt:
             from posbias.fixing.weights import fix_weights
 
             local = asked.local(run)
             layout = Layout(spec, positions, local.ruler, spec.depth_in_tokens)
             limits: dict[str, Any] = {"text": text, "trials": count, "max_new_tokens": max_new_tokens}
-            return finish(run, fix_weights(run, layout, material, local, grader, folder, **limits))
+            return finish(run, fix_weights(run, layout, material, local, grader, **limits))
         stages = stages_of(run, spec, material, asked.answerer(run), grader, options, asked)
         plan = stages.plan(max_new_tokens)
         if dry_run:
             run.measured = Measured([])
             return finish(run, {"dry_run": True, "plan": plan})
-        return finish(run, {**stages(folder), "noun": spec.noun})
+        return finish(run, {**stages(), "noun": spec.noun})

@@ -78,7 +78,9 @@ def intervene(
     }
     stopping = Precision(precision, "gradient", seed)
     machine = Machine(dtype, device, device_map, batch_size)
-    with started("intervene", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+    with started(
+        "intervene", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=[model, tokenizer, data]
+    ) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         identify(run, source, machine)
         check_layer_count(by_layer, size(source.config, "layers"))

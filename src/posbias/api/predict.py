@@ -100,7 +100,8 @@ def predict(
         raise InputError("--slope-bounds only bounds a search. Pass --flatten too.")
     if layer_types is not None and (mask is not None or window is not None):
         raise InputError("--layer-types sets every layer's mask. Leave out --mask and --window.")
-    with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, alone=True) as run:
+    inputs = [model, config, mixing_from]
+    with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, alone=True) as run:
         measured = mixing_from if mixing_from is None or isinstance(mixing_from, Result) else load(mixing_from)
         given = gathered(run, flags, measured, model, revision, config)
         design = design_of(given, run.warn)

@@ -118,7 +118,9 @@ def profile(
     }
     stopping = Precision(precision, "gradient", seed)
     machine = Machine(dtype, device, device_map, batch_size)
-    with started("profile", settings, out=out, overwrite=overwrite, quiet=quiet) as run:
+    with started(
+        "profile", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=[model, tokenizer, data, correction]
+    ) as run:
         source = ModelSource(model, tokenizer, revision, trust_remote_code)
         correction = correction_from(correction)
         identify(run, source, machine, correction)

@@ -1,5 +1,6 @@
 """`posbias.report`."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,10 @@ from posbias.render.html import as_html
 from posbias.render.page import page_of
 from posbias.results.result import Result, summary_of
 from posbias.storage.atomic import replacing, write_text
-from posbias.storage.folder import REPORT
+from posbias.storage.folder import claimed
+from posbias.storage.names import FIGURES, REPORT
+from posbias.storage.ownership import read_record, write_record
+from posbias.storage.staging import Staging
 from posbias.values import check_choice, listed
 
 
@@ -31,16 +35,24 @@ def report(
     forms = [check_choice("--figures", form.lower(), ("png", "svg", "pdf")) for form in listed(figures)]
     result = load(folder)
     page = page_of(summary_of(result))
-    target = Path(folder if out is None else out).expanduser()
-    if (target / REPORT).exists() and not target.samefile(Path(folder).expanduser()):
-        raise InputError(f"{target} already holds a {REPORT}. Name another --out folder.")
+    own = Path(folder).expanduser()
+    target = own if out is None else Path(out).expanduser()
+    is_own = target.exists() and target.samefile(own)
+    drawn = {f"{FIGURES}/{figure.name}.{form}": as_bytes(figure, form) for figure in page.figures for form in forms}
+    if not is_own and (taken := [name for name in (REPORT, *drawn) if os.path.lexists(target / name)]):
+        raise InputError(f"{target} already holds a {taken[0]}. Name another --out folder.")
     try:
-        (target / "figures" if forms else target).mkdir(parents=True, exist_ok=True)
+        (target / FIGURES if forms else target).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"Cannot write to {target}: {error.strerror}. Name another --out folder.") from error
+    if is_own and drawn:
+        with claimed(own):
+            if "rules" in summary_of(result)["settings"]:  # earlier releases did not record their figures
+                Staging(own).check_free(drawn)
+            digests = {name: hashlib.sha256(content).hexdigest() for name, content in drawn.items()}
+            write_record(own, {**read_record(own), **digests})
     write_text(target / REPORT, as_html(page))
-    for figure in page.figures:
-        for form in forms:
-            with replacing(target / "figures" / f"{figure.name}.{form}") as file:
-                file.write(as_bytes(figure, form))
+    for name, content in drawn.items():
+        with replacing(target / name) as file:
+            file.write(content)
     return result

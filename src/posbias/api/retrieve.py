@@ -117,7 +117,10 @@ def retrieve(
     asked.check(options)
     bounds = {"--fail-under": fail_under, "--fail-gap": fail_gap}
     under, gap = (None if bound is None else check_number(name, bound, 0, 1) for name, bound in bounds.items())
-    with started("retrieve", options.settings(), out=out, overwrite=overwrite, quiet=quiet, read_only=dry_run) as run:
+    inputs = [*asked.inputs, *options.inputs]
+    with started(
+        "retrieve", options.settings(), out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, read_only=dry_run
+    ) as run:
         spec, material = options.begun(run)
         grader, answerer = grader_of(run, spec, scorer), asked.answerer(run)
         layout = Layout(spec, positions, answerer.ruler, spec.depth_in_tokens, asked.is_pipeline)

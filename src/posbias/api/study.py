@@ -6,7 +6,7 @@ from pathlib import Path
 
 from posbias.api.intervene import intervene
 from posbias.api.profile import profile
-from posbias.engine.cells import outcome_of
+from posbias.engine.cells import outcomes_of
 from posbias.engine.finish import finish
 from posbias.results.result import Result
 from posbias.results.strict import strict
@@ -58,19 +58,11 @@ def study(
         scales: The factors on attention in tables 7 and 8, by default 0.8 and 1.2.
     """
     flags = {name: value for name, value in locals().items() if value is not None}
-    with started("study", {}, out=out, overwrite=overwrite, quiet=quiet) as run:
+    with started("study", {}, out=out, overwrite=overwrite, quiet=quiet, inputs=[config]) as run:
         settings = read_study(Path(config).expanduser(), run.warn) if config else {}
         settings.update({k: v for k, v in flags.items() if k not in ("config", "out", "overwrite", "quiet")})
         cells = plan(settings)
         run.settings.update(strict(settings))
         run.settings["models"] = list(dict.fromkeys(cell.model for cell in cells))
         run.settings["data"] = list(dict.fromkeys(cell.data for cell in cells))
-        run.save(even_unchanged=True)
-        found = []
-        for number, cell in enumerate(cells, 1):
-            run.tell(f"Cell {number} of {len(cells)}: {cell.command} {cell.model}, {cell.length} tokens")
-            folder = Path(out).expanduser() / "cells" / cell.folder_name if out else None
-            described = {name: getattr(cell, name) for name in ("model", "data", "length", "tables")}
-            outcome = outcome_of(run, cell, _COMMANDS[cell.command], folder, overwrite)
-            found.append({**described, "folder": f"cells/{cell.folder_name}", **outcome})
-        return finish(run, summarise(found))
+        return finish(run, summarise(outcomes_of(run, cells, _COMMANDS, overwrite=overwrite)))

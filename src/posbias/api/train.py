@@ -14,11 +14,11 @@ from posbias.engine.prompts import data_settings
 from posbias.errors import InputError
 from posbias.remedies.experiment import REMEDIES, Experiment, source_of, split
 from posbias.remedies.fitting import Recipe
-from posbias.remedies.saving import TrainingFolder
 from posbias.results.result import Result
 from posbias.results.train import summarise
 from posbias.runs.run import started
 from posbias.storage.rows import fingerprint
+from posbias.storage.staging import Staging
 from posbias.values import check_choice, check_count, check_number, listed
 
 
@@ -84,15 +84,18 @@ def train(
     if lora and model is None:
         raise InputError("--lora adapts a pretrained model. Name one, or leave out --lora.")
     recipe = Recipe(steps, batch_size, settings["learning_rate"], seed, machine.device, machine.dtype == "bfloat16")
+    inputs = [model, tokenizer, data]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         processes = recipe.arguments(scratch).world_size  # joins a launcher's processes as the Trainer needs them
-        run = stack.enter_context(started("train", settings, out=out, overwrite=overwrite, quiet=quiet, joined=True))
+        run = stack.enter_context(
+            started("train", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, joined=True)
+        )
         source = source_of(run, model, tokenizer, revision, trust_remote_code)
         training, held_out = split(run, source, data, steps * batch_size * processes, check_count("--prompts", prompts))
         run.require({"training_data": fingerprint(training), "processes": processes})
-        folder = TrainingFolder(scratch if out is None else Path(out).expanduser())
-        trained = Experiment(run, source, machine, recipe, training, held_out, folder)(
+        staging = run.staging if run.persistent else Staging(scratch)
+        trained = Experiment(run, source, machine, recipe, training, held_out, staging)(
             [n for n in names if n != "none"]
         )
         run.settings["trained"] = trained

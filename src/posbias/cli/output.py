@@ -34,7 +34,7 @@ def show_result(result: "Result", out: Path | None, *, as_json: bool, quiet: boo
     from posbias.render.terminal import show
     from posbias.results.result import summary_of
     from posbias.runs.team import is_first_process
-    from posbias.storage.folder import REPORT
+    from posbias.storage.names import REPORT
 
     if not is_first_process():
         return

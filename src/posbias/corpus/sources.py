@@ -10,6 +10,7 @@ from posbias.corpus.files import STDIN, Reading, Warn, shown, suffix_of
 from posbias.corpus.objects import is_splits, rows_of
 from posbias.corpus.records import TABLE_SUFFIXES, TEXT_SUFFIXES, Record, read_records
 from posbias.errors import InputError, PosbiasError, first_line, import_extra
+from posbias.storage.names import LOCK
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[str] | Iterable[dict[str, Any]] | None
 
@@ -101,7 +102,8 @@ def _files_in(folder: Path, warn: Warn) -> Iterator[Path]:
     """Data files in the order of their names, without listing more folders than are read."""
     found = False
     for root, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        results = {name for name in folders if Path(root, name, LOCK).exists()}  # which were saved among the data
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in results)
         paths = [Path(root, name) for name in sorted(names) if not name.startswith((".", "~$"))]
         known = [path for path in paths if suffix_of(path) in TEXT_SUFFIXES + TABLE_SUFFIXES]
         if others := sorted(set(paths) - set(known)):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from posbias.errors import InputError
 from posbias.models.patching import patched
 from posbias.models.source import unwrapped
 
+_log = logging.getLogger("posbias")
 _SAMPLED, _ACTIVE = "model/", "_posbias_corrected"
 
 
@@ -47,23 +49,36 @@ class Correction:
             yield
 
     def export(
-        self, model: Any, folder: str | os.PathLike[str], *, tokenizer: Any = None, dtype: torch.dtype | None = None
+        self,
+        model: Any,
+        folder: str | os.PathLike[str],
+        *,
+        tokenizer: Any = None,
+        dtype: torch.dtype | None = None,
+        revision: str | None = None,
     ) -> Path:
         """Save the corrected model as an ordinary checkpoint, which runs without posbias. `model` stays as it was.
+
+        The export is a copy of the checkpoint that `model` was loaded from, with the corrected tensors replaced.
 
         Args:
             model: The loaded model that the correction was made for.
             folder: A new or empty folder.
-            tokenizer: A loaded tokenizer to save beside the model.
-            dtype: The number type of the saved weights. The default is the model's own.
+            tokenizer: A loaded tokenizer to save in place of the checkpoint's own.
+            dtype: The number type of the saved weights. By default each keeps the one that it is stored in.
+            revision: The branch, tag or commit that `model` was loaded from, if that is not the main one.
         """
         path = Path(folder).expanduser()
         try:
-            write_checkpoint(self._method, self._checked(model), path, tokenizer, dtype)
+            left_out = write_checkpoint(self._method, self._checked(model), path, tokenizer, dtype, revision)
         except NoFold as reason:
             raise InputError(
                 f"This correction cannot be exported, because {reason}. Apply it with `with correction(model):`."
             ) from None
+        if left_out:
+            _log.warning(
+                "The export leaves out %s: the same model in another format, uncorrected.", ", ".join(left_out)
+            )
         return path
 
     def save(self, folder: str | os.PathLike[str]) -> Path:

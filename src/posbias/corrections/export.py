@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ from posbias.corrections.base import Method, NoFold
 from posbias.errors import InputError, PosbiasError, first_line
 from posbias.models.adapters import has_adapter
 from posbias.models.calling import logits_of, probe_tokens
+from posbias.models.checkpoint import save_checkpoint
 from posbias.models.dtypes import dtype_of, is_near
-from posbias.models.patching import cast_weights, evaluating, patched
-from posbias.models.source import no_progress_bars
+from posbias.models.patching import evaluating
 from posbias.storage.atomic import PARTIAL
 
 
@@ -46,26 +46,22 @@ def checked_fold(method: Method, model: Any) -> dict[nn.Parameter, Tensor]:
     return weights
 
 
-def write_checkpoint(method: Method, model: Any, folder: Path, tokenizer: Any, dtype: torch.dtype | None) -> None:
-    """The folder appears only once it is complete."""
+def write_checkpoint(
+    method: Method, model: Any, folder: Path, tokenizer: Any, dtype: torch.dtype | None, revision: str | None
+) -> list[str]:
+    """The folder appears only once it is complete. Returns what `save_checkpoint` left out."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already holds something. Name a new or empty folder.")
     weights, partial = checked_fold(method, model), folder.resolve().with_name(f".{folder.resolve().name}{PARTIAL}")
-    with ExitStack() as stack:
-        stack.enter_context(_holding(weights))
-        if dtype:
-            stack.callback(cast_weights(model, dtype))
-        for name in ("dtype", "architectures"):  # saving sets these
-            stack.enter_context(patched(model.config, name, getattr(model.config, name, None)))
-        stack.callback(shutil.rmtree, partial, ignore_errors=True)
-        try:
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            with no_progress_bars():
-                for part in (model, tokenizer) if tokenizer is not None else (model,):
-                    part.save_pretrained(partial)
-            for weights_file in partial.glob("*.safetensors"):  # written for their owner alone, unlike other files
-                shutil.copymode(partial / "config.json", weights_file)
-            partial.replace(folder.resolve())
-        except (OSError, SafetensorError) as error:
-            raise PosbiasError(f"Cannot write {folder} ({first_line(error)}). Fix that and export again.") from error
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        with _holding(weights):
+            left_out = save_checkpoint(
+                model, partial, tokenizer=tokenizer, dtype=dtype, revision=revision, changed=weights
+            )
+        partial.replace(folder.resolve())
+    except (OSError, SafetensorError) as error:
+        raise PosbiasError(f"Cannot write {folder} ({first_line(error)}). Fix that and export again.") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return left_out

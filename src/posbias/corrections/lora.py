@@ -81,6 +81,8 @@ def adapter_on(model: Any, seed: int) -> Iterator[Any]:
     """The model with a new adapter of PEFT on the linear layers of its later attention modules."""
     import peft
 
+    if has_adapter(model):
+        raise Untappable("it has an adapter that is not merged into it")
     attending = working_route(model)[1]
     inner = {module for late in attending[int(_UNADAPTED * len(attending)) :] for module in late.modules()}
     linear = {name: m for name, m in model.named_modules() if m in inner and isinstance(m, torch.nn.Linear | Conv1D)}
@@ -88,8 +90,6 @@ def adapter_on(model: Any, seed: int) -> Iterator[Any]:
     targets = {name: module for name, module in linear.items() if name in calls and _is_whole(module, calls[name])}
     if not targets:
         raise Untappable("its attention modules have no plain linear layers")
-    if has_adapter(model):
-        raise Untappable("it has an adapter that is not merged into it")
     transposed = any(isinstance(module, Conv1D) for module in targets.values())
     config = peft.LoraConfig(r=_RANK, lora_alpha=_RANK, target_modules=[*targets], fan_in_fan_out=transposed)
     with torch.random.fork_rng(devices=[]):

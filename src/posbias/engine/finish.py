@@ -30,6 +30,6 @@ def finish(run: Run, findings: Mapping[str, Any]) -> Result:
         "warnings": run.warnings,
     }
     result = Result(summary, run.measured)
-    if run.folder:
-        write_files(result, run.folder)
+    if run.folder and run.persistent:
+        write_files(result, run.staging)
     return result

@@ -1,12 +1,10 @@
 """The stages of a fix, each of which is skipped once its outcome is saved."""
 
-import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,22 +17,23 @@ from posbias.engine.measuring import loaded
 from posbias.errors import InputError
 from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
 from posbias.fixing.fitting import SEARCH_LESSONS, Fit
-from posbias.fixing.folder import CORRECTIONS, MODEL, prepare_folder
 from posbias.fixing.lessons import LookupLessons, practice_lessons
 from posbias.fixing.objective import Objective
 from posbias.fixing.plan import Plan
 from posbias.measure.divergence import log_probabilities
 from posbias.measure.generation import as_batch
 from posbias.models.blocks import Untappable
+from posbias.models.checkpoint.source import SourceFolder
 from posbias.models.dtypes import DTYPES
 from posbias.models.source import ModelSource
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words
-from posbias.results.fix import candidates_of, chosen_of
+from posbias.results.fix import candidates_of, chosen_of, harm_in_proof
 from posbias.retrieval.answerers.local import Local
 from posbias.retrieval.grading import Grader
 from posbias.runs.progress import duration
 from posbias.runs.run import Run
+from posbias.storage.names import CORRECTIONS, MODEL
 from posbias.storage.rows import Measured
 
 _SHARE_OF_HARM = 0.5
@@ -50,7 +49,6 @@ class Procedure:
     plan: Plan
     local: Local
     grader: Grader
-    folder: Path
 
     def __call__(self, methods: Sequence[str]) -> None:
         """Fill the rows, and record in the settings what was `tried` and `chosen`, and whether it was `exported`."""
@@ -58,7 +56,6 @@ class Procedure:
         new = [{"index": index, **self.plan.prompts[index]} for index in range(len(rows), len(self.plan.prompts))]
         run.measured = Measured([*rows, *new]) if new else run.measured
         with self._examining(self.local.source) as examiner:
-            prepare_folder(run, self.folder)
             self._announce(examiner.model, methods)
             self._examine(examiner, "none", "validation", None)
             run.settings["tried"] = dict(run.earlier.get("tried", {}))
@@ -67,21 +64,38 @@ class Procedure:
                 if correction:
                     self._examine(examiner, name, "validation", correction)
             self._score()
-            chosen = chosen_of(candidates_of(run.measured.rows, run.settings))
-            run.require({"chosen": chosen})
+            self._choose(chosen_of(candidates_of(run.measured.rows, run.settings)))
             self._examine(examiner, "none", "test", None)
-            if correction := corrections.get(chosen):
+            if correction := corrections.get(run.settings["chosen"]):
                 examiner.read("after", "test text", correction, gives=["kl"])
                 run.settings["exported"] = run.team.first(lambda: self._export(correction, examiner.model))
                 run.save(even_unchanged=True)
                 if not run.settings["exported"]:
                     self._examine(examiner, "after", "test", correction)
         del examiner  # it holds the model, whose memory the checkpoint needs
-        if run.settings.get("exported"):
-            checkpoint = ModelSource(self.folder / MODEL, trust_remote_code=self.local.source.trusted)
+        if run.settings["exported"]:
+            checkpoint = ModelSource(run.staging.keep(MODEL), trust_remote_code=self.local.source.trusted)
             with self._examining(checkpoint) as examiner:
                 self._examine(examiner, "after", "test", None)
         self._score()
+        if harm_in_proof(run.measured.rows, run.settings):
+            self._drop_model()
+
+    def _choose(self, chosen: str) -> None:
+        """Another scorer can lead to another choice, for which the saved proof and checkpoint do not stand."""
+        run = self.run
+        run.settings.update(chosen=chosen, exported=run.earlier.get("exported", False))
+        if chosen != run.earlier.get("chosen", chosen):
+            rows = [{k: v for k, v in row.items() if not k.startswith("after/")} for row in run.measured.rows]
+            run.measured = Measured(rows)
+            self._drop_model()
+
+    def _drop_model(self) -> None:
+        run = self.run
+        run.settings["exported"] = False
+        run.earlier.pop("exported_weights", None)
+        run.save(even_unchanged=True)
+        run.team.first(lambda: run.staging.drop(MODEL))
 
     @contextmanager
     def _examining(self, source: ModelSource) -> Iterator[Examiner]:
@@ -100,13 +114,13 @@ class Procedure:
 
     def _correction(self, name: str, objective: Callable[[], Objective]) -> Correction | None:
         """None if the method does not apply to this model."""
-        run, tried, folder = self.run, self.run.settings["tried"], self.folder / CORRECTIONS / name
+        run, tried, folder = self.run, self.run.settings["tried"], f"{CORRECTIONS}/{name}"
         if name in tried:
-            return None if tried[name]["refusal"] else run.team.first(lambda: load(folder))
+            return None if tried[name]["refusal"] else run.team.first(lambda: load(run.staging.keep(folder)))
         run.save(even_unchanged=True)
         loss = float(np.mean([run.measured.rows[i]["none/loss"] for i in self.plan.indices("validation text")]))
         allowed = _SHARE_OF_HARM * run.settings["max_harm"] * loss
-        fit = Fit(run, name, objective(), run.settings["steps"], allowed, folder.with_name(f".{name}.unfinished"))
+        fit = Fit(run, name, objective(), run.settings["steps"], allowed, run.staging.scratch / f"{name}.fit")
         began = time.monotonic()
         try:
             correction = correction_of(fit.model, METHODS[name].found(fit))
@@ -114,7 +128,7 @@ class Procedure:
             run.warn(f"The method {name} cannot be used on this model, because {reason}.")
             tried[name] = {"refusal": str(reason)}
             return None
-        run.team.first(lambda: correction.save(folder))
+        run.team.first(lambda: correction.save(run.staging.new(folder)))
         tried[name] = {"refusal": None, "seconds": round(time.monotonic() - began)}
         run.save(even_unchanged=True)
         run.team.first(lambda: fit.saved.unlink(missing_ok=True))
@@ -137,14 +151,15 @@ class Procedure:
 
     def _export(self, correction: Correction, model: Any) -> bool:
         """Whether the correction folds, and is now in the folder `model`."""
-        if self.run.earlier.get("exported") and (self.folder / MODEL).exists():
+        run, source = self.run, self.local.source
+        if run.settings["exported"] and (run.staging.keep(MODEL) / "config.json").exists():
             return True
-        shutil.rmtree(self.folder / MODEL, ignore_errors=True)  # of a run that was stopped just after writing it
-        stored = self.local.source.stored_dtype
+        run.save(even_unchanged=True)
+        tokenizer, revision = source.named_tokenizer, source.weights_revision
+        # A model that exists only in memory is saved as the caller has it, and not as it was cast for this run.
+        dtype = None if SourceFolder.of(model.name_or_path, revision) else DTYPES.get(source.stored_dtype)
         try:
-            correction.export(
-                model, self.folder / MODEL, tokenizer=self.local.source.tokenizer, dtype=DTYPES.get(stored)
-            )
+            correction.export(model, run.staging.new(MODEL), tokenizer=tokenizer, dtype=dtype, revision=revision)
         except InputError as error:
             self.run.warn(str(error))
             return False

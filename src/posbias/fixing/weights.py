@@ -1,7 +1,6 @@
 """A fix that changes a local model."""
 
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from posbias.corpus.documents import Documents
@@ -17,6 +16,7 @@ from posbias.retrieval.grading import Grader
 from posbias.retrieval.layout import Layout
 from posbias.retrieval.tasks.base import Material
 from posbias.runs.run import Run
+from posbias.storage.names import MODEL
 
 _TEXT_TOKENS = 160
 
@@ -27,18 +27,19 @@ def fix_weights(
     material: Material,
     local: Local,
     grader: Grader,
-    folder: Path,
     *,
     text: Data,
     trials: int,
     max_new_tokens: int | None,
 ) -> dict[str, Any]:
     """The findings."""
+    if not run.earlier:
+        run.team.first(lambda: run.staging.check_free([f"{MODEL}/config.json"]))
     documents = Documents(text, run.warn, tell=run.tell, most_text=CHARACTERS_A_TOKEN * _TEXT_TOKENS * TEXT_WINDOWS)
     windows = list(islice(packed(documents, encoder_of(local.source.tokenizer), _TEXT_TOKENS), TEXT_WINDOWS))
     plan = make_plan(layout, material, local.prompter, windows, {**run.settings, "trials": trials})
     run.expect(plan.prompts)
     budget = reply_budget(run, local, [prompt for prompt in plan.prompts if "answers" in prompt], max_new_tokens)
     run.require({"max_new_tokens": budget})
-    Procedure(run, plan, local, grader, folder)(run.settings["methods"])
+    Procedure(run, plan, local, grader)(run.settings["methods"])
     return summarise(run.measured.rows, run.settings)

@@ -51,8 +51,8 @@ class Adapter:
 
 
 def has_adapter(model: nn.Module) -> bool:
-    """Whether PEFT has put LoRA layers into the model."""
-    return any(getattr(module, "lora_A", None) for module in model.modules())
+    """Whether PEFT has put the layers of any kind of adapter into the model."""
+    return any(base.__module__.startswith("peft.") for module in model.modules() for base in type(module).__mro__)
 
 
 def merge_adapters(model: Any, name: str) -> None:

@@ -112,6 +112,15 @@ class ModelSource:
         if self.given is None and Path(self.name).is_file():
             raise InputError(f"{self.name} is only a config. Name the folder that holds the weights.")
 
+    @property
+    def named_tokenizer(self) -> Any:
+        """The tokenizer, unless it is the one that comes with the weights."""
+        return None if self._tokenizer is None and not self._adapter else self.tokenizer
+
+    @property
+    def weights_revision(self) -> str | None:
+        return self._adapter.base_revision if self._adapter else self.revision
+
     @cached_property
     def tokenizer(self) -> Any:
         if self._tokenizer is not None and not isinstance(self._tokenizer, str | os.PathLike):

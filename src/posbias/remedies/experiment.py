@@ -1,8 +1,11 @@
 """The body of `posbias train`: a baseline and a model for each remedy, each trained, saved and measured in turn."""
 
 import copy
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,17 +17,20 @@ from posbias.engine.prompts import adopt, cut_prompts
 from posbias.errors import InputError
 from posbias.measure.held_out import HeldOut
 from posbias.models.adapters import merge_adapters
+from posbias.models.checkpoint import save_checkpoint
 from posbias.models.source import ModelSource, no_progress_bars, weights_fingerprint
 from posbias.models.tiny import byte_tokenizer
 from posbias.remedies.fitting import Recipe, fit, small_config
 from posbias.remedies.penalties import BALANCE_WEIGHT, OBSERVE_WEIGHT, balance, observe
 from posbias.remedies.remedy import Remedy
 from posbias.remedies.reweighting import UPDATE_EVERY, reweight
-from posbias.remedies.saving import TrainingFolder
+from posbias.remedies.saving import saving_into
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
 from posbias.storage.atomic import writing
+from posbias.storage.names import MODELS
 from posbias.storage.rows import Row
+from posbias.storage.staging import Staging
 
 REMEDIES = ("balance", "reweight", "observe")
 _FEWEST_SPARE = 1024  # windows read beyond those that training needs
@@ -55,25 +61,21 @@ class Experiment:
     recipe: Recipe
     training: list[Row]
     held_out: list[Row]
-    folder: TrainingFolder
+    staging: Staging
 
     def __call__(self, remedies: Sequence[str]) -> dict[str, dict[str, Any]]:
         """The facts of each training. Those that an earlier call added stay in the result."""
         run = self.run
-        if not run.earlier:
-            run.team.first(self.folder.drop_checkpoints)
         run.settings["remedies"] = names = list(
             dict.fromkeys(["baseline", *run.earlier.get("remedies", ()), *remedies])
         )
         for name in names:
             self._train_and_measure(name)
-        new = [name for name in names if name not in run.earlier.get("trained", ())]
-        run.team.first(lambda: self.folder.publish(new, set(REMEDIES) - set(names)))
         return {name: run.settings.pop(f"run/{name}") for name in names}
 
     def _train_and_measure(self, name: str) -> None:
         run, source, device = self.run, self.source, self.machine.device
-        key, rows = f"run/{name}", run.measured.rows
+        key, folder, rows = f"run/{name}", f"{MODELS}/{name}", run.measured.rows
         facts = run.earlier.get(key) or run.earlier.get("trained", {}).get(name)
         model = source.load(torch.float32, device)
         if source.given is not None:
@@ -82,22 +84,33 @@ class Experiment:
         run.require({"weights": weights_fingerprint(model)})
         if facts and len(rows) == len(self.held_out) and f"{name}/loss" in rows[-1]:
             run.settings[key] = facts
+            self.staging.keep(folder)
             return
         run.save(even_unchanged=True)
         if facts:
-            model = ModelSource(self.folder.model(name), trust_remote_code=source.trusted).load(torch.float32, device)
+            model = ModelSource(self.staging.keep(folder), trust_remote_code=source.trusted).load(torch.float32, device)
         else:
             merge_adapters(model, source.name)
-            with writing(self.folder.checkpoints):
+            with writing(self._checkpoints):
                 model, facts = self._fit(name, model)
-            run.team.first(lambda: self.folder.save(name, model, source.tokenizer))
+            run.team.first(partial(self._save, model, folder))
         run.settings[key] = facts
         run.save(even_unchanged=True)
-        run.team.first(self.folder.drop_checkpoints)
+        run.team.first(lambda: shutil.rmtree(self._checkpoints, ignore_errors=True))
         with measuring_on(run, model, source, self.machine, [{"tokens": self.held_out[0]["tokens"][:-1]}]) as ready:
             last = run.settings["last_token_weight"]
             measurement = HeldOut(ready.subject, name, last, facts.get("weights"), self.recipe.seed)
             ready.measure(self.held_out, measurement, gives=f"{name}/loss", label=f"Measuring ({name})")
+
+    @property
+    def _checkpoints(self) -> Path:
+        return self.staging.scratch / "checkpoints"
+
+    def _save(self, model: Any, name: str) -> None:
+        """In float32, since 16 bits would round much of a short training away."""
+        tokenizer, revision = self.source.named_tokenizer, self.source.weights_revision
+        with saving_into(folder := self.staging.new(name)):
+            save_checkpoint(model, folder, tokenizer=tokenizer, dtype=torch.float32, revision=revision)
 
     def _fit(self, name: str, model: Any) -> tuple[Any, dict[str, Any]]:
         run, recipe = self.run, self.recipe
@@ -107,7 +120,7 @@ class Experiment:
             model = _with_lora(model, rank)
         remedy, facts = _remedy(name, model, run.settings)
         with progress(f"Training ({name})", recipe.steps, quiet=run.quiet) as advance, no_progress_bars():
-            checkpoints = self.folder.checkpoints / name
+            checkpoints = self._checkpoints / name
             seconds = fit(model, self.training, recipe, remedy, checkpoints, advance, saving=run.persistent)
         facts["seconds_per_step"] = seconds
         if remedy and name == "reweight":

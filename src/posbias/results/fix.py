@@ -37,13 +37,27 @@ def candidates_of(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str,
 
 def ruled_out(before: Floats, after: Floats, harm: Mapping[str, Any], max_harm: float, candidates: int) -> str | None:
     """Several candidates share the chance of a false gain, so that trying more does not make one likelier."""
-    if not harm["loss_change"] <= max_harm:
-        return "it raises the loss on ordinary text by more than --max-harm allows"
-    if harm["reading_change_interval"][1] < 0:
-        return "it lowers the accuracy on reading questions"
+    if reason := _too_harmful(harm, max_harm):
+        return reason
     if not paired.overall_change(before, after, SIGNIFICANCE / candidates)[1] > 0:
         return "it is not shown to raise the accuracy"
     return "it lowers the worst slot" if after.mean(axis=0).min() < before.mean(axis=0).min() else None
+
+
+def _too_harmful(harm: Mapping[str, Any], max_harm: float) -> str | None:
+    if not harm["loss_change"] <= max_harm:
+        return "it raises the loss on ordinary text by more than --max-harm allows"
+    return "it lowers the accuracy on reading questions" if harm["reading_change_interval"][1] < 0 else None
+
+
+def harm_in_proof(rows: Sequence[Row], settings: Mapping[str, Any]) -> str | None:
+    """Why the correction that the validation chose is not delivered after all, if it is not."""
+    if settings["chosen"] == "none":
+        return None
+    if paired.overall_change(_scores(rows, "test", "none"), _scores(rows, "test", "after"))[2] < 0:
+        return "on the test rows it lowers the accuracy"
+    reason = _too_harmful(_harm(rows, "test", "after", settings["seed"]), settings["max_harm"])
+    return reason and f"on the test rows {reason}"
 
 
 def chosen_of(candidates: Mapping[str, Mapping[str, Any]]) -> str:
@@ -53,13 +67,12 @@ def chosen_of(candidates: Mapping[str, Mapping[str, Any]]) -> str:
 
 
 def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
-    chosen = settings["chosen"]
+    chosen, candidates = settings["chosen"], candidates_of(rows, settings)
+    if reason := harm_in_proof(rows, settings):
+        candidates[chosen]["ruled_out"], chosen = reason, "none"
     name, test = "none" if chosen == "none" else "after", _part(rows, "test")
     before, after = _scores(rows, "test", "none"), _scores(rows, "test", name)
     places = _table(test, "place")
-    harm, warnings = _harm(rows, "test", name, settings["seed"]), []
-    if harm["loss_change"] > settings["max_harm"] or harm["reading_change_interval"][1] < 0:
-        warnings.append("The correction did more harm on the test rows than was allowed on those that chose it.")
     return {
         "chosen": chosen,
         "exported": bool(settings.get("exported")),
@@ -69,9 +82,8 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any
         "before": accuracy_figures(before),
         "after": accuracy_figures(after),
         "change": _changes(before, after),
-        "harm": harm,
-        "candidates": candidates_of(rows, settings),
-        "warnings": warnings,
+        "harm": _harm(rows, "test", name, settings["seed"]),
+        "candidates": candidates,
     }
 
 

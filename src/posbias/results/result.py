@@ -19,7 +19,9 @@ from posbias.results.tidy import tidy_rows
 from posbias.schema import Summary
 from posbias.stats.distances import Floats
 from posbias.storage import folder as files
+from posbias.storage import names
 from posbias.storage.rows import Measured, Row, plain_fields
+from posbias.storage.staging import Staging
 from posbias.values import check_choice
 
 if TYPE_CHECKING:
@@ -75,11 +77,19 @@ class Result:
         """Write the result and its report into `folder`, and return the report's path."""
         path = Path(folder).expanduser()
         with files.claimed(path):
-            unfinished, finished = (path / files.PROGRESS).exists(), (path / files.SUMMARY).exists()
-            if not overwrite and (unfinished or (finished and files.read_summary(path) != self._summary)):
+            staging, is_finished = Staging(path), (path / names.SUMMARY).exists()
+            if is_finished and self._is_in(path):
+                staging.kept.add(".")  # its models and corrections are not in memory
+            if not overwrite and ((path / names.PROGRESS).exists() or (is_finished and not staging.kept)):
                 raise InputError(f"{path} holds another result. Name another folder, or pass overwrite=True.")
-            write_files(self, path)
-        return path / files.REPORT
+            write_files(self, staging)
+        return path / names.REPORT
+
+    def _is_in(self, folder: Path) -> bool:
+        try:
+            return files.read_summary(folder) == self._summary
+        except InputError:  # it is damaged
+            return False
 
     def __repr__(self) -> str:
         return f"<posbias {self.kind} result: {page_of(self._summary).verdict[0]}>"
@@ -97,16 +107,16 @@ def summary_of(result: Result) -> Summary:
     return result._summary
 
 
-def write_files(result: Result, folder: Path) -> None:
+def write_files(result: Result, staging: Staging) -> None:
     """The caller holds the folder."""
     from posbias.render.html import as_html
 
     page = page_of(summary := result._summary)
-    extras = {files.REPORT: as_html(page), "profiles.csv": _profiles_csv(summary["profiles"]), **page.files}
+    extras = {names.REPORT: as_html(page), names.PROFILES: _profiles_csv(summary["profiles"]), **page.files}
     texts = [plain_fields(row) for row in result.rows]
     if any(isinstance(value, str) for fields in texts for value in fields.values()):
         extras["rows.jsonl"] = "".join(json.dumps(strict(fields)) + "\n" for fields in texts)
-    files.write_result(folder, summary, result._measured, extras)
+    files.write_result(staging, summary, result._measured, extras)
 
 
 def _profiles_csv(profiles: Mapping[str, list[float]]) -> str:

@@ -38,7 +38,7 @@ def _fix(summary: FixSummary, rows: Sequence[Row]) -> Iterator[Row]:
         shared = {key: value for key, value in row.items() if "/" not in key and key != "candidates"}
         for name in dict.fromkeys(key.partition("/")[0] for key in row if key.endswith(("/score", "/loss"))):
             own = {key.partition("/")[2]: value for key, value in row.items() if key.startswith(f"{name}/")}
-            yield {"candidate": summary["chosen"] if name == "after" else name, **shared, **own}
+            yield {"candidate": summary["settings"]["chosen"] if name == "after" else name, **shared, **own}
 
 
 def _compare(summary: CompareSummary, _: Sequence[Row]) -> Iterator[Row]:

@@ -63,6 +63,11 @@ class ModelOptions:
     def is_local(self) -> bool:
         return self.base_url is None and not self.is_function
 
+    @property
+    def inputs(self) -> list[Any]:
+        """What may name a file or a folder."""
+        return [self.model if self.is_local else None, self.tokenizer, self.correction, self.system]
+
     def check(self, task: TaskOptions) -> None:
         """Refuse options that would otherwise be ignored."""
         variables = check_object("--template-options", self.template_options)

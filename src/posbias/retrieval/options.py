@@ -39,6 +39,11 @@ class TaskOptions:
     def spec(self) -> Task:
         return TASKS[check_choice("--task", self.task, TASKS)]
 
+    @property
+    def inputs(self) -> list[Any]:
+        """What may name a file or a folder."""
+        return [self.data, self.template, self.item_template]
+
     def settings(self) -> dict[str, Any]:
         """Checked, and as a run records them."""
         spec = self.spec

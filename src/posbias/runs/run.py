@@ -3,7 +3,9 @@
 import json
 import logging
 import os
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,13 +17,16 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
-from posbias.flags import for_caller
+from posbias.flags import for_caller, setting
 from posbias.runs.progress import progress
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
+from posbias.storage import names
 from posbias.storage.atomic import writing
+from posbias.storage.inputs import refuse_inputs_in
 from posbias.storage.journal import Journal
 from posbias.storage.rows import Measured, Row, add_sums, place_rows, write_rows
+from posbias.storage.staging import Staging
 from posbias.version import RULES
 
 T = TypeVar("T")
@@ -36,10 +41,15 @@ _REMEDY = "Name another --out folder, or pass --overwrite to start afresh."
 class Run:
     """Use through `started`. Only the first process of a team has a `folder`."""
 
-    def __init__(self, kind: str, team: Team, *, quiet: bool, persistent: bool) -> None:
-        self.kind, self.team, self.persistent = kind, team, persistent
+    def __init__(self, kind: str, team: Team, *, quiet: bool, out: Path | None) -> None:
+        self.kind, self.team, self.persistent = kind, team, out is not None
         self.quiet = quiet or team.rank > 0
         self.folder: Path | None = None
+        """Where the rows are saved. Without `out`, paid replies get a temporary one."""
+        self._staging = None if out is None else Staging(out)
+        self.masked: Callable[[Row], Row] = lambda row: row
+        """A row as it may be saved or shown, without secrets."""
+        self._has_paid = False
         self.settings: dict[str, Any] = {"rules": RULES}
         self.warnings: list[str] = []
         self.measured = Measured([])
@@ -48,6 +58,12 @@ class Run:
         self._saved = self.measured
         self._next_save = 0.0
         self._adding: tuple[dict[int, Row], Measured] | None = None
+
+    @property
+    def staging(self) -> Staging:
+        """For further files of the result. `save` must come before the first of them."""
+        assert self._staging, "this run has no folder"
+        return self._staging
 
     def tell(self, message: str) -> None:
         if self.quiet:
@@ -154,15 +170,23 @@ class Run:
             journal = None
             for index, values in arrivals:
                 self._add(prompts, [index], Measured([values]))
+                self._has_paid = True
                 if journal:
-                    journal.append(self.measured.rows[index])
-                elif self.folder:
+                    journal.append(self.masked(self.measured.rows[index]))
+                elif self.team.rank == 0:
                     # Only now, so that a run which is refused at its first request leaves nothing behind.
-                    journal = Journal(self.folder / files.JOURNAL)
+                    journal = Journal((self.folder or self._temporary_folder()) / names.JOURNAL)
                     self.save(journal=journal.name)
                     stack.enter_context(journal)
                 advance(1)
         self.save()
+
+    def _temporary_folder(self) -> Path:
+        with writing(Path(tempfile.gettempdir())):
+            self.folder = Path(tempfile.mkdtemp(prefix="posbias-"))
+        self._staging = Staging(self.folder)
+        self.tell(f"Until the run is complete, its replies are kept in {self.folder}.")
+        return self.folder
 
     def shared_out(
         self, prompts: Sequence[Row], left: Sequence[int], measure: Callable[[Row], Row]
@@ -208,11 +232,42 @@ class Run:
             return
         began = time.monotonic()
         header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self.earlier, **self.settings}}
-        write_rows(self.folder / files.PROGRESS, self.measured, {**header, "journal": journal})
-        with writing(self.folder / files.JOURNAL):
-            (self.folder / files.JOURNAL).unlink(missing_ok=True)
+        self.staging.begin()
+        rows = Measured(list(map(self.masked, self.measured.rows)), self.measured.sums)
+        write_rows(self.folder / names.PROGRESS, rows, {**header, "journal": journal})
+        with writing(self.folder / names.JOURNAL):
+            (self.folder / names.JOURNAL).unlink(missing_ok=True)
         self._saved = self.measured
         self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
+
+    def _stop(self, error: BaseException, *, overwrite: bool) -> None:
+        """Save what there is, and let the error say how to go on from it."""
+        out = self.folder if self.persistent else None
+        with suppress(PosbiasError):  # the first failure is the one to report
+            try:
+                self.save(even_unchanged=self._has_paid)
+            except PosbiasError:
+                if not self._has_paid:
+                    raise
+                self._temporary_folder()
+                self.save(even_unchanged=True)
+        if not self.folder or not (self.folder / names.PROGRESS).exists() or not self.staging.is_resumed:
+            return
+        changes = [] if self.folder == out else [f"with {setting('out', str(self.folder))}"]
+        if overwrite:
+            changes.append("without --overwrite")
+        if not changes and not self._has_paid:
+            return
+        note = for_caller(
+            f"The {'replies so far are' if self._has_paid else 'work so far is'} saved in {self.folder}. To go on, run "
+            f"the same command {' and '.join(changes) or 'again'}"
+        )
+        if isinstance(error, PosbiasError):
+            error.args = (f"{error} {note}",)
+        else:
+            error.add_note(note)
+        if isinstance(error, KeyboardInterrupt):  # whose notes the command line does not show
+            _log.warning(note)
 
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
@@ -243,24 +298,28 @@ def started(
     out: str | os.PathLike[str] | None,
     overwrite: bool,
     quiet: bool,
+    inputs: Iterable[object] = (),
     alone: bool = False,
     joined: bool = False,
     read_only: bool = False,
 ) -> Iterator[Run]:
     """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes.
 
-    `joined` is that of `current_team`. A `read_only` run sees what `out` holds, and writes nothing.
+    None of the `inputs` may lie in `out`. `joined` is that of `current_team`. A `read_only` run sees what `out` holds,
+    and writes nothing.
     """
-    run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, persistent=out is not None)
+    folder = None if out is None else Path(out).expanduser()
+    run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, out=folder)
     with ExitStack() as stack:
 
         def open_folder() -> tuple[dict[str, Any], Measured] | None:
-            if out is None:
+            if folder is None:
                 return None
-            folder = Path(out).expanduser()
+            refuse_inputs_in(folder, inputs)
             if not read_only:
                 stack.enter_context(files.claimed(folder))
                 run.folder = folder
+                run.staging.is_resumed = not overwrite and (folder / names.PROGRESS).exists()
             return None if overwrite else files.read_run(folder)
 
         if earlier := run.team.first(open_folder):
@@ -268,7 +327,8 @@ def started(
         run.require(settings)
         try:
             yield run
-        except BaseException:
-            with suppress(PosbiasError):  # the first failure is the one to report
-                run.save()
+        except BaseException as error:
+            run._stop(error, overwrite=overwrite)
             raise
+    if run.folder and not run.persistent:
+        shutil.rmtree(run.folder, ignore_errors=True)

@@ -1,8 +1,7 @@
-"""A result folder: which files are ours, who may write it, and the order that survives a kill."""
+"""A result folder: who may write it, and writing and reading its summary and rows."""
 
 import hashlib
 import json
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,15 +10,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from posbias.errors import InputError, first_line
-from posbias.storage.atomic import PARTIAL, write_text, writing
+from posbias.storage.atomic import PARTIAL, write_text
 from posbias.storage.journal import journal_rows
+from posbias.storage.names import COMMIT, FIGURES, JOURNAL, LOCK, NEXT_ROWS, PROGRESS, ROWS, STAGE, SUMMARY
+from posbias.storage.ownership import is_result
 from posbias.storage.rows import Measured, damaged, place_rows, read_rows, write_rows
+from posbias.storage.staging import Staging, settle
 
 FORMAT = 1
-SUMMARY, ROWS, PROGRESS, REPORT = "summary.json", "rows.npz", "progress.npz", "report.html"
-JOURNAL = "progress.jsonl"
-_NEXT_ROWS, _LOCK = ".rows.next.npz", ".posbias.lock"
-_OPTIONAL = re.compile(r"rows\.jsonl|accuracy\.csv|rollout(-content)?\.yaml|table[3-9]\.(csv|md|tex)")
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def claimed(folder: Path) -> Iterator[None]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a folder for the result.")
     created = not folder.exists()
-    lock = FileLock(folder / _LOCK, timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0)
     try:
         _refuse_foreign(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,53 +36,48 @@ def claimed(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from error
     try:
+        settle(folder)
         yield
     finally:
         if created and not _contents(folder):
             with suppress(OSError):
-                (folder / _LOCK).unlink()
+                (folder / LOCK).unlink()
                 folder.rmdir()
         lock.release()
 
 
 def _contents(folder: Path) -> list[str]:
     names = sorted(path.name for path in folder.iterdir()) if folder.exists() else []
-    return [name for name in names if name not in (_LOCK, _NEXT_ROWS, ".DS_Store") and PARTIAL not in name]
+    return [name for name in names if name not in (LOCK, ".DS_Store") and not name.endswith(PARTIAL)]
 
 
 def _refuse_foreign(folder: Path) -> None:
     names = _contents(folder)
-    if not names or PROGRESS in names:
-        return
-    if SUMMARY not in names or not (ROWS in names or (folder / _NEXT_ROWS).exists()):
+    may_be_damaged = (folder / LOCK).exists() and (PROGRESS in names or {SUMMARY, ROWS} <= set(names))
+    if names and not may_be_damaged and not is_result(folder):
         raise InputError(
             f"{folder} holds files that are not a posbias result (such as {names[0]}). Name a new or empty folder."
         )
+    if JOURNAL in names and PROGRESS not in names:
+        raise InputError(f"A run needs the name of {folder / JOURNAL}, which posbias did not write. Move that file.")
 
 
-def write_result(folder: Path, summary: Mapping[str, Any], measured: Measured, extras: Mapping[str, str]) -> None:
+def write_result(staging: Staging, summary: Mapping[str, Any], measured: Measured, extras: Mapping[str, str]) -> None:
     """Write a finished result, with `extras` as further text files. The caller holds the folder."""
-    # The summary's rename is the commit: until then the old summary and the old rows still belong together.
-    with writing(folder):
-        _settle(folder)
-        write_rows(folder / _NEXT_ROWS, measured, {"summary": _digest(summary)})
-        write_text(folder / SUMMARY, json.dumps(summary, allow_nan=False) + "\n")
-        (folder / _NEXT_ROWS).replace(folder / ROWS)
-    for path in folder.iterdir():
-        if _OPTIONAL.fullmatch(path.name) and path.name not in extras:  # of the result that this one replaces
-            path.unlink()
-    for name, content in extras.items():
-        write_text(folder / name, content)
-    (folder / JOURNAL).unlink(missing_ok=True)
-    (folder / PROGRESS).unlink(missing_ok=True)
+    staging.begin()
+    with suppress(InputError):
+        if read_summary(staging.folder) == summary:
+            staging.kept.add(FIGURES)
+    write_rows(staging.stage / ROWS, measured, {"summary": _digest(summary)})
+    for name, content in {**extras, SUMMARY: json.dumps(summary, allow_nan=False) + "\n"}.items():
+        write_text(staging.stage / name, content)
+    staging.publish()
 
 
-def _settle(folder: Path) -> None:
-    """Finish the rename of a write that was killed just after its commit."""
-    if (folder / _NEXT_ROWS).exists():
-        with suppress(InputError):
-            if read_rows(folder / _NEXT_ROWS)[1].get("summary") == _digest(read_summary(folder)):
-                (folder / _NEXT_ROWS).replace(folder / ROWS)
+def _current(folder: Path, name: str) -> Path:
+    """A file of the result, also if a kill came while the files were moving in."""
+    staged = folder / STAGE / name
+    return staged if (folder / COMMIT).is_file() and staged.is_file() else folder / name
 
 
 def _digest(summary: Mapping[str, Any]) -> str:
@@ -104,7 +97,7 @@ def check_format(path: Path, header: object) -> None:
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / SUMMARY
+    path = _current(folder, SUMMARY)
     if not path.is_file():
         if (folder / PROGRESS).is_file():
             raise InputError(f"The run in {folder} is unfinished. Run its command again to resume it.")
@@ -119,9 +112,9 @@ def read_summary(folder: Path) -> dict[str, Any]:
 
 def read_result(folder: Path) -> tuple[dict[str, Any], Measured]:
     summary = read_summary(folder)
-    for name in (_NEXT_ROWS, ROWS):
-        if (folder / name).is_file():
-            measured, header = read_rows(folder / name)
+    for path in (folder / NEXT_ROWS, _current(folder, ROWS)):
+        if path.is_file():
+            measured, header = read_rows(path)
             if header.get("summary") == _digest(summary):
                 return summary, measured
     raise damaged(folder, f"{ROWS} is missing, or {SUMMARY} was changed after it was written")

@@ -92,7 +92,15 @@ class ProfileCallback(TrainerCallback):
         overwrite = first and self._overwrite and step == 0
         with ExitStack() as stack:
             run = stack.enter_context(
-                started("monitor", self._settings, out=self._out, overwrite=overwrite, quiet=True, alone=True)
+                started(
+                    "monitor",
+                    self._settings,
+                    out=self._out,
+                    overwrite=overwrite,
+                    quiet=True,
+                    inputs=[self._data],
+                    alone=True,
+                )
             )
             if first and step == 0 and any(steps_of(run.measured.rows)):
                 raise InputError(f"{self._out} holds the profiles of another training. Pass out= or overwrite=True.")

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from posbias.corrections.prompt import PROMPT_METHODS, PromptCorrection
 from posbias.errors import InputError, PosbiasError
-from posbias.fixing.folder import CORRECTIONS, prepare_folder
 from posbias.fixing.splitting import split
 from posbias.results import prompt_fix, replies
 from posbias.retrieval.answerers import Answerer
@@ -18,6 +16,7 @@ from posbias.retrieval.layout import TOKEN_FIELDS
 from posbias.retrieval.outcomes import forget, score
 from posbias.retrieval.tasks.base import Material, Task, Trial
 from posbias.runs.run import Run
+from posbias.storage.names import CORRECTIONS
 from posbias.storage.rows import Measured, Row
 
 Trials: TypeAlias = Mapping[int, Trial]
@@ -84,19 +83,17 @@ class Stages:
         }
         return announce(run, [row for row in most if row["document"] not in answered], at_most=True)
 
-    def __call__(self, folder: Path) -> dict[str, Any]:
+    def __call__(self) -> dict[str, Any]:
         """The findings."""
         run = self.run
         self.grader.sources = {number: trial.row for part in self.trials.values() for number, trial in part.items()}
         practice = self._ask("practice", self.changes.practice(self.trials["practice"]))
-        prepare_folder(run, folder)
         tried = run.choose("tried", lambda: self.changes.made(practice))
         corrections = {
             name: PromptCorrection(name, options, run.settings["model"])
             for name, options in tried.items()
             if not isinstance(options, str)
         }
-        run.team.first(lambda: [made.save(folder / CORRECTIONS / name) for name, made in corrections.items()])
         if not corrections:
             reasons = " ".join(f"{name} cannot be used, because {reason}." for name, reason in tried.items())
             raise InputError(f"There is nothing to try. {reasons} Choose another --method.")
@@ -106,7 +103,14 @@ class Stages:
         findings = prompt_fix.summarise(run.measured.rows, run.settings)
         for name in tried:
             findings["candidates"][name]["does"] = PROMPT_METHODS[name]
+        run.save(even_unchanged=True)
+        run.team.first(lambda: self._save(corrections))
         return findings
+
+    def _save(self, corrections: Corrections) -> None:
+        folder = self.run.staging.new(CORRECTIONS)
+        for name, correction in corrections.items():
+            correction.save(folder / name)
 
     def _judge(self, part: str, corrections: Corrections) -> None:
         trials = self.trials[part]
