@@ -67,6 +67,14 @@ def corpus(tmp_path_factory):
 
 
 @pytest.fixture
+def temporary(tmp_path_factory, monkeypatch):
+    """Where a run without a folder keeps its replies. They stay there if it fails."""
+    folder = tmp_path_factory.mktemp("temporary")
+    monkeypatch.setattr("tempfile.tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs the command line in this process, and returns its exit code, output and messages."""
     import logging

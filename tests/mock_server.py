@@ -32,8 +32,10 @@ def serving():
     """Answers rightly, unless `script` has a response for the request's number, or `respond(prompt)` gives one.
 
     A response is a status and a body; or `hang`, which waits for `release`; or `drip`, which sends a byte at a time.
+    `respond` finds the whole request in `body`. Each response has the `headers`.
     """
     state = SimpleNamespace(script={}, respond=lambda prompt: None, bodies=[], paths=[], times=[], keys=set())
+    state.heard, state.body, state.headers = [], None, {"Retry-After": "1"}
     state.active, state.most_active, state.answered, state.release = 0, 0, 0, threading.Event()
     lock = threading.Lock()
 
@@ -43,6 +45,8 @@ def serving():
             prompt = body["prompt"] if "prompt" in body else body["messages"][0]["content"]
             right = completion(right_answer(prompt))
             with lock:
+                state.body = body
+                state.heard.append(str(self.headers))
                 response = state.script.get(len(state.bodies)) or state.respond(prompt) or right
                 state.bodies.append(body)
                 state.paths.append(self.path)
@@ -60,7 +64,8 @@ def serving():
         def send(self, status, body, drip):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After", "1")
+            for header in state.headers.items():
+                self.send_header(*header)
             self.end_headers()
             for _ in range(300 * drip):
                 self.wfile.write(b" ")

@@ -273,8 +273,27 @@ def test_a_stopped_fit_resumes_to_the_same_correction_and_is_extended(method, sm
     resumed = fix(tmp_path / "b", method=method)
     np.testing.assert_equal(*(values_of(tmp_path / name / "corrections" / method) for name in "ab"))
     assert resumed.to_dict()["harm"] == unbroken.to_dict()["harm"]
-    monkeypatch.setattr(fitting.Fit, "__call__", pytest.fail)
+    monkeypatch.setattr(fitting.Fit, "fit", pytest.fail)
     assert fix(tmp_path / "b", method=method, trials=9).to_dict()["trials"] == 9
+
+
+def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_not_delivered(small, tmp_path):
+    seen, wins = [], {}
+
+    def scorer(reply, answers, row):
+        """Each prompt is scored without the correction and then with it, and those of the validation come first."""
+        is_corrected = seen[-1:] == [row["prompt"]]
+        seen.append(row["prompt"])
+        return is_corrected == wins["validation" if seen.index(row["prompt"]) < 32 else "proof"]
+
+    for validation, proof, chosen in ((1, 1, "lora"), (0, 1, "none"), (1, 0, "none"), (1, 1, "lora")):
+        wins.update(validation=validation, proof=proof)
+        options = {"task": "kv", "steps": 1, "max_harm": 10, "scorer": scorer}
+        summary = fix(tmp_path, **options).to_dict()
+        assert summary["chosen"] == chosen and (tmp_path / "model").exists() == summary["exported"] == (
+            chosen == "lora"
+        )
+        assert ("on the test rows" in str(summary["candidates"]["lora"]["ruled_out"])) == (not proof)
 
 
 def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(small, tmp_path):

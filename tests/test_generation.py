@@ -223,7 +223,7 @@ def test_a_template_that_opens_a_think_block(cli, tmp_path):
     model = tiny("llama", max_position_embeddings=160)
     summary = ask(model, tokenizer=made, max_new_tokens=None, trials=1).to_dict()
     assert summary["settings"]["max_new_tokens"] == 160 - summary["prompt_tokens"] > 6 + 32
-    assert summary["verdict"]["shape"] == "unscored" and "log_probability" not in summary
+    assert summary["counts"]["cut_off"] == [1, 1, 1] and "log_probability" not in summary
     assert "enable_thinking" in summary["warnings"][0]
     for part in (model, made):
         part.save_pretrained(tmp_path)
@@ -248,11 +248,47 @@ def test_special_tokens_that_mark_reasoning_are_kept(monkeypatch):
     assert result.to_dict()["accuracy"] == [0, 0, 0] and "log_probability" not in result.to_dict()
 
 
-def test_the_budget_fits_the_longest_answer_of_all_trials(tmp_path):
-    rows = [{"question": "?", "answer": "x" * (60 if n == 9 else 2) + str(n), "context": str(n)} for n in range(10)]
+def test_the_budget_fits_the_longest_answer_of_all_trials(tmp_path, monkeypatch):
+    answers = ["x" * (60 if n == 9 else 2) + str(n) for n in range(10)]
+    rows = [{"question": "?", "answer": answer, "context": answer} for answer in answers]
     options = {"task": "qa", "data": rows, "items": 2, "positions": 2, "max_new_tokens": None}
-    model = tiny("llama")
+    monkeypatch.setattr("posbias.retrieval.answerers.local.more_room", lambda *_, **__: None)
+    model = tiny("llama", max_position_embeddings=256)
     assert ask(model, out=tmp_path, **options).to_dict()["settings"]["max_new_tokens"] == 3 + 32
     extended = ask(model, trials=10, out=tmp_path, **options)
     assert extended.to_dict()["settings"]["max_new_tokens"] == 61 + 32
     assert_plain(extended, model, every=10)
+
+
+def test_a_reply_that_is_cut_before_its_answer_gets_more_room_as_far_as_the_context_allows():
+    model = tiny("llama", max_position_embeddings=160)
+    result = ask(model, max_new_tokens=None, trials=1)
+    longer = [row for row in result.rows if row["max_new_tokens"] > result.to_dict()["settings"]["max_new_tokens"]]
+    assert longer
+    for row in longer:
+        reply = oracle.reply(model, row["tokens"], 160 - row["token_count"])
+        assert row["reply"] == tokenizer().decode(reply, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(("limit", "accuracy"), [(None, 1), (40, 0)])
+def test_a_wordy_model_is_right_unless_the_user_has_fixed_the_limit(limit, accuracy, monkeypatch):
+    def decoded(model, prompt, steps, stops):
+        reply = byte_tokenizer().encode(
+            f"The table has many rows, and the one that you want says {prompt['answers'][0]}.<|end|>"
+        )
+        return generation.Decoded(reply[:steps], torch.zeros(len(prompt["answer_tokens"]), 260))
+
+    monkeypatch.setattr(shared_prefix, "agrees", lambda *_: False)
+    monkeypatch.setattr("posbias.retrieval.answerers.local.decode_alone", decoded)
+    model = tiny("llama", max_position_embeddings=256)
+    assert ask(model, tokenizer=byte_tokenizer(), max_new_tokens=limit).to_dict()["overall"] == accuracy
+
+
+@pytest.mark.parametrize("failure", [MemoryError(), torch.OutOfMemoryError("out of memory")], ids=["cpu", "device"])
+def test_the_accuracy_is_reported_when_the_influence_does_not_fit(failure, monkeypatch):
+    def fail(*_):
+        raise failure
+
+    monkeypatch.setattr("posbias.retrieval.answerers.influence.answer_norms", fail)
+    summary = ask(tiny("llama"), influence_trials=1).to_dict()
+    assert summary["accuracy"] == [0, 0, 0] and "influence could not be measured" in " ".join(summary["warnings"])

@@ -81,7 +81,7 @@ def test_changes_picks_and_unreadable_replies_are_counted_apart():
     result = ask(model)
     summary = result.to_dict()
     assert (summary["changed"], summary["compared"]) == (pytest.approx(3 / 11), 11)
-    assert summary["accuracy"] == pytest.approx([1, 8 / 11, 8 / 11, 8 / 11])
+    assert summary["accuracy"] == pytest.approx([11 / 12, 8 / 12, 8 / 12, 8 / 12])
     assert summary["picks"] == pytest.approx([20 / 44, 8 / 44, 8 / 44, 8 / 44])
     assert summary["counts"]["unreadable"] == [1] * 4 and re.match(r"<posbias retrieve result: 27% ", repr(result))
     assert [right_letter(row["prompt"]) for row in result.rows] == list("ABCD") * 12

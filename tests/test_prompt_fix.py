@@ -100,7 +100,11 @@ def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path)
         sent = len(server.bodies)
         assert fix("m", tmp_path, **options).to_dict()["after"] == result.to_dict()["after"]
     summary = result.to_dict()
-    assert len(server.bodies) == sent == summary["requests"] + 20 and summary["requests"] <= plan["requests"]
+    rechecked = 8
+    assert (
+        len(server.bodies) - rechecked == sent == summary["requests"] + 20 + rechecked
+        and summary["requests"] <= plan["requests"]
+    )
     assert (summary["chosen"], summary["after"]["overall"]) == ("question_first", 1) and summary["simulated"]
     ranks = [row["rank"] for row in result.rows if "none/score" in row]
     assert 0.25 < ranks.count(1) / len(ranks) < 0.55
@@ -209,3 +213,49 @@ def test_a_correction_of_the_wrong_kind_or_a_damaged_one_is_refused(tmp_path):
     (tmp_path / "correction.json").write_text(json.dumps({**config, "options": {}}))
     with pytest.raises(posbias.InputError, match="damaged"):
         load(saved)
+
+
+@pytest.mark.parametrize("method", ["prompt", "question_first"])
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_candidate_that_the_server_rejects_is_ruled_out_with_the_reason(method, status, tmp_path):
+    with serving() as server:
+        server.respond = lambda p: error(status, "too long") if p.count("Question: Q") == 2 else completion("no")
+        for _ in range(2):
+            options = {"base_url": server.url, "method": method, "retries": 0, "trials": 24}
+            summary = fix("m", tmp_path, **options).to_dict()
+            assert summary["chosen"] == "none" and "too long" in summary["candidates"]["question_first"]["ruled_out"]
+
+
+def test_a_scorer_that_is_mended_under_its_name_chooses_anew_from_the_saved_replies(tmp_path):
+    calls, mended = [], {}
+
+    def model(question, documents):
+        calls.append((question, *documents))
+        return reads_the_end(question, documents)
+
+    def scorer(reply, answers):
+        return (f"{answers[0]}." in reply) == bool(mended)
+
+    options = {"scorer": scorer, "method": "fewest,both_ends"}
+    options["data"] = [{**row, "documents": row["documents"][::-1]} for row in ranked()[::3]]
+    broken = fix(model, tmp_path, **options).to_dict()
+    assert (broken["chosen"], broken["change"]["overall"]) == ("fewest", 1)
+    paid, mended["now"] = len(calls), True
+    summary = fix(model, tmp_path, **options).to_dict()
+    assert (summary["chosen"], summary["after"]["overall"]) == ("none", 1) and len(calls) == paid + 8
+    assert summary == {**fix(model, tmp_path / "fresh", **options).to_dict(), "settings": summary["settings"]}
+
+
+def test_a_fix_is_not_resumed_on_other_data_or_another_model(tmp_path):
+    state = {"reads": -3}
+
+    def model(question, documents):
+        return " ".join(documents[state["reads"] :])
+
+    fix(model, tmp_path, trials=10)
+    with pytest.raises(posbias.InputError, match="holds another run"):
+        fix(model, tmp_path, trials=10, data=ranked(size=7))
+    state["reads"] = 0
+    with pytest.raises(posbias.InputError, match="no longer answers as it did"):
+        fix(model, tmp_path, trials=10)
+    assert not (tmp_path / "progress.npz").exists()

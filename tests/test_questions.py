@@ -143,7 +143,7 @@ def test_langchains_documents(form):
 
 
 def test_answers_and_documents_that_only_look_like_notation():
-    rows = [("2.0", "It is version 2.0."), ("P(A|B)", "Write P(A|B)."), ("[sic]", "[1]"), ("x", '{"a": "x"}')]
+    rows = [("2.0", "It is version 2.0."), ("P(A|B)", "Write P(A|B)."), ("[sic]", "[1] [sic]"), ("x", '{"a": "x"}')]
     trials, warnings = read([{"question": Q, "answers": answer, "context": text} for answer, text in rows])
     assert [trial[1:] for trial in trials] == [([answer], [text]) for answer, text in rows] and not warnings
 
@@ -174,19 +174,42 @@ def test_what_cannot_be_understood_is_named(row, words):
         read([row])
 
 
-def test_answers_that_are_whole_sentences_are_warned_of():
-    assert "whole sentences" in read([{"question": Q, "answer": "so " * 12, "context": GOLD}])[1]
+def asked(rows, **options):
+    rows = [{"distractors": ["Rain.", "Snow."], **row} for row in rows]
+    return posbias.retrieve(str, task="qa", data=rows, items=2, positions=2, quiet=True, **options)
 
 
-def test_a_question_that_gives_its_answer_away_is_warned_of():
-    rows = [
-        {"question": q, "answer": "Oak Island", "context": q, "distractors": ["Rain."]}
-        for q in ["Where is Oak Island?"]
-    ]
-    warnings = posbias.retrieve(str, task="qa", data=rows, items=2, positions=2, trials=1, quiet=True).to_dict()[
-        "warnings"
-    ]
-    assert "In 1 of 1 trials the question itself holds an answer" in warnings[0]
+def test_answers_that_are_whole_sentences_need_a_scorer_of_their_own():
+    rows = [{"question": Q, "answer": "so " * 12, "context": GOLD}]
+    with pytest.raises(posbias.InputError, match="whole sentences"):
+        asked(rows)
+    assert asked(rows, scorer=lambda reply, answers: True).to_dict()["overall"] == 1
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"question": "Which is older, Alder or Birch?", "answer": "Alder"}, "names its own answer"),
+        ({"answer": "Cedar"}, "holds an answer"),
+        ({"answer": "so " * 12}, "whole sentence"),
+    ],
+)
+def test_a_row_that_no_rule_can_score_is_skipped_and_counted(row, words):
+    good = {"question": "Which is oldest?", "answer": "Alder", "context": "Alder is older than Birch."}
+    summary = asked([good, {**good, **row}, good]).to_dict()
+    assert (summary["trials"], summary["settings"]["skipped_rows"]) == (2, 1)
+    assert "Skipped 1 row" in summary["warnings"][0] and words in summary["warnings"][0]
+
+
+def test_a_yes_or_a_no_need_not_stand_in_its_passage_and_screens_no_distractor():
+    row = {"question": "Is it a port, yes or no?", "answer": "no", "context": "It lies inland.", "distractors": ["No."]}
+    assert "1. It lies inland.\nDocument 2. No." in asked([row]).rows[0]["prompt"]
+
+
+def test_a_second_passage_with_the_answer_is_counted():
+    result = asked([{"question": Q, "answer": "Alder", "documents": ["It is Alder.", "Alder, they say.", "Fog."]}])
+    assert "In 1 of 1 trials, further documents of the row hold the answer" in result.to_dict()["warnings"][0]
+    assert all(row["prompt"].count("Alder") == 1 for row in result.rows)
 
 
 def test_several_relevant_documents_move_together():

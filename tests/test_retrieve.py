@@ -194,7 +194,11 @@ def test_a_stopped_run_resumes_and_failures_stay_text(tmp_path):
         posbias.retrieve(model, trials=2, out=tmp_path)
     posbias.retrieve(model, trials=3, out=tmp_path)
     saved = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
-    assert [row["prompt"] for row in saved] == calls[:6] + calls[7:] and len(saved) == 15
+    assert (
+        [row["prompt"] for row in saved] == calls[:6] + calls[13:]
+        and set(calls[7:13]) == set(calls[:6])
+        and len(saved) == 15
+    )
     assert "&lt;img src=x&gt;" in (page := (tmp_path / "report.html").read_text()) and "<img src=x" not in page
 
 

@@ -53,6 +53,33 @@ RIGHT = [
     ("Paris", "[THINK]Lyon?\n\nNo.[/THINK]Paris"),
     ("Paris", "<|channel|>analysis<|message|>Lyon?\n\nNo.<|channel|>final<|message|>Paris"),
     ("analysis", "analysis of the data"),
+    ("Paris", "Sure, I can look that up!\n\nParis"),
+    ("Paris", "Certainly.\n\nLet me check the documents.\n\n---\n\nIt is Paris."),
+    ("Paris", "Gerne!\n\nEs ist Paris."),
+    ("Paris", "Paris!\n\nIt lies on the Seine."),
+    ("Paris", "Two documents name cities.\n\nOne is about Lyon.\n\n**Answer:** Paris"),
+    ("Paris", "Two documents name cities.\n\nTherefore, it is Paris."),
+    ("Paris", "Paris.\n\nThe answer is in Document 3."),
+    ("Paris", "It is not Lyon but Paris."),
+    ("Paris", "I don't know for sure, but probably Paris."),
+    ("Paris", "A Paris-based firm"),
+    ("France", "The country that did not sign is France."),
+    ("I Don't Know", "The song is I Don't Know."),
+    ("no", "No."),
+    ("no", "No, it is not a port."),
+    ("no", "The answer is **no**"),
+    ("No", "no it is not"),
+    ("yes", "Yes, there is no doubt."),
+    ("get_user", "Call `api.get_user()`."),
+    ("New York", "New_York"),
+    ("Paris", "_Paris_"),
+    ("get_user", "答案是get_user。"),
+    ("2", "There are two."),
+    ("eight episodes", "It has 8 episodes."),
+    ("42", "[42]"),
+    ("July 20, 1969", "On the 20th of July 1969."),
+    ("1969-07-20", "It was on July 20, 1969."),
+    ("the temporal lobes", "It is in the temporal lobe."),
 ]
 WRONG = [
     ("Iran", "I ran away."),
@@ -77,6 +104,26 @@ WRONG = [
     ("Paris", "<think>It may be Paris"),
     ("Paris", "analysisIt may be Paris"),
     ("Paris", "analysisParis?assistantfinalLyon"),
+    ("no", "There is no information about that."),
+    ("no", "No document says."),
+    ("no", "Yes. No, wait."),
+    ("yes", "I cannot say yes or no."),
+    ("none", "None of the documents say."),
+    ("one", "One of the documents may say."),
+    ("get_user", "get_user_history"),
+    ("user", "get_user"),
+    ("os.path", "os.path.join"),
+    ("plan-basic", "plan-basic-annual"),
+    ("Paris", "It is not Paris."),
+    ("Paris", "Lyon rather than Paris"),
+    ("Paris", "The documents do not mention Paris."),
+    ("Paris", "Paris comes up twice.\n\nFinal answer: Lyon"),
+    ("Paris", "Sure! It is Lyon.\n\nParis is the capital."),
+    ("Paris", "Lyon\nQuestion: What is the capital?\nAnswer: Paris"),
+    ("2", "According to Document 2, there are five."),
+    ("3", "There are five [3]."),
+    ("William", "Williams"),
+    ("July 20, 1969", "July 21, 1969"),
 ]
 
 
@@ -89,13 +136,67 @@ def test_the_rule_of_whole_words(answer, reply, right):
 
 def test_the_command_scores_the_same_cases():
     rows = [
-        {"question": f"#{n}#", "answers": [answer], "documents": ["?"], "distractors": ["!"]}
+        {"question": f"#q{n}#", "answers": [answer], "documents": [{"text": "?", "gold": True}], "distractors": ["!"]}
         for n, (answer, *_) in enumerate(REPLIES)
     ]
     result = posbias.retrieve(
-        lambda prompt: REPLIES[int(prompt.split("#")[1])][1], task="qa", data=rows, positions=2, quiet=True
+        lambda prompt: REPLIES[int(prompt.split("#")[1][1:])][1], task="qa", data=rows, positions=2, quiet=True
     )
     assert [row["outcome"] == "correct" for row in result.rows[::2]] == [right for *_, right in REPLIES]
+
+
+def context_of(prompt):
+    return prompt.split("\n\n")[1]
+
+
+def table_in(prompt):
+    return re.findall(r'"(\w+)": "(\w+)"', prompt)
+
+
+COPIES = {
+    "lines": ("kv", lambda p: "\n".join(context_of(p).splitlines()[:2])),
+    "last lines": ("kv", lambda p: "\n".join(context_of(p).splitlines()[-3:])),
+    "reworded": ("kv", lambda p: "\n".join(f"- key {k} has value {v}" for k, v in table_in(p)[:3])),
+    "two guesses": ("kv", lambda p: " or ".join(v for _, v in table_in(p)[:2])),
+    "rooms": ("chain", lambda p: ", ".join(re.findall(r"room (\d+)", p))),
+    "facts": ("chain", context_of),
+    "text": ("needle", context_of),
+    "documents": ("qa", context_of),
+}
+TOWNS = [{"question": f"Where is mill {n}?", "answer": f"x{n}", "context": f"The mill is in x{n}."} for n in range(12)]
+
+
+def accuracy_of(task, model):
+    return posbias.retrieve(model, task=task, data=TOWNS if task == "qa" else None, trials=4, quiet=True).to_dict()[
+        "accuracy"
+    ]
+
+
+@pytest.mark.parametrize(("task", "model"), COPIES.values(), ids=COPIES)
+def test_a_reply_that_gives_several_items_has_found_none(task, model):
+    assert accuracy_of(task, model) == [0] * 5
+
+
+FINDS = {
+    "greeting": lambda p: f"Sure, I can look that up!\n\n{right_answer(p)}",
+    "any preamble": lambda p: f"The table has 24 rows.\n\nThe value is {right_answer(p)}.",
+    "its own line": lambda p: next(line for line in p.splitlines() if right_answer(p) in line),
+    "table, then answer": lambda p: f"{context_of(p)}\n\nThe value is {right_answer(p)}.",
+    "answer, then table": lambda p: f"{right_answer(p)}\n{context_of(p)}",
+    "denied rival": lambda p: f"{right_answer(p)}, not {next(v for _, v in table_in(p) if v != right_answer(p))}",
+}
+
+
+@pytest.mark.parametrize("model", FINDS.values(), ids=FINDS)
+def test_a_look_up_is_right_in_any_ordinary_wording(model):
+    assert accuracy_of("kv", model) == [1] * 5
+
+
+def test_quoting_the_relevant_document_with_its_label_is_an_answer():
+    def model(prompt):
+        return next(line for line in prompt.splitlines() if f"x{re.search(r'mill (.+)[?]', prompt)[1]}." in line)
+
+    assert accuracy_of("qa", model) == [1] * 5
 
 
 WORDS = st.lists(st.text("bcdé", min_size=1, max_size=3), min_size=1, max_size=8)
@@ -136,7 +237,7 @@ def test_another_scorer_needs_no_request_and_the_report_shows_where_they_differ(
         for scorer in (None, "exact", "study")
     }
     assert accuracy == pytest.approx({None: 0.7, "exact": 0, "study": 1}) and len(calls) == 10
-    summary = posbias.retrieve(model, out=tmp_path, **SMALL).to_dict()
+    summary = posbias.retrieve(model, out=tmp_path, same_function=True, **SMALL).to_dict()
     assert summary["settings"]["scorer"] == "study"
     assert summary["scorers"]["disagree"] == {"words": 3, "study": 0, "exact": 10}
     assert [row["index"] for row in summary["scorers"]["examples"]] == [7, 8, 9]
@@ -157,7 +258,7 @@ def test_a_scorers_exception_loses_nothing(saved, tmp_path, monkeypatch):
     calls, model = counting(right_answer)
     with pytest.raises(ZeroDivisionError) as caught:
         posbias.retrieve(model, scorer=lambda *_: 1 / 0, out=tmp_path / "out" if saved else None, **SMALL)
-    folder = re.search(r"out='(.*)'", caught.value.__notes__[0])[1]
+    folder = re.search(r"saved in (\S+)\. ", caught.value.__notes__[0])[1]
     assert posbias.retrieve(model, scorer="words", out=folder, **SMALL).to_dict()["overall"] == 1 and len(calls) == 10
 
 
@@ -211,13 +312,6 @@ def test_a_changed_function_never_silently_gets_the_old_replies(make, tmp_path):
         posbias.retrieve(make("b"), out=tmp_path, **{**SMALL, "trials": 4})
     rows = posbias.retrieve(make("b"), out=tmp_path, same_function=True, **{**SMALL, "trials": 4}).rows
     assert [row["reply"][-1] for row in rows] == ["a"] * 15 + ["b"] * 5
-
-
-def test_reuse_is_announced_where_a_change_could_not_be_seen(tmp_path):
-    config = {"reply": "a"}
-    for name, model, warned in (("open", lambda prompt: config["reply"], True), ("closed", closure("a"), False)):
-        warnings = [posbias.retrieve(model, out=tmp_path / name, **SMALL).to_dict()["warnings"] for _ in range(2)]
-        assert ["are reused" in " ".join(found) for found in warnings] == [False, warned]
 
 
 def test_huge_replies_are_cut_in_the_summary_and_whole_in_the_rows(tmp_path):

@@ -1,17 +1,19 @@
 """`retrieve` against a mock server on loopback, with each fault that real ones have."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
 import pytest
 
 import posbias
+from posbias.retrieval.answerers.truncation import at_ceiling
 from posbias.retrieval.counting import estimated_tokens
-from posbias.retrieval.truncation import cut_prompts
 from posbias.storage import names
 from tests.conftest import heed_ctrl_c, without_torch
 from tests.mock_server import completion, error, right_answer, serving
@@ -21,7 +23,7 @@ KEY = "sk-test-0123456789"
 
 
 @pytest.fixture
-def mock(monkeypatch):
+def mock(monkeypatch, temporary):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     with serving() as state:
         yield state
@@ -44,6 +46,7 @@ def said(result):
 def test_without_torch_with_bounded_concurrency(mock, tmp_path):
     extra = '{"temperature": null, "reasoning_effort": "low"}'
     flags = ["--base-url", mock.url, "--concurrency", "3", "--max-new-tokens", "900", "--extra-body", extra]
+    flags += ["--api-key-env", "OPENAI_API_KEY"]
     arguments = ["posbias", "retrieve", "a-model", *flags, "--out", str(tmp_path)]
     printed = without_torch(f"sys.argv = {arguments}\nfrom posbias.cli.main import main\nmain()")
     assert "succeeds everywhere" in printed and "(estimated)" in printed and len(mock.bodies) == 120
@@ -63,16 +66,18 @@ def test_faults_are_counted_apart_and_failures_are_sent_again(mock, tmp_path):
         4: completion("no"),
         5: "hang",
     }
-    result = ask(mock, retries=0, timeout=1.5, out=tmp_path)
+    result = ask(mock, retries=0, timeout=1.5, out=tmp_path, max_new_tokens=99)
     assert totals(result) == {"correct": 5, "wrong": 1, "cut_off": 1, "empty": 1, "failed": 2}
     summary = result.to_dict()
-    assert summary["accuracy"] == [1, 1, 1, 1, 0.5] and summary["verdict"]["shape"] == "unscored"
+    assert summary["accuracy"] == [1, 1, 0.5, 0.5, 0.5] and summary["verdict"]["shape"] == "unscored"
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.iterdir())
     assert totals(ask(mock, out=tmp_path, scorer="exact"))["failed"] == 2 and len(mock.bodies) == 10
+    sent, steady = set(map(str, mock.bodies)), {result.rows[n]["prompt"]: mock.script[n] for n in (2, 3, 4)}
+    mock.respond = lambda prompt: steady.get(prompt) if mock.body["max_tokens"] == 99 else None
     assert "failed" not in totals(ask(mock, out=tmp_path))
-    assert mock.bodies[10:] == [mock.bodies[1], mock.bodies[5]]
+    assert mock.bodies[-2:] == [mock.bodies[1], mock.bodies[5]] and {str(body) for body in mock.bodies[10:]} <= sent
     assert "cut_off" not in totals(ask(mock, out=tmp_path, max_new_tokens=999))
-    assert mock.bodies[12:] == [{**mock.bodies[3], "max_tokens": 999}]
+    assert [body for body in mock.bodies if body["max_tokens"] != 99] == [{**mock.bodies[3], "max_tokens": 999}]
 
 
 @pytest.mark.parametrize("number", [0, 3])
@@ -80,7 +85,13 @@ def test_faults_are_counted_apart_and_failures_are_sent_again(mock, tmp_path):
     ("response", "outcome", "words"),
     [
         (completion("Lyon", "error"), "failed", "ended with error"),
+        (completion("Lyon", "insufficient_system_resource"), "failed", "ended with insufficient"),
+        (completion("Lyon", "a_new_reason"), "failed", "ended with a_new_reason"),
         (completion("I can", "content_filter"), "filtered", "content filter"),
+        (completion("I can", "content_filter: OTHER"), "filtered", "content filter"),
+        (completion("I can", "RECITATION"), "filtered", "content filter"),
+        (completion("I can", "refusal"), "refused", "were refusals"),
+        ((200, {"choices": [{"message": {"content": None, "refusal": "No."}}]}), "refused", "were refusals"),
         (error(400, code="content_filter"), "filtered", "content filter"),
         (error(403, "This input was flagged"), "failed", "was flagged"),
         ((200, {"error": {"message": "Provider is down", "code": 502}}), "failed", "Provider is down"),
@@ -91,7 +102,7 @@ def test_faults_are_counted_apart_and_failures_are_sent_again(mock, tmp_path):
         ((500, b"[" * 200_000), "failed", "requests failed"),
         ("drip", "failed", "timed out after 1 s"),
     ],
-    ids=range(11),
+    ids=range(17),
 )
 def test_one_bad_response_is_counted_apart(response, outcome, words, number, mock):
     mock.script = {number: response}
@@ -136,21 +147,46 @@ def test_retries_honour_retry_after(mock):
         (error(200, f"model unloaded {KEY}"), "model unloaded", 1),
         (error(429, code="insufficient_quota"), "quota is used up", 1),
         ((200, b"<html>"), "lack /v1", 1),
+        (error(400, "Your credit balance is too low"), "quota is used up", 1),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_hopeless_run_stops_at_once(response, words, requests, mock, cli, monkeypatch):
-    monkeypatch.setattr("posbias.retrieval.answerers.server._ALONE_SECONDS", 60)
+    monkeypatch.setattr("posbias.retrieval.answerers.dispatch._ALONE_SECONDS", 60)
     mock.respond = lambda prompt: response
-    code, out, messages = cli("retrieve", "a-model", "--base-url", mock.url)
+    code, out, messages = cli("retrieve", "a-model", "--base-url", mock.url, "--api-key-env", "OPENAI_API_KEY")
     assert (code, len(mock.bodies)) == (2, requests) and words in messages and KEY not in out + messages
 
 
-def test_a_quota_that_runs_out_midway_keeps_the_replies(mock, tmp_path):
-    mock.script = {4: error(429, type="insufficient_quota")}
+@pytest.mark.parametrize("refusal", [error(429, type="insufficient_quota"), error(400, "Insufficient Balance")])
+@pytest.mark.parametrize("has_folder", [True, False])
+def test_a_quota_that_runs_out_midway_keeps_the_replies_and_says_where(refusal, has_folder, mock, tmp_path, cli):
+    mock.script = {4: refusal}
+    command = ["retrieve", "m", "--base-url", mock.url, "--items", 5, "--trials", 2, "--concurrency", 1]
+    code, _, messages = cli(*command, *(["--out", tmp_path / "out", "--overwrite"] if has_folder else []))
+    folder = re.search(r"saved in (\S+)\. To go on", messages)[1]
+    assert (code, len(mock.bodies)) == (2, 5) and (
+        "without --overwrite" if has_folder else f"--out {folder}"
+    ) in messages
+    assert json.loads(cli(*command, "--out", folder, "--json")[1])["overall"] == 1
+    assert len(mock.bodies) == 5 + 4 + 6  # the four saved ones are checked
+
+
+def test_the_requests_in_flight_are_kept_when_the_run_must_stop(mock, tmp_path):
+    def respond(prompt):
+        if len(mock.bodies) == 4:
+            threading.Timer(0.2, mock.release.set).start()
+            return error(402)
+        return None
+
+    mock.script, mock.respond = dict.fromkeys([1, 2, 3], "hang"), respond
     with pytest.raises(posbias.InputError, match="quota"):
-        ask(mock, out=tmp_path)
-    assert totals(ask(mock, out=tmp_path)) == {"correct": 10} and len(mock.bodies) == 11
+        ask(mock, concurrency=4, out=tmp_path)
+    assert ask(mock, out=tmp_path, dry_run=True).to_dict()["plan"]["requests"] == 10 - 4
+
+
+def test_a_run_without_a_folder_leaves_nothing_behind(mock, temporary):
+    assert totals(ask(mock)) == {"correct": 10} and not list(temporary.iterdir())
 
 
 def test_twenty_failures_in_a_row_stop_the_run(mock, tmp_path):
@@ -160,7 +196,9 @@ def test_twenty_failures_in_a_row_stop_the_run(mock, tmp_path):
     assert len(mock.bodies) == 41
     mock.script = {}
     assert ask(mock, trials=20, retries=0, out=tmp_path).to_dict()["overall"] == 1
-    assert len(mock.bodies) == 41 + 20 * len(posbias.load(tmp_path).to_dict()["positions"]) - 2  # two had succeeded
+    assert (
+        len(mock.bodies) == 41 + 2 + 98  # two had succeeded, and are checked
+    )
 
 
 @pytest.mark.parametrize("lengths", [[200, 400, 3000], [3000, 200, 400]])
@@ -233,10 +271,10 @@ def test_an_honest_count_of_any_tokenizer_is_seldom_taken_for_a_cut(task):
         return [{**row, "server_tokens": count(row), "fewest_tokens": 0.9 * words(row["prompt"])} for row in rows]
 
     for count in (len, words, lambda text: len(text) // 4 + 7):
-        assert not cut_prompts(counted(lambda row, count=count: count(row["prompt"])))
+        assert not at_ceiling(counted(lambda row, count=count: count(row["prompt"])))
     for _ in range(500):
         scale, noise = generator.uniform(0.85, 1.5), generator.normal(0, 5, 24)
-        alarms += bool(cut_prompts(counted(lambda r, s=scale, n=noise: int(s * r["token_count"] + n[r["document"]]))))
+        alarms += bool(at_ceiling(counted(lambda r, s=scale, n=noise: int(s * r["token_count"] + n[r["document"]]))))
     assert alarms <= 2
 
 
@@ -297,7 +335,7 @@ def test_a_kill_loses_only_the_requests_in_flight(stop, mock, tmp_path, cli):
     assert json.loads(cli("retrieve", *flags, "--dry-run", "--json")[1])["plan"]["requests"] == 120 - 49
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
     assert json.loads(cli("retrieve", *flags, "--json")[1])["accuracy"] == [1] * 5
-    assert len(mock.bodies) == 128 and not (tmp_path / names.JOURNAL).exists()
+    assert len(mock.bodies) == 128 + 8 and not (tmp_path / names.JOURNAL).exists()
 
 
 def test_a_journal_of_another_run_is_ignored(mock, tmp_path):

@@ -12,7 +12,10 @@ from posbias.results import compare_accuracy
 from posbias.results.compare import MAIN_PROFILES, summarise
 from posbias.results.gates import comparison_misses
 from posbias.results.result import Result, summary_of
+from posbias.results.setups import Saved
+from posbias.retrieval.outcomes import by_todays_rule
 from posbias.runs.run import started
+from posbias.storage.names import PROGRESS
 from posbias.values import check_count, listed
 
 _Saved = Result | str | os.PathLike[str]
@@ -38,7 +41,7 @@ def compare(
         profile: The name of the profile to compare. By default, results of `retrieve` are compared by their accuracy,
             and others by their main profile, such as `gradient`.
         fail_on_regression: Raise `GateError`, once the comparison is saved, if a result is less accurate than the first
-            by more than chance explains.
+            by more than chance explains, or if that cannot be checked.
     """
     given = [one for item in results for one in ([item] if isinstance(item, Result | str | os.PathLike) else item)]
     if len(given) < 2:
@@ -66,13 +69,24 @@ def compare(
     with started("compare", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=given, alone=True) as run:
         findings = summarise(chosen, seed) if chosen else {}
         if by_accuracy:  # its warnings replace those on the influence, which is only a side note here
-            findings.update(compare_accuracy.summarise(named))
+            findings.update(compare_accuracy.summarise({label: _scored_alike(r) for label, r in named.items()}))
         elif profile is None and any(result.kind == "retrieve" for result in loaded):
             run.warn("Only some of these are results of retrieve, so their influence is compared, and not accuracy.")
         comparison = finish(run, findings)
-    if fail_on_regression and (misses := comparison_misses(findings)):
+    if fail_on_regression and (misses := [*_outdated(given), *comparison_misses(findings)]):
         raise GateError(" ".join(misses), comparison)
     return comparison
+
+
+def _scored_alike(result: Result) -> Saved:
+    summary = summary_of(result)
+    return Saved(summary, by_todays_rule(result.rows, summary["settings"]))
+
+
+def _outdated(given: Sequence[_Saved]) -> list[str]:
+    """A run that fails leaves the result of the one before in its folder, and that must not pass in its place."""
+    folders = [Path(item).expanduser() for item in given[1:] if not isinstance(item, Result)]
+    return [f"The latest run in {folder} is unfinished." for folder in folders if (folder / PROGRESS).exists()]
 
 
 def _labels(given: Sequence[_Saved]) -> list[str]:

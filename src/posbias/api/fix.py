@@ -50,7 +50,7 @@ def fix(
     scorer: str | Callable[..., float] | None = None,
     max_new_tokens: int | None = None,
     base_url: str | None = None,
-    api_key_env: str = "OPENAI_API_KEY",
+    api_key_env: str | None = None,
     concurrency: int = 4,
     timeout: float = 120.0,
     retries: int = 4,
@@ -111,7 +111,7 @@ def fix(
     inputs = [*asked.inputs, *options.inputs, text]
     with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, read_only=dry_run) as run:
         spec, material = options.begun(run)
-        grader = grader_of(run, spec, scorer)
+        grader, max_new_tokens = grader_of(run, spec, scorer), asked.reply_limit(max_new_tokens)
         if not by_prompt:
             from posbias.fixing.weights import fix_weights
 

@@ -12,7 +12,7 @@ from posbias.results.result import Result
 from posbias.results.retrieve import summarise
 from posbias.retrieval.asking import ModelOptions, options_from
 from posbias.retrieval.budget import announce, reply_budget
-from posbias.retrieval.grading import grader_of
+from posbias.retrieval.grading import grader_of, is_rescoring
 from posbias.retrieval.layout import TOKEN_FIELDS, Layout
 from posbias.retrieval.next_step import fix_command
 from posbias.retrieval.options import TaskOptions
@@ -48,7 +48,7 @@ def retrieve(
     fail_under: float | None = None,
     fail_gap: float | None = None,
     base_url: str | None = None,
-    api_key_env: str = "OPENAI_API_KEY",
+    api_key_env: str | None = None,
     concurrency: int = 4,
     timeout: float = 120.0,
     retries: int = 4,
@@ -95,20 +95,21 @@ def retrieve(
             or a score from 0 to 1. The function also gets the data's `row` and the `slot`, if it has arguments of those
             names. The default is the scorer of the run in `out`, or else `words`. Saved replies are scored again, and
             not asked again.
-        max_new_tokens: How long a reply may be. The default is 32 tokens more than the longest answer, 256 more on a
-            chat server, and 2,048 more for a local model that thinks. Raising it asks again only where a reply ran into
-            the limit.
+        max_new_tokens: A fixed limit on the tokens of a reply. Raising it asks again only where a reply ran into it.
+            Without it, a reply that runs out of room before its answer is asked again with more, up to 32,768.
         influence_trials: On a local model, also measure each token's influence on the answer in this many trials.
         fail_under: Raise `GateError`, once the result is saved, if the worst slot's accuracy is below this.
         fail_gap: Do the same if the best and the worst slot are further apart than this.
         base_url: The address of an OpenAI-compatible server.
-        api_key_env: The environment variable that holds its key.
+        api_key_env: The name of the environment variable that holds its key. Without it, only OpenAI's own address
+            gets a key, from `OPENAI_API_KEY`.
         concurrency: How many requests to send at a time.
         timeout: How many seconds to wait for a whole reply.
         retries: How often to repeat a request that fails.
         extra_body: Further fields to send with each request. None removes a field, such as `temperature`.
         dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
         same_function: Keep the replies that are saved in `out`, although the function `model` has changed since.
+            A gate still checks them.
         dtype: `auto` is float32 here, where that fits.
     """
     arguments = dict(locals())
@@ -127,21 +128,24 @@ def retrieve(
         prompts = prompts_of(run, layout, material, answerer, grader, check_count("--trials", trials))
         options.check_slots(run, prompts[-1]["slot"] + 1)
         run.expect(prompts, apart_from=TOKEN_FIELDS)
-        if (under, gap) != (None, None) and not any(prompt["answers"] for prompt in prompts):
+        is_gate = (under, gap) != (None, None)
+        if is_gate and not any(prompt["answers"] for prompt in prompts):
             raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
-        budget = reply_budget(run, answerer, prompts, max_new_tokens)
-        is_rescoring = run.settings["scorer"] != run.earlier.get("scorer", run.settings["scorer"])
-        has_more_room = not asked.is_function and budget > run.earlier.get("max_new_tokens", budget)
-        forget(run, faults=not is_rescoring, limits=has_more_room)
-        plan = announce(run, [prompts[index] for index in run.missing(prompts, "reply")])
+        budget = reply_budget(run, answerer, prompts, asked.reply_limit(max_new_tokens))
+        only_scores = is_rescoring(run) and not is_gate
+        forget(run, faults=not only_scores)
+        left = run.missing(prompts, "reply")
+        plan = announce(run, [prompts[index] for index in left])
         if dry_run:
             run.measured = Measured([])
             return finish(run, {"dry_run": True, "plan": plan, "positions": [], "accuracy": []})
+        if left or not only_scores:
+            answerer.recheck(run.measured.rows, is_gate=is_gate)
         answerer.answer(prompts, budget)
         score(run, grader)
         findings = summarise(run.measured.rows, run.settings, depth_in_tokens=spec.depth_in_tokens)
         command = fix_command(arguments, retrieve.__kwdefaults__ or {}, run.settings)
         result = finish(run, {**findings, "noun": spec.noun, "fix_command": command})
-    if misses := retrieval_misses(findings, under, gap):
+    if is_gate and (misses := retrieval_misses(result.rows, run.settings, under, gap)):
         raise GateError(" ".join(misses), result)
     return result

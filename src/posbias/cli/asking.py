@@ -75,14 +75,22 @@ TemplateOptions = Annotated[
 MaxNewTokens = Annotated[
     int | None,
     flag(
-        "How long a reply may be. The default is 32 tokens more than the longest answer, 256 more on a chat server, "
-        "and 2,048 more for a local model that thinks.",
+        "A fixed limit on the tokens of a reply. Without it, a reply that runs out of room before its answer is asked "
+        "again with more, up to 32,768.",
         panel=_PROMPT,
     ),
 ]
 
 BaseUrl = Annotated[str | None, flag("The address of an OpenAI-compatible server.", panel=_SERVER, metavar="URL")]
-ApiKeyEnv = Annotated[str, flag("The environment variable that holds the key.", panel=_SERVER)]
+ApiKeyEnv = Annotated[
+    str | None,
+    flag(
+        "The name of the environment variable that holds the key. Without it, only OpenAI's own address gets a key, "
+        "from OPENAI_API_KEY.",
+        panel=_SERVER,
+        metavar="NAME",
+    ),
+]
 Concurrency = Annotated[int, flag("How many requests to send at a time.", panel=_SERVER)]
 Timeout = Annotated[float, flag("How many seconds to wait for a whole reply.", panel=_SERVER)]
 Retries = Annotated[int, flag("How often to repeat a request that fails.", panel=_SERVER)]

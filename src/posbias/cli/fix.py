@@ -59,7 +59,7 @@ def fix(
     scorer: a.Scorer = None,
     max_new_tokens: a.MaxNewTokens = None,
     base_url: a.BaseUrl = None,
-    api_key_env: a.ApiKeyEnv = "OPENAI_API_KEY",
+    api_key_env: a.ApiKeyEnv = None,
     concurrency: a.Concurrency = 4,
     timeout: a.Timeout = 120.0,
     retries: a.Retries = 4,

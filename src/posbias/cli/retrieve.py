@@ -54,7 +54,7 @@ def retrieve(
         float | None, o.flag("Exit with 3 if the best and the worst slot are further apart than this.", panel=_GATE)
     ] = None,
     base_url: a.BaseUrl = None,
-    api_key_env: a.ApiKeyEnv = "OPENAI_API_KEY",
+    api_key_env: a.ApiKeyEnv = None,
     concurrency: a.Concurrency = 4,
     timeout: a.Timeout = 120.0,
     retries: a.Retries = 4,

@@ -42,7 +42,7 @@ def _prepare(run: Run, cells: Sequence[Cell], overwrite: bool) -> bool:
     run.save(even_unchanged=True)
     staged = run.staging.stage / CELLS
     if is_replacing:
-        staged.mkdir()
+        staged.mkdir(parents=True)
     return run.staging.keep(CELLS) == staged
 
 

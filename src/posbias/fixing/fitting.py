@@ -22,7 +22,7 @@ from posbias.models.blocks import recomputing
 from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
-from posbias.storage.atomic import replacing
+from posbias.storage.atomic import replacing, writing
 
 _FINDING_WEIGHT, _READING_WEIGHT, _WRITING_WEIGHT = 4.0, 1.0, 3.0
 """The first is so large because only about a quarter of a reply's tokens are its answer."""
@@ -129,6 +129,8 @@ class Fit:
         tensors = {"progress": torch.tensor([step, weight], dtype=torch.float64)}
         for place, value in enumerate(values):
             tensors.update({f"{place}/{key}": t for key, t in {"value": value, **optimizer.state[value]}.items()})
+        with writing(self.saved):
+            self.saved.parent.mkdir(parents=True, exist_ok=True)
         with replacing(self.saved) as file:
             file.write(safetensors.torch.save({key: t.detach().cpu().contiguous() for key, t in tensors.items()}))
 

@@ -26,6 +26,7 @@ from posbias.models.blocks import Untappable
 from posbias.models.checkpoint.source import SourceFolder
 from posbias.models.dtypes import DTYPES
 from posbias.models.source import ModelSource
+from posbias.replies.copies import without_copies
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words
 from posbias.results.fix import candidates_of, chosen_of, harm_in_proof
@@ -171,7 +172,7 @@ class Procedure:
 
         def score(answer: str, row: dict[str, Any]) -> float:
             if (source := self.plan.sources.get(row["index"])) is None:  # a built-in task
-                return float(words(answer, row["answers"]))
+                return float(words(without_copies(answer, row), row["answers"]))
             return self.grader.score(answer, row, source)
 
         def scores(row: dict[str, Any]) -> dict[str, float]:

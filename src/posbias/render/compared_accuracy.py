@@ -11,7 +11,8 @@ from posbias.schema.parts import Fields
 METHOD = (
     "Each result is compared with the first. Where they share their trials, changes are paired by trial, which gives "
     "narrower intervals. Brackets are 95% intervals, and those of the slots' changes hold for all slots at once. A "
-    "result counts as worse where an interval lies below zero: overall, in the worst slot, or in any one slot."
+    "result counts as worse where it falls by more than chance explains: overall or in any one slot, in the whole "
+    "result or at any one length or distance. For paired trials, an exact test of the changes' signs decides that."
 )
 _HEADLINES = {
     "better": "{0} is better than {1}.",
@@ -20,9 +21,9 @@ _HEADLINES = {
     "undecidable": "The accuracy of {0} cannot be compared with that of {1}: {2}.",
 }
 _MIXED = {
-    "rise": "{0} is better than {1} overall, but worse in some slots.",
-    "fall": "{0} is worse than {1} overall, but better in some slots.",
-    None: "{0} is better than {1} in some slots, and worse in others.",
+    "rise": "{0} is better than {1} overall, but worse in some places.",
+    "fall": "{0} is worse than {1} overall, but better in some places.",
+    None: "{0} is better than {1} in some places, and worse in others.",
 }
 _FIGURES = {"overall": "Overall", "worst": "Worst slot", "gap": "Gap", "changed": "Changes with order"}
 

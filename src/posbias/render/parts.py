@@ -73,7 +73,13 @@ def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
 def plan_sentence(plan: Fields) -> str:
     tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
     requests = f"{'At most ' * plan.get('at_most', False)}{plan['requests']:,} requests"
-    return f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones."
+    sentence = f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones"
+    if "most_room" not in plan:
+        return f"{sentence}."
+    return (
+        f"{sentence}, unless replies need more room to answer. They then get up to {plan['most_room']:,} tokens each, "
+        "or what you set with --max-new-tokens."
+    )
 
 
 def profile_series(summary: Fields, name: str, title: str | None = None) -> Series:

@@ -8,8 +8,8 @@ from posbias.render.parts import inline, points, with_interval
 from posbias.schema.retrieve import RetrieveSummary
 
 METHOD = (
-    "Each question is asked once for each rotation of its options, so that every option takes every letter. Decoding "
-    "is greedy. Brackets are 95% intervals. The share that changes, and the picks by letter, count the questions whose "
+    "Each question is asked once for each rotation of its options, so that every option takes every letter. "
+    "Brackets are 95% intervals. The share that changes, and the picks by letter, count the questions whose "
     "replies could all be read. A model without order bias changes no answer, and picks each letter equally often."
 )
 

@@ -5,9 +5,9 @@ from posbias.schema.parts import Fields
 from posbias.schema.retrieve import RetrieveSummary
 
 _RULES = {
-    "words": "its first paragraph has an answer as whole words",
+    "words": "it states an answer, as whole words",
     "study": "the paper's rule: it has an answer, even inside another word",
-    "exact": "its first paragraph is an answer and nothing else",
+    "exact": "it states an answer and nothing else",
 }
 
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from posbias.replies.words import holds_answer, is_answer
 
+_LONGEST_OPTION = 200
 _NOUN = r"(?:option|choice|answer|letter|response|output|assistant)"
 _NAMED = rf"(?:(?:the\ )?{_NOUN}\ ?)?"
-_LABEL = r"""[(\["']*(?<![\w.-])(?P<label>[a-z]|\d\d?)(?![\w-]|['’.,]\w)[)\]"']*"""
+_LABEL = r"""[(\["']{0,4}(?<![\w.-])(?P<label>[a-z]|\d\d?)(?![\w-]|['’.,]\w)[)\]"']*"""
 _ALONE = r"(?!\ *(?:,|/|or\b|and\b)\ *" + _NAMED + r"\(?(?-i:[A-Z]|\d\d?)\b(?!\ (?!are\b)\w))"
 _UNPAIRED = r"(?<!\bor\ )(?<!\bnor\ )(?<!\band\ )(?<!\bif\ )(?<!\bwhether\ )"
 _CUE = (
@@ -36,8 +37,8 @@ _NOT_AN_ARTICLE = re.compile(r"(?! [a-z])| (?:because|since|as|is|which)\b")
 
 def picked(answer: str, labels: Sequence[str], options: Sequence[str] = ()) -> int | None:
     """The place of the option that `answer` names by one of the `labels`, or else by the text of one of `options`."""
-    text = re.sub(r"[*`$]|(?<!\w)_+|_+(?!\w)", "", unicodedata.normalize("NFKC", answer)).strip()
-    text = re.split(r"\n\s*(?:Question|Instruction):", text)[0]  # a base model goes on to invent the next one
+    text = re.sub(r"[*`$]|(?<!\w)_++|(?<!_)_++(?!\w)", "", unicodedata.normalize("NFKC", answer)).strip()
+    text = re.split(r"\n[^\S\n]*+(?:Question|Instruction):", text)[0]  # a base model goes on to invent the next one
     if not options:
         text = _BY_RANK.sub(lambda rank: f"option {labels[(rank[1] or rank[2]).lower() in ('second', '2')]}", text)
 
@@ -57,10 +58,10 @@ def picked(answer: str, labels: Sequence[str], options: Sequence[str] = ()) -> i
 
 def _place(match: re.Match[str], labels: Sequence[str], options: Sequence[str]) -> int | None:
     """None where the letter is a word, as in "a dog", or begins an option's text, as in "C. S. Lewis"."""
-    label, rest = match["label"], match.string[match.start("label") :]
+    label, rest = match["label"], match.string[match.start("label") : match.start("label") + _LONGEST_OPTION]
     if label.upper() not in labels:
         return None
-    if any(len(option) > 2 and rest.casefold().startswith(option.casefold()) for option in options):
+    if any(len(option) > 2 and rest.casefold().startswith(option[:_LONGEST_OPTION].casefold()) for option in options):
         return None
     return None if label in "aAiI" and not _NOT_AN_ARTICLE.match(rest, 1) else labels.index(label.upper())
 

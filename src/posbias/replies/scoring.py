@@ -3,9 +3,11 @@
 import re
 import string
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
+from posbias.replies.copies import codes_in
+from posbias.replies.statement import asserted, is_yes_or_no, paragraphs_of, statement_of, yes_or_no
 from posbias.replies.words import holds_answer, is_answer
 
 Scorer: TypeAlias = Callable[[str, Sequence[str]], float]
@@ -13,35 +15,32 @@ Scorer: TypeAlias = Callable[[str, Sequence[str]], float]
 
 RULES = ("words", "study", "exact")
 
-_PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*\n\s*")
-_HEADING = re.compile(r"#{1,6} .*")
-
-
-def rules(study: Scorer) -> dict[str, Scorer]:
-    """Each rule by name. The paper's own, `study`, depends on the task."""
-    return {"words": words, "study": study, "exact": exact}
-
 
 def words(reply: str, answers: Sequence[str]) -> bool:
-    return holds_answer("\n".join(_opening(reply)[0]), answers)
+    text = asserted("\n".join(statement_of(reply).paragraphs), answers)
+    if is_yes_or_no(answers):
+        return is_answer(yes_or_no(text) or "", answers)
+    return holds_answer(text, answers)
+
+
+def names_code(reply: str, answers: Sequence[str], rivals: Collection[str]) -> bool:
+    """`words` for a look-up. The first paragraph that settles on a code decides, and it must name no rival."""
+    for paragraph in paragraphs_of(reply):
+        if is_answer(paragraph.partition("\n")[0], answers):
+            return True
+        named = [code for code in codes_in(paragraph) if code in rivals]
+        text = asserted(paragraph, [*answers, *named[:1]])
+        if len(named) > 1:  # it lists the items
+            continue
+        if named and named[0] in codes_in(text):
+            return False
+        if holds_answer(text, answers):
+            return True
+    return False
 
 
 def exact(reply: str, answers: Sequence[str]) -> bool:
-    return is_answer(_opening(reply)[0][-1], answers)
-
-
-def has_answered(reply: str) -> bool:
-    """Whether the part that `words` and `exact` read is complete, so that cutting the rest changed nothing."""
-    return _opening(reply)[1]
-
-
-def _opening(reply: str) -> tuple[list[str], bool]:
-    """The paragraphs up to the first that does more than lead in, and whether another begins after it."""
-    paragraphs = _PARAGRAPH_BREAK.split(reply.lstrip())
-    for count, paragraph in enumerate(paragraphs, 1):
-        if not paragraph.rstrip().rstrip("*_").endswith((":", "：")) and not _HEADING.fullmatch(paragraph):
-            return paragraphs[:count], count < len(paragraphs)
-    return paragraphs, False
+    return any(is_answer(paragraph, answers) for paragraph in statement_of(reply).paragraphs)
 
 
 # The rules of *Lost in the Middle* (arXiv 2307.03172).

@@ -7,6 +7,8 @@ from itertools import pairwise
 
 import regex
 
+from posbias.replies.spellings import spellings_of
+
 # These scripts use no spaces, or attach particles to a word. Each of their characters counts as a word.
 _SCRIPTS = (
     "Han Hiragana Katakana Hangul Thai Lao Khmer Myanmar Tibetan Arabic Hebrew Bengali Tamil Telugu Kannada Malayalam"
@@ -21,6 +23,7 @@ _WORD = regex.compile(
     )""",
     regex.V1 | regex.VERBOSE,
 )
+_NAME = regex.compile(rf"{_PART}{{2,}}+(?:[-_./:@]++{_PART}{{2,}}+)++", regex.V1)
 _GROUPING = regex.compile(r"(?<=\d)[\u00a0\u2009\u202f'’](?=\d{3}(?!\d))")
 _INVISIBLE = regex.compile(r"[\u00ad\u200c\u200d\u2060\ufe0f]")
 _SUFFIXES, _ARTICLES = ("s", "d", "m", "ll", "re", "ve"), ("a", "an", "the")
@@ -28,21 +31,47 @@ _SUFFIXES, _ARTICLES = ("s", "d", "m", "ll", "re", "ve"), ("a", "an", "the")
 # What stands between two words: white space, only punctuation, or the apostrophe of an ending such as 's.
 _SPACE, _MARK, _APOSTROPHE = " ", "|", "'"
 _BREAK = "[ |']"
+_NO_BREAKS = str.maketrans("", "", _SPACE + _MARK + _APOSTROPHE)
 _SKIPPED = "(?:(?:a|an|the)[ |])*"
 
 
 def holds_answer(text: str, answers: Sequence[str]) -> bool:
-    words = _spelt(text)
-    return any(
-        pattern.search(words) if (pattern := _pattern(answer)) else _holds_as_written(text, answer)
-        for answer in answers
-    )
+    spellings = (spelling for answer in answers for spelling in spellings_of(answer))
+    return any(_holds(text, one) and _holds(_without_longer_names(text, one), one) for one in spellings)
+
+
+def _holds(text: str, answer: str) -> bool:
+    """The two plain cases come first, since compiling a pattern for each answer of a large file takes seconds."""
+    if not (kept := _kept_words(answer)):
+        return _holds_as_written(text, answer)
+    spelt = _spelt(text)
+    if _SPACE.join(["", *kept, ""]) in spelt.replace(_MARK, _SPACE):
+        return True
+    run_together = spelt.translate(_NO_BREAKS)
+    return all(word.replace(_SPACE, "") in run_together for word in kept) and bool(_pattern(kept).search(spelt))
+
+
+def _without_longer_names(text: str, answer: str) -> str:
+    """`get_user_history` is not `get_user`. An underscore always joins, and other marks do if they join the answer."""
+    is_name = _NAME.fullmatch(answer) and any(map(str.isalpha, answer))
+    joining = "_" + "".join(mark for mark in "-./:@" if is_name and mark in answer)
+    if not any(mark in text for mark in joining):
+        return text
+    marks, letters = regex.escape(joining), _letters(answer)
+
+    def kept(name: regex.Match[str]) -> str:
+        return name[0] if _letters(name[0]) in letters else " name "
+
+    return regex.sub(rf"(?<!{_PART}){_PART}++(?:[{marks}]++{_PART}++)++", kept, text, flags=regex.V1)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
 def is_answer(text: str, answers: Sequence[str]) -> bool:
-    words = _spelt(text)
     return any(
-        pattern.fullmatch(words) if (pattern := _pattern(answer)) else _equals_as_written(text, answer)
+        _pattern(kept).fullmatch(_spelt(text)) if (kept := _kept_words(answer)) else _equals_as_written(text, answer)
         for answer in answers
     )
 
@@ -104,17 +133,22 @@ def _by_value(word: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _pattern(answer: str) -> regex.Pattern[str] | None:
-    """What `answer` looks like in a `_spelt` text. None if it has no words but articles."""
+def _kept_words(answer: str) -> tuple[str, ...]:
+    """Without articles, and so none at all if it has no other words."""
     words = _words(answer)
     if all(word in _ARTICLES for word, _ in words):
-        return None
+        return ()
     # An "a" that ends the answer or is an initial, as in "vitamin A" and "A.A. Milne", is no article.
-    kept = [
+    return tuple(
         word
         for place, (word, gap) in enumerate(words)
         if word not in _ARTICLES or (word == "a" and (gap == _MARK or place == len(words) - 1))
-    ]
+    )
+
+
+@lru_cache(maxsize=256)
+def _pattern(kept: tuple[str, ...]) -> regex.Pattern[str]:
+    """What an answer of these words looks like in a `_spelt` text."""
     body = _within(kept[0])
     for before, word in pairwise(kept):
         digits = before[-1].isdigit() and word[0].isdigit()

@@ -1,36 +1,67 @@
 """Whether a result stays within the bounds that a build sets. What cannot be shown to do so fails."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-_ROUNDING = 1e-9
+import numpy as np
+
+from posbias.results.scores import LOST, UNANSWERED, is_unscored, parts_of, score_of, table_of
+from posbias.stats.bootstrap import ENOUGH_UNITS
+from posbias.storage.rows import Row
+
+_ROUNDING, _NEARLY_NONE = 1e-9, 0.05
 
 
-def retrieval_misses(summary: Mapping[str, Any], under: float | None, gap: float | None) -> list[str]:
-    """A sentence for each bound that is missed. With several lengths, each must pass."""
-    if under is None and gap is None:
-        return []
-    entries = summary["by_length"] if len(summary["by_length"]) > 1 else [summary]
-    found = []
-    for entry in entries:
-        where = f" at {entry['length']:,} tokens" if "length" in entry else ""
-        if entry["verdict"]["shape"] == "unscored":
-            found.append(f"Too few replies could be scored{where} to check the bounds.")
-            continue
-        if under is not None and entry["worst"] < under - _ROUNDING:
-            found.append(
-                f"The worst slot{where} has an accuracy of {entry['worst']:.3g}, below --fail-under {under:g}."
-            )
-        if gap is not None and entry["gap"] > gap + _ROUNDING:
-            found.append(f"The gap between the slots{where} is {entry['gap']:.3g}, above --fail-gap {gap:g}.")
-    return found
+def retrieval_misses(
+    rows: Sequence[Row], settings: Mapping[str, Any], under: float | None, gap: float | None
+) -> list[str]:
+    """A sentence for each bound that is missed. Each length and distance must pass by itself."""
+    labelled = [row for row in rows if row["answers"]]
+    trials = len({row["document"] for row in labelled})
+    at_hand = min(settings["trials_wanted"], settings["trials"] + settings["skipped_rows"])
+    if trials < ENOUGH_UNITS:
+        return [
+            f"The bounds cannot be checked on {trials} labelled trial(s), since that takes {ENOUGH_UNITS}. "
+            "Raise --trials, or add usable rows."
+        ]
+    if 2 * trials < at_hand:
+        return [f"The bounds cannot be checked, since only {trials:,} of {at_hand:,} rows are usable and labelled."]
+    return [miss for where, part in parts_of(labelled).items() for miss in _misses(part, where, under, gap)]
+
+
+def _misses(rows: Sequence[Row], where: str, under: float | None, gap: float | None) -> Iterator[str]:
+    where = f" {where}" if where else ""
+    if is_unscored(rows):
+        is_cut = any(row["outcome"] == "prompt_cut" for row in rows)
+        cause = "the server cut the prompts short" if is_cut else "too many requests failed or were filtered"
+        yield f"Too few replies could be scored{where} to check the bounds: {cause}."
+        return
+    lowest = table_of(rows, [score_of(row) or 0.0 for row in rows]).mean(axis=(0, 1))
+    if under is not None and lowest.min() < under - _ROUNDING:
+        lost = sum(row["outcome"] in LOST for row in rows)
+        counting = f" That counts {lost:,} failed request(s) as wrong." if lost else ""
+        yield f"The worst slot{where} has an accuracy of {lowest.min():.3g}, below --fail-under {under:g}.{counting}"
+    if gap is None:
+        return
+    # A missing answer in the best slot must not narrow the gap, so there it counts as right.
+    missing = table_of(rows, [row["outcome"] in (*LOST, *UNANSWERED) for row in rows]).mean(axis=(0, 1))
+    widest = ((lowest + missing)[:, None] - lowest)[~np.eye(len(lowest), dtype=bool)].max()
+    if widest > gap + _ROUNDING:
+        size = f"can be {widest:.3g} for all that the missing answers show" if missing.any() else f"is {widest:.3g}"
+        yield f"The gap between the slots{where} {size}, above --fail-gap {gap:g}."
+    elif lowest.mean() <= _NEARLY_NONE:
+        yield f"The gap{where} cannot be checked, since the model fails in every slot."
 
 
 def comparison_misses(summary: Mapping[str, Any]) -> list[str]:
-    first, found = next(iter(summary["accuracies"])), []
+    first, misses = next(iter(summary["accuracies"])), []
     for label, change in summary["changes"].items():
-        if change["verdict"] == "undecidable":
-            found.append(f"{label} cannot be checked against {first}: {change['reason']}.")
+        if change["unchecked"]:
+            misses.append(f"{label} cannot be checked against {first}: {change['unchecked']}.")
         elif change["falls"]:
-            found.append(f"{label} is less accurate than {first} {' and '.join(change['falls'])}.")
-    return found
+            misses.append(f"{label} is less accurate than {first} {' and '.join(change['falls'])}.")
+        elif falls := change["falls_with_failures"]:
+            misses.append(
+                f"With its failed requests as wrong, {label} is less accurate than {first} {' and '.join(falls)}."
+            )
+    return misses

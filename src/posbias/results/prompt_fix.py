@@ -8,6 +8,7 @@ import numpy as np
 from posbias.results import picks, replies
 from posbias.results.estimates import bounded
 from posbias.results.retrieve import accuracy_figures
+from posbias.results.scores import LOST, MOST_LOST
 from posbias.stats import paired, slots
 from posbias.stats.distances import Floats
 from posbias.storage.rows import Row
@@ -15,11 +16,6 @@ from posbias.storage.rows import Row
 SIMULATED_FIRST = 0.4
 """In a simulated ranking, the relevant document takes each rank with this chance, if it has no better one."""
 _RANKS = {"1": (1, 1), "2 or 3": (2, 3), "4 or worse": (4, np.inf)}
-
-
-def score_of(row: Row) -> float | None:
-    """A request that failed says nothing. A reply without an answer is wrong: no change may gain by losing replies."""
-    return None if row["outcome"] in ("failed", "filtered") else row["score"] or 0.0
 
 
 def chosen_of(rows: Sequence[Row], settings: Mapping[str, Any]) -> str:
@@ -44,7 +40,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any
         "cost": _cost(test, chosen),
         "candidates": _candidates(rows, settings),
         "requests": len(rows),
-        "warnings": _warnings(rows),
+        "warnings": replies.warnings([row for row in rows if row["part"] != "practice"], []),
     }
     if "labels" in test[0]:
         found["change"].update(bounded("worst", paired.worst_change(before, after)))
@@ -63,6 +59,9 @@ def _candidates(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, d
         if isinstance(options, str):
             found[name] = {"ruled_out": f"it cannot be used, because {options}"}
             continue
+        if name != "none" and (refusal := _refusal(own, name)):
+            found[name] = {"ruled_out": refusal}
+            continue
         before, after = _pair(own, name)
         helps = name == "none" or paired.overall_change(before, after, level)[1] > 0
         found[name] = {
@@ -73,6 +72,15 @@ def _candidates(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, d
             "ruled_out": None if helps else "it is not shown to raise the accuracy",
         }
     return found
+
+
+def _refusal(rows: Sequence[Row], name: str) -> str | None:
+    """Why a candidate cannot be judged, if the server would not take its prompts."""
+    own = [row for row in rows if f"{name}/score" in row]
+    lost = [row for row in own if row["outcome"] in LOST]
+    if len(lost) <= MOST_LOST * len(own):
+        return None
+    return f"{len(lost):,} of its {len(own):,} requests failed ({lost[0]['error'] or lost[0]['outcome']})"
 
 
 def _scores(rows: Sequence[Row], name: str) -> Floats:
@@ -119,11 +127,3 @@ def _cost(rows: Sequence[Row], name: str) -> dict[str, Any]:
 
     requests = {"vote": len(rows[0].get("labels", ())), "attention": 3}.get(name, 1)
     return {"requests": requests, "tokens": requests * tokens(name), "ratio": requests * tokens(name) / tokens("none")}
-
-
-def _warnings(rows: Sequence[Row]) -> list[str]:
-    judged = [row for row in rows if row["part"] != "practice"]
-    found = replies.warnings([row for row in judged if row["outcome"] not in ("cut_off", "empty", "unreadable")], [])
-    if unanswered := sum(row["score"] is None and score_of(row) == 0 for row in judged):
-        found.append(f"{unanswered:,} of {len(judged):,} replies had no readable answer, and count as wrong.")
-    return found

@@ -71,7 +71,9 @@ def _abridged(text: str) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}\n[… in full in rows.jsonl …]\n{text[-half:]}"
 
 
-def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
+def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int], *, is_fixed: bool = False) -> list[str]:
+    """`is_fixed` says that the user set the token limit, so that no reply was given more room."""
+
     def having(outcome: str) -> list[Row]:
         return [row for row in rows if row["outcome"] == outcome]
 
@@ -79,23 +81,28 @@ def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
     rejected = [row for row in failed if row.get("status") in _REJECTED]
     passing = [row for row in failed if row.get("status") not in _REJECTED]
     when = "while reasoning" if any(row["reasoned"] for row in cut_off) else "before an answer"
-    notes = [
+    left_out = [
         (passing, "requests failed{said}. With --out, the same command sends them again"),
         (rejected, "prompts were rejected by the server{said}"),
         (having("filtered"), "requests were stopped by the server's content filter"),
-        (cut_off, f"replies were cut off {when}. Raise --max-new-tokens"),
+    ]
+    unanswered = [
+        (cut_off, f"replies were cut off {when}. If they look unfinished, raise --max-new-tokens"),
         (having("empty"), "replies had no answer at all"),
+        (having("refused"), "replies were refusals"),
         (having("unreadable"), "replies did not plainly pick one option. The report shows some"),
     ]
+    counted = "Counted as wrong" if any(row["answers"] for row in rows) else "Without a pick"
     found = [cutting(cut, len(rows))] if (cut := having("prompt_cut")) else []
-    for some, note in notes:
-        if some:
-            said = f" ({some[0]['error']})" if some[0]["error"] else ""
-            found.append(f"Left out of the accuracy: {len(some):,} of {len(rows):,} {note.replace('{said}', said)}.")
+    for lead, notes in (("Left out of the accuracy", left_out), (counted, unanswered)):
+        for some, note in notes:
+            if some:
+                said = f" ({some[0]['error']})" if some[0]["error"] else ""
+                found.append(f"{lead}: {len(some):,} of {len(rows):,} {note.replace('{said}', said)}.")
     if lengths_left_out:
         sizes = " and ".join(f"{length:,}" for length in lengths_left_out)
         found.append(f"There is no verdict at {sizes} tokens. The main figures are those of the other lengths.")
-    if (limited := sum(row["ended"] == "limit" for row in having("wrong"))) > len(rows) / 10:
+    if (limited := sum(row["ended"] == "limit" for row in having("wrong"))) > len(rows) / 10 and is_fixed:
         found.append(
             f"{limited:,} wrong replies ran into the token limit. If they look unfinished, raise --max-new-tokens."
         )
@@ -105,8 +112,8 @@ def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int]) -> list[str]:
 def cutting(cut: Sequence[Row], total: int) -> str:
     longest = max(cut, key=lambda row: row["token_count"])
     return (
-        f"The server cut {len(cut):,} of {total:,} prompts short: it reports reading {longest['server_tokens']:,} "
-        f"tokens of a prompt of about {longest['token_count']:,}. That would look like position bias, so they are not "
-        "scored. Raise the server's context length (num_ctx in Ollama) and run the same command again, or use "
-        "shorter prompts."
+        f"The server cuts prompts short, so {len(cut):,} of {total:,} are not scored. It reports reading "
+        f"{longest['server_tokens']:,} tokens of a prompt of {len(longest['prompt']):,} characters, and its counts "
+        "show that it drops text. That would look like position bias. Raise the server's context length (num_ctx in "
+        "Ollama) and run the same command again, or use shorter prompts."
     )

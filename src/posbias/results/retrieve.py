@@ -7,6 +7,7 @@ import numpy as np
 
 from posbias.results import estimates, picks, replies
 from posbias.results.estimates import estimate
+from posbias.results.scores import is_unscored, lengths_left_out, table_of
 from posbias.stats import slots
 from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
 from posbias.stats.distances import Floats, spearman
@@ -14,7 +15,7 @@ from posbias.stats.regions import ratio
 from posbias.stats.slots import SIGNIFICANCE, p_value, paired_errors, slot_means
 from posbias.storage.rows import Row
 
-_MOST_UNSCORED, _EVERYWHERE, _FEWEST_REPLIES = 0.2, 0.05, 10
+_EVERYWHERE, _FEWEST_REPLIES = 0.05, 10
 _BINS = 128
 
 
@@ -23,12 +24,11 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_toke
     seed, positions, lengths = settings["seed"], settings["positions"], settings["lengths"]
     parts = {length: [row for row in rows if row["length"] == length] for length in lengths}
     by_length = [{"length": length, **_accuracy(part, positions, seed)} for length, part in parts.items()]
-    unscored = [entry["length"] for entry in by_length if entry["verdict"]["shape"] == "unscored"]
-    left_out = unscored if len(unscored) < len(by_length) else []
+    left_out = lengths_left_out(rows)
     kept = [row for row in rows if row["length"] not in left_out]
 
     def table(name: str) -> Floats:
-        return _table(kept, name, positions)
+        return _table(kept, name)
 
     starts, stops, sizes = (table(f"token_{name}") for name in ("start", "stop", "count"))
     offsets = starts - starts[..., :1] if depth_in_tokens else table("place")
@@ -51,7 +51,7 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_toke
             items=items.mean(),
             items_vary=bool(np.ptp(places, axis=0).any() or np.ptp(items)),
         )
-    warnings = replies.warnings(rows, left_out)
+    warnings = replies.warnings(rows, left_out, is_fixed=settings.get("max_new_tokens_given", False))
     if len(starts) < ENOUGH_UNITS:
         warnings.append(f"Intervals need {ENOUGH_UNITS} trials, so none are given. Raise --trials.")
     scores, bootstrap = slot_means(table("score")), Bootstrap(range(len(starts)), seed)
@@ -68,15 +68,13 @@ def summarise(rows: Sequence[Row], settings: Mapping[str, Any], *, depth_in_toke
     return {**summary, "warnings": warnings}
 
 
-def _table(rows: Sequence[Row], name: str, positions: int) -> Floats:
-    """`[trials, lengths and distances, slots]`."""
-    values = np.array([row.get(name) for row in rows], dtype=np.float64)
-    return values.reshape(len({row["document"] for row in rows}), -1, positions)
+def _table(rows: Sequence[Row], name: str) -> Floats:
+    return table_of(rows, [row.get(name) for row in rows])
 
 
-def trial_scores(rows: Sequence[Row], positions: int) -> Floats:
+def _trial_scores(rows: Sequence[Row]) -> Floats:
     """`[trials, slots]`. A trial counts once, however many lengths and distances it has."""
-    return slot_means(_table(rows, "score", positions))
+    return slot_means(_table(rows, "score"))
 
 
 def _of_picks(rows: Sequence[Row], seed: int) -> dict[str, Any]:
@@ -100,7 +98,7 @@ def _of_picks(rows: Sequence[Row], seed: int) -> dict[str, Any]:
 def _by_distance(rows: Sequence[Row], settings: Mapping[str, Any]) -> dict[str, Any]:
     positions, seed = settings["positions"], settings["seed"]
     parts = {distance: [row for row in rows if row["distance"] == distance] for distance in settings["distances"]}
-    means = np.transpose([slot_means(trial_scores(part, positions).T) for part in parts.values()])
+    means = np.transpose([slot_means(_trial_scores(part).T) for part in parts.values()])
     entries = [
         {"distance": distance, "between": np.mean([row["between"] for row in part]), **_accuracy(part, positions, seed)}
         for distance, part in parts.items()
@@ -125,24 +123,22 @@ def accuracy_figures(scores: Floats) -> dict[str, Any]:
 
 
 def _accuracy(rows: Sequence[Row], positions: int, seed: int) -> dict[str, Any]:
-    scores, labelled = trial_scores(rows, positions), [row for row in rows if row["answers"]]
+    scores, labelled = _trial_scores(rows), [row for row in rows if row["answers"]]
     found = {
         **accuracy_figures(scores),
         "accuracy_error": paired_errors(scores),
         "p_value": p_value(scores, seed),
         "counts": replies.counts(rows, positions),
     }
-    shape = _shape({**found, "counts": replies.counts(labelled, positions)}) if labelled else "unlabelled"
-    return {"verdict": {"shape": shape}, **found}
+    if not labelled:
+        return {"verdict": {"shape": "unlabelled"}, **found}
+    return {"verdict": {"shape": "unscored" if is_unscored(labelled) else _shape(found, len(labelled))}, **found}
 
 
-def _shape(found: Mapping[str, Any]) -> str:
-    counts, accuracy = found["counts"], found["accuracy"]
-    scored = np.add(counts["correct"], counts["wrong"]) / np.sum(list(counts.values()), axis=0)
-    if scored.min() < 1 - _MOST_UNSCORED or "prompt_cut" in counts:
-        return "unscored"
+def _shape(found: Mapping[str, Any], count: int) -> str:
+    accuracy = found["accuracy"]
     if found["p_value"] > SIGNIFICANCE:
-        if sum(counts["correct"]) + sum(counts["wrong"]) < _FEWEST_REPLIES:
+        if count < _FEWEST_REPLIES:
             return "no difference"
         if accuracy.mean() <= _EVERYWHERE:
             return "fails everywhere"

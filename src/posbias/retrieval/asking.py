@@ -8,6 +8,7 @@ from posbias.errors import InputError
 from posbias.retrieval.answerers import Answerer
 from posbias.retrieval.answerers.address import Address
 from posbias.retrieval.answerers.client import Client
+from posbias.retrieval.answerers.dialect import LIMIT_FIELDS
 from posbias.retrieval.answerers.function import Function, is_pipeline
 from posbias.retrieval.answerers.server import Server
 from posbias.retrieval.options import TaskOptions
@@ -34,7 +35,7 @@ class ModelOptions:
     chat_template: bool
     template_options: str | dict[str, Any] | None
     base_url: str | None
-    api_key_env: str
+    api_key_env: str | None
     concurrency: int
     timeout: float
     retries: int
@@ -73,7 +74,7 @@ class ModelOptions:
         variables = check_object("--template-options", self.template_options)
         if self.base_url is not None and not isinstance(self.model, str):
             raise InputError("--base-url needs the name that the server knows the model by. Give it as MODEL.")
-        if check_object("--extra-body", self.extra_body) and self.base_url is None:
+        if self._extra_body and self.base_url is None:
             raise InputError(
                 "--extra-body is for a server. Pass --base-url too, or --template-options for a local model."
             )
@@ -88,20 +89,26 @@ class ModelOptions:
             )
         check_count("--influence-trials", self.influence_trials, least=0)
 
+    @property
+    def _extra_body(self) -> dict[str, Any]:
+        return check_object("--extra-body", self.extra_body)
+
+    def reply_limit(self, max_new_tokens: int | None) -> int | None:
+        """The limit that the user set, by that option or else as a field of the requests."""
+        limits = [max_new_tokens, *map(self._extra_body.get, reversed(LIMIT_FIELDS))]
+        return next((limit for limit in limits if limit is not None), None)
+
     def answerer(self, run: Run) -> Answerer:
         if self.is_local:
             return self.local(run)
         self._record_system(run)
         if self.base_url is None:
             return Function(run, self.model, self.tokenizer, same=self.same_function)
-        address = Address(self.base_url, self.api_key_env)
+        variables = check_object("--template-options", self.template_options)
+        body = {**({"chat_template_kwargs": variables} if variables else {}), **self._extra_body}
+        address = Address(self.base_url, self.api_key_env, {k: v for k, v in body.items() if k not in LIMIT_FIELDS})
         limits = check_number("--timeout", self.timeout, least=0.001), check_count("--retries", self.retries, least=0)
         client = Client(address, self.chat_template and not address.names_completions, *limits)
-        variables = check_object("--template-options", self.template_options)
-        body = {
-            **({"chat_template_kwargs": variables} if variables else {}),
-            **check_object("--extra-body", self.extra_body),
-        }
         concurrency = check_count("--concurrency", self.concurrency, most=1024)
         return Server(run, client, self.model, self.tokenizer, extra_body=body, concurrency=concurrency)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from posbias.errors import InputError
 from posbias.render.parts import plan_sentence
+from posbias.replies.room import ROOM_TO_THINK
 from posbias.retrieval.answerers import Answerer
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
@@ -54,5 +55,7 @@ def announce(run: Run, left: Sequence[Row], *, at_most: bool = False) -> dict[st
         "estimated": run.settings.get("tokens_estimated", False),
         **({"at_most": True} if at_most else {}),
     }
+    if not run.settings["max_new_tokens_given"] and "function" not in run.settings:
+        plan["most_room"] = ROOM_TO_THINK
     run.tell(plan_sentence(plan))
     return plan

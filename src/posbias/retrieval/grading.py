@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from posbias.errors import InputError, function_name
-from posbias.replies.scoring import RULES, Scorer, rules
+from posbias.replies.copies import without_copies
+from posbias.replies.scoring import RULES, exact, names_code, words
+from posbias.retrieval.answerers.identity import identity_of
 from posbias.retrieval.tasks.base import Task
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
@@ -22,9 +24,9 @@ _SEEN = ("question", "answers", "prompt", "slot", "place", "items", "length", "d
 
 @dataclass
 class Grader:
-    scorer: Callable[..., float] | None
-    """None if a reply is right when it picks the right option."""
-    rules: Mapping[str, Scorer]
+    task: Task
+    scorer: Callable[..., float] | str
+    """A function, the name of a rule, or `pick` if a reply is right when it picks the right option."""
     sources: dict[int, Mapping[str, Any]] = field(default_factory=dict)
     """The data's row of each trial, by its `document`."""
 
@@ -39,9 +41,17 @@ class Grader:
     def sees_rows(self) -> bool:
         return "row" in self._wanted
 
+    def accepts(self, rule: str, answer: str, row: Row) -> bool:
+        if rule != "words":
+            return bool((exact if rule == "exact" else self.task.study)(answer, row["answers"]))
+        answer = without_copies(answer, row)
+        if self.task.rivals:
+            return names_code(answer, row["answers"], self.task.rivals(row))
+        return words(answer, row["answers"])
+
     def score(self, answer: str, row: Row, source: Mapping[str, Any] | None = None) -> float:
-        if self.scorer is None:
-            return float(row["pick"] == row["slot"])
+        if isinstance(self.scorer, str):
+            return float(row["pick"] == row["slot"] if self.task.picks else self.accepts(self.scorer, answer, row))
         source = source or self.sources.get(row["document"], {})
         more = {"slot": row.get("slot"), "row": {**{name: row[name] for name in _SEEN if name in row}, **source}}
         value = self.scorer(answer, row["answers"], **{name: more[name] for name in self._wanted})
@@ -50,17 +60,22 @@ class Grader:
 
 def grader_of(run: Run, task: Task, given: str | Callable[..., float] | None) -> Grader:
     """Without one `given`, a saved run keeps its own."""
-    saved, known = run.earlier.get("scorer", "words"), {} if task.picks else rules(task.study)
+    saved = run.earlier.get("scorer", "words")
     if callable(given):
-        run.settings.update(scorer=function_name(given), scorer_is_function=True)
-        return Grader(given, known)
+        run.settings.update(scorer=function_name(given), scorer_is_function=True, scorer_code=identity_of(given))
+        return Grader(task, given)
     if given is None and run.earlier.get("scorer_is_function"):
         raise InputError(
             f"The run in the output folder was scored by the function {saved}. Pass it as scorer= again, "
-            f"or score the saved replies by a rule with --scorer ({', '.join(known or [_PICK])})."
+            f"or score the saved replies by a rule with --scorer ({_PICK if task.picks else ', '.join(RULES)})."
         )
     if task.picks and given not in (None, _PICK):
         raise InputError("In this task a reply is right if it picks the right option. Leave out --scorer.")
     name = _PICK if task.picks else check_choice("--scorer", saved if given is None else given, RULES)
     run.settings.update(scorer=name, scorer_is_function=False)
-    return Grader(known.get(name), known)
+    return Grader(task, name)
+
+
+def is_rescoring(run: Run) -> bool:
+    """Whether the saved replies were scored by another scorer than this run's."""
+    return bool(run.earlier) and any(run.earlier.get(key) != run.settings.get(key) for key in ("scorer", "scorer_code"))

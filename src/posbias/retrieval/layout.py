@@ -112,6 +112,7 @@ def _row(number: int, trial: Trial, items: int, place: int, text: tuple[str, lis
     """`span` is the relevant items, in characters."""
     return {
         "document": number,
+        "digest": trial.digest,
         "place": place,
         "items": items,
         "question": trial.question,

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from posbias.values import listed
+from posbias.retrieval.answerers.dialect import LIMIT_FIELDS
+from posbias.values import check_object, listed
 
 _CARRIED = """base_url api_key_env extra_body revision trust_remote_code task data column columns encoding positions
 items length hops distances system template item_template chat_template template_options scorer max_new_tokens
@@ -17,8 +18,9 @@ _LISTS = ("columns", "distances")
 def fix_command(arguments: Mapping[str, Any], defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     """For the shell; or for Python, if an argument is an object that only Python can give."""
     given = {"model": arguments["model"], **{name: arguments[name] for name in _CARRIED}}
-    # The address as it is recorded has no password. `fix` takes one length.
-    given.update(base_url=settings.get("base_url"), length=given["length"] and max(settings["lengths"]))
+    given["length"] = given["length"] and max(settings["lengths"])  # `fix` takes only one
+    if "base_url" in settings:
+        given.update(_without_secrets(arguments, settings))
     given = {name: _plain(name, value) for name, value in given.items() if not _is_default(value, defaults.get(name))}
     if None in given.values():
         shown = [f"{name}={name if value is None else repr(value)}" for name, value in given.items()]
@@ -28,6 +30,20 @@ def fix_command(arguments: Mapping[str, Any], defaults: Mapping[str, Any], setti
         flag = f"--{'no-' * (value is False)}{name.replace('_', '-')}"
         words += [flag] if isinstance(value, bool) else [flag, str(value)]
     return shlex.join(["posbias", "fix", *words, "--out", "fixed"])
+
+
+def _without_secrets(arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An address that is not recorded whole is left for the user to fill in."""
+    body = dict(settings["extra_body"])
+    variables = body.pop("chat_template_kwargs", None) if arguments["template_options"] else None
+    limits = check_object("--extra-body", arguments["extra_body"]).items()
+    body.update({name: value for name, value in limits if name in LIMIT_FIELDS})
+    return {
+        "base_url": settings["base_url"] if settings["base_url"] == arguments["base_url"].strip() else "URL",
+        "api_key_env": arguments["api_key_env"] if (arguments["api_key_env"] or "") in os.environ else None,
+        "extra_body": body or None,
+        "template_options": variables,
+    }
 
 
 def _is_default(value: object, default: object) -> bool:

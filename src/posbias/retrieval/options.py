@@ -33,6 +33,7 @@ class TaskOptions:
     distances: str | Sequence[float] | None
     template: Wording | None
     item_template: Wording | None
+    scorer: object
     seed: int
 
     @property
@@ -99,6 +100,7 @@ class TaskOptions:
             fields=fields_in(task.item_template),
             items=self.items,
             hops=settings.get("hops", 2),
+            has_own_scorer=self.scorer is not None or "scorer" in run.earlier,
         )
         return replace(task, distances=tuple(settings.get("distances", ()))), material
 

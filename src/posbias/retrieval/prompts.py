@@ -6,8 +6,8 @@ from itertools import islice
 from typing import Any
 
 from posbias.errors import InputError
-from posbias.replies.words import holds_answer
 from posbias.retrieval.answerers import Answerer
+from posbias.retrieval.calibration import calibrated
 from posbias.retrieval.grading import Grader
 from posbias.retrieval.layout import Layout
 from posbias.retrieval.tasks.base import Material
@@ -20,25 +20,20 @@ def prompts_of(
 ) -> list[Row]:
     settings = run.settings
 
-    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]]]:
+    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]], int]:
         prompts: list[Row] = []
         sources = {}
         with closing(layout.task.trials(material)) as trials:
             for number, trial in enumerate(islice(trials, wanted)):
+                trial = trial if number else calibrated(answerer, layout.task, trial, settings["lengths"])
                 prompts += map(answerer.prepared, layout.prompts(number, trial, settings["items"], settings["lengths"]))
                 sources[number] = trial.row
-        return prompts, sources if grader.sees_rows else {}
+        return prompts, sources if grader.sees_rows else {}, len(material.skipped)
 
-    prompts, grader.sources = run.team.first(build)
+    prompts, grader.sources, skipped = run.team.first(build)
     if not prompts:
         raise InputError(f"There are no rows in {settings['data']}. Check --data.")
-    settings["trials"] = prompts[-1]["document"] + 1
+    settings.update(trials=prompts[-1]["document"] + 1, trials_wanted=wanted, skipped_rows=skipped)
     if settings["trials"] < wanted:
         run.warn(f"The data gives only {settings['trials']:,} of the {wanted:,} trials asked for.")
-    asked = {prompt["document"]: prompt for prompt in prompts if not layout.task.picks}.values()
-    if given_away := sum(holds_answer(prompt["question"], prompt["answers"]) for prompt in asked):
-        run.warn(
-            f"In {given_away:,} of {len(asked):,} trials the question itself holds an answer, so a reply that only "
-            "repeats the question counts as right."
-        )
     return prompts

@@ -49,7 +49,9 @@ class Run:
         self._staging = None if out is None else Staging(out)
         self.masked: Callable[[Row], Row] = lambda row: row
         """A row as it may be saved or shown, without secrets."""
-        self._has_paid = False
+        self._has_measured = self._has_paid = False
+        self.is_dry = False
+        """Whether the run may neither write nor ask anything."""
         self.settings: dict[str, Any] = {"rules": RULES}
         self.warnings: list[str] = []
         self.measured = Measured([])
@@ -99,10 +101,10 @@ class Run:
         self.settings[name] = choice
         return choice
 
-    def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = (), whole: bool = True) -> None:
-        """Refuse to resume rows that were made from other prompts than these, which may not be the `whole` run yet."""
+    def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = ()) -> None:
+        """Refuse to resume rows that were made from other prompts than these."""
         rows = self.measured.rows
-        if whole and len(rows) > len(prompts):
+        if len(rows) > len(prompts):
             raise InputError(
                 f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. " + _REMEDY
             )
@@ -215,6 +217,7 @@ class Run:
             for index, values in zip(batch, new.rows, strict=True)
         }
         # Noted in one assignment, and finished by `save` after a Ctrl-C, so that the sums never part from their rows.
+        self._has_measured = True
         self._adding = changed, Measured(rows, add_sums(self.measured.sums, new.sums))
         self._finish_adding()
 
@@ -245,7 +248,8 @@ class Run:
         out = self.folder if self.persistent else None
         with suppress(PosbiasError):  # the first failure is the one to report
             try:
-                self.save(even_unchanged=self._has_paid)
+                if self._has_measured:
+                    self.save(even_unchanged=self._has_paid)
             except PosbiasError:
                 if not self._has_paid:
                     raise
@@ -310,6 +314,7 @@ def started(
     """
     folder = None if out is None else Path(out).expanduser()
     run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, out=folder)
+    run.is_dry = read_only
     with ExitStack() as stack:
 
         def open_folder() -> tuple[dict[str, Any], Measured] | None:

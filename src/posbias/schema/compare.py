@@ -11,7 +11,8 @@ class CompareSummary(Base):
     """For results of `retrieve`, the `accuracy`, `overall`, `worst` and `gap` of each."""
     changes: NotRequired[dict[str, dict[str, Any]]]
     """How those differ from the first result's, whether that is `paired`, where accuracy clearly `falls` and `rises`,
-    and the `verdict`."""
+    and the `verdict`. `differs` names the settings that differ. For the gate, `falls_with_failures` counts failed
+    requests as wrong, and `unchecked` says why it cannot pass, if it cannot."""
     shape: NotRequired[dict[str, Shape]]
     """The figures of each profile."""
     distances: NotRequired[dict[str, dict[str, Distance]]]

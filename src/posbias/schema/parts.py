@@ -121,7 +121,9 @@ class Plan(TypedDict):
     prompt_tokens: int
     """The tokens of all their prompts."""
     most_new_tokens: int
-    """The most tokens that all their replies can take."""
+    """The most tokens that all their replies can take, unless some need more room."""
+    most_room: NotRequired[int]
+    """The most tokens that one reply then gets."""
     estimated: bool
     """Whether the tokens were estimated for want of a tokenizer."""
     at_most: NotRequired[bool]

@@ -3,6 +3,7 @@
 There is a row for each trial, length, distance and slot, in that order.
 
 Rows:
+    digest: A hash of the trial's data, by which `compare` tells whether two runs had the same.
     question: The question.
     answers: The answers that count as right.
     prompt: The text of the prompt, before any chat template.
@@ -23,19 +24,21 @@ Rows:
     answer_tokens: For a local model, the token ids of the right answer.
     label_tokens: For a local model, the token id of each letter.
     reply: The model's reply, with any reasoning.
-    ended: How the reply ended: `stop`, `limit`, `cut_off`, `empty`, `filtered` or `failed`.
+    ended: How the reply ended: `stop`, `limit`, `cut_off`, `empty`, `refused`, `filtered` or `failed`.
+    max_new_tokens: The token limit under which it was written.
     error: The server's message, if the request failed.
     status: Its HTTP status.
     server_tokens: The tokens of the prompt, by the server's count.
     server_reply_tokens: The tokens of the reply, by the server's count.
-    fewest_tokens: If the server counts fewer tokens than this, it has cut the prompt short.
+    fewest_tokens: No tokenizer gives the whole prompt fewer tokens than this.
+    prompt_cut: Whether the server was found to cut the prompt short.
     log_probability: The log-probability of the right answer as the start of the reply.
     label_log_probabilities: The log-probability of each letter.
     reasoned: Whether the reply holds reasoning before its answer.
     pick: Which letter the reply picks, from 0, or None if that is not clear.
     score: From 0 to 1, or None if the reply could not be scored.
-    outcome: `correct`, `wrong`, or why there is no score: `failed`, `filtered`, `empty`, `cut_off`, `prompt_cut`,
-        `unreadable` or `unlabelled`.
+    outcome: `correct` or `wrong`; or `empty`, `refused`, `cut_off` or `unreadable`, which score 0; or why there is no
+        score: `failed`, `filtered`, `prompt_cut` or `unlabelled`.
     right_by: The built-in scorers that accept the reply.
     gradient: In the first `influence_trials` trials, the influence of each token of the prompt on the answer.
     wording: The start of the reply that was put before the answer for that measurement.

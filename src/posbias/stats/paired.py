@@ -1,12 +1,12 @@
 """95% intervals for how accuracy changed on the same trials. Scores are `[trials, slots]`, from 0 to 1."""
 
-from itertools import permutations
-
 import numpy as np
 from scipy.special import stdtrit
 
 from posbias.stats.distances import Floats
 from posbias.stats.slots import SIGNIFICANCE, slot_means
+
+_MOST_PAIRS = 400
 
 
 def overall_change(before: Floats, after: Floats, level: float = SIGNIFICANCE) -> Floats:
@@ -20,11 +20,17 @@ def worst_change(before: Floats, after: Floats) -> Floats:
 
 
 def gap_change(before: Floats, after: Floats) -> Floats:
-    def differences(scores: Floats) -> Floats:
-        first, second = np.array(list(permutations(range(scores.shape[1]), 2))).T
-        return np.asarray(scores[:, first] - scores[:, second])
+    count = max(scores.shape[1] * (scores.shape[1] - 1) for scores in (before, after))
 
-    return _change_of_largest(differences(before), differences(after), SIGNIFICANCE)
+    def differences(scores: Floats) -> Floats:
+        """Of many slots, only the pairs that are furthest apart. The bounds still allow for all."""
+        first, second = np.nonzero(~np.eye(scores.shape[1], dtype=bool))
+        means = scores.mean(axis=0)
+        widest = np.argsort(means[second] - means[first], kind="stable")[:_MOST_PAIRS]
+        return np.asarray(scores[:, first[widest]] - scores[:, second[widest]])
+
+    share = min(_MOST_PAIRS / count, 1)
+    return _change_of_largest(differences(before), differences(after), SIGNIFICANCE * share)
 
 
 def filled(before: Floats, after: Floats) -> tuple[Floats, Floats]:

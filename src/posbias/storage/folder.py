@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from posbias.errors import InputError, first_line
-from posbias.storage.atomic import PARTIAL, write_text
+from posbias.storage.atomic import PARTIAL, write_text, writing
 from posbias.storage.journal import journal_rows
 from posbias.storage.names import COMMIT, FIGURES, JOURNAL, LOCK, NEXT_ROWS, PROGRESS, ROWS, STAGE, SUMMARY
 from posbias.storage.ownership import is_result
@@ -65,6 +65,8 @@ def _refuse_foreign(folder: Path) -> None:
 def write_result(staging: Staging, summary: Mapping[str, Any], measured: Measured, extras: Mapping[str, str]) -> None:
     """Write a finished result, with `extras` as further text files. The caller holds the folder."""
     staging.begin()
+    with writing(staging.stage):
+        staging.stage.mkdir(exist_ok=True)
     with suppress(InputError):
         if read_summary(staging.folder) == summary:
             staging.kept.add(FIGURES)

@@ -39,7 +39,6 @@ class Staging:
             if not self.is_resumed:
                 _drop_progress(self.folder)
             self.is_resumed = True
-            self.scratch.mkdir(parents=True, exist_ok=True)
 
     def new(self, name: str) -> Path:
         """Where to write the folder `name` of the new result. Any earlier try is removed."""

@@ -9,8 +9,9 @@ import numpy as np
 
 from posbias.corrections.ordering import retrieval_curve
 from posbias.fixing.prompting.stages import Corrections, Trials
-from posbias.results.prompt_fix import SIMULATED_FIRST, score_of
+from posbias.results.prompt_fix import SIMULATED_FIRST
 from posbias.results.retrieve import summarise
+from posbias.results.scores import score_of
 from posbias.retrieval.answerers import Answerer
 from posbias.retrieval.context import Context
 from posbias.retrieval.layout import Layout

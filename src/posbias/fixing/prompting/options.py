@@ -8,7 +8,7 @@ import numpy as np
 
 from posbias.corrections.voting import letter_prior
 from posbias.fixing.prompting.stages import Corrections, Trials
-from posbias.results.prompt_fix import score_of
+from posbias.results.scores import score_of
 from posbias.retrieval.layout import Layout
 from posbias.retrieval.tasks.base import Trial
 from posbias.storage.rows import Row

@@ -9,10 +9,10 @@ from posbias.corrections.prompt import PROMPT_METHODS, PromptCorrection
 from posbias.errors import InputError, PosbiasError
 from posbias.fixing.splitting import split
 from posbias.results import prompt_fix, replies
-from posbias.retrieval.answerers import Answerer
+from posbias.results.scores import LOST, MOST_LOST
+from posbias.retrieval.answerers import REPLY_FIELDS, Answerer
 from posbias.retrieval.budget import announce, reply_budget
-from posbias.retrieval.grading import Grader
-from posbias.retrieval.layout import TOKEN_FIELDS
+from posbias.retrieval.grading import Grader, is_rescoring
 from posbias.retrieval.outcomes import forget, score
 from posbias.retrieval.tasks.base import Material, Task, Trial
 from posbias.runs.run import Run
@@ -25,7 +25,7 @@ Corrections: TypeAlias = Mapping[str, PromptCorrection]
 
 _DECISIONS = {"practice": "tried", "validation": "chosen"}
 """The setting that each stage decides."""
-_PRACTICE_SHARE, _FEWEST_QUESTIONS, _MOST_LOST = 0.24, 20, 0.2
+_PRACTICE_SHARE, _FEWEST_QUESTIONS = 0.24, 20
 
 
 class Changes(Protocol):
@@ -57,7 +57,10 @@ def trials_of(task: Task, material: Material, count: int) -> dict[str, Trials]:
 
 @dataclass
 class Stages:
-    """Once a stage has led to a decision, that stands, and its failed requests are not sent again."""
+    """Each decision follows from the scored replies, so another scorer can change it, and with it the later prompts.
+
+    Once a stage has led to a decision, its failed requests are not sent again.
+    """
 
     run: Run
     changes: Changes
@@ -65,6 +68,12 @@ class Stages:
     answerer: Answerer
     grader: Grader
     _prompts: list[Row] = field(default_factory=list)
+    _is_rechecked: bool = False
+
+    @property
+    def _rows(self) -> list[Row]:
+        """Those of the stages so far. After them, the run may hold saved replies that are not placed yet."""
+        return self.run.measured.rows[: len(self._prompts)]
 
     def plan(self, max_new_tokens: int | None) -> dict[str, Any]:
         """Settle the length of replies, and say what the whole fix can take."""
@@ -81,6 +90,8 @@ class Stages:
         answered -= {
             row["document"] for row in run.measured.rows if row.get("part") == "test" and row.get("ended") == "failed"
         }
+        if is_rescoring(run):  # other decisions may then call for other prompts
+            answered &= set(self.trials["practice"])
         return announce(run, [row for row in most if row["document"] not in answered], at_most=True)
 
     def __call__(self) -> dict[str, Any]:
@@ -88,7 +99,7 @@ class Stages:
         run = self.run
         self.grader.sources = {number: trial.row for part in self.trials.values() for number, trial in part.items()}
         practice = self._ask("practice", self.changes.practice(self.trials["practice"]))
-        tried = run.choose("tried", lambda: self.changes.made(practice))
+        tried = run.settings["tried"] = self.changes.made(practice)
         corrections = {
             name: PromptCorrection(name, options, run.settings["model"])
             for name, options in tried.items()
@@ -98,8 +109,9 @@ class Stages:
             reasons = " ".join(f"{name} cannot be used, because {reason}." for name, reason in tried.items())
             raise InputError(f"There is nothing to try. {reasons} Choose another --method.")
         self._judge("validation", corrections)
-        chosen = run.choose("chosen", lambda: prompt_fix.chosen_of(run.measured.rows, run.settings))
+        chosen = run.settings["chosen"] = prompt_fix.chosen_of(self._rows, run.settings)
         self._judge("test", {name: made for name, made in corrections.items() if name == chosen})
+        run.measured = Measured(self._rows)
         findings = prompt_fix.summarise(run.measured.rows, run.settings)
         for name in tried:
             findings["candidates"][name]["does"] = PROMPT_METHODS[name]
@@ -129,21 +141,40 @@ class Stages:
         is_open = _DECISIONS.get(part) not in self.run.earlier
         run, first, budget = self.run, len(self._prompts), self.run.settings["max_new_tokens"]
         self._prompts += [self.answerer.prepared({**prompt, "part": part}) for prompt in prompts]
-        run.expect(self._prompts, apart_from=TOKEN_FIELDS, whole=part == "test")
+        stop = len(self._prompts)
+        run.measured = Measured(_placed(run.measured.rows, self._prompts, first))
+        if not self._is_rechecked and any("reply" in row for row in self._rows[first:]):
+            self.answerer.recheck(self._rows[first:])
+            self._is_rechecked = True
         if is_open:
-            forget(run, faults=True, limits=budget > run.earlier.get("max_new_tokens", budget), first=first)
-        if run.missing(self._prompts, "reply"):
+            forget(run, faults=True, first=first, stop=stop)
+        if prompts:
             self.answerer.answer(self._prompts, budget)
-        score(run, self.grader, len(self._prompts))
-        rows = run.measured.rows[first : len(self._prompts)]
+        score(run, self.grader, first, stop)
+        rows = self._rows[first:]
         if is_open:
-            _check_replies(rows)
+            # A candidate whose own prompts fail is ruled out. Without the others, nothing can be judged.
+            _check_replies([row for row in rows if part != "validation" or "none" in row.get("candidates", ["none"])])
         return rows
+
+
+def _placed(rows: Sequence[Row], prompts: Sequence[Row], first: int) -> list[Row]:
+    """From `first` on, a row for each prompt, with the saved reply to it if there is one. Other saved rows follow."""
+
+    def key(row: Row) -> tuple[Any, ...]:
+        tokens = row["tokens"].tobytes() if "tokens" in row else None
+        return row["part"], row["document"], row["slot"], row["prompt"], tokens
+
+    saved = {key(row): row for row in rows[first:] if "reply" in row}
+    own = []
+    for prompt in prompts[first:]:
+        earlier = saved.pop(key(prompt), {})
+        own.append({**prompt, **{name: earlier[name] for name in REPLY_FIELDS if name in earlier}})
+    return [{**row, "index": index} for index, row in enumerate([*rows[:first], *own, *saved.values()])]
 
 
 def _check_replies(rows: Sequence[Row]) -> None:
     """Stop before a decision is taken on replies that say nothing about position."""
-    lost = [row for row in rows if row["outcome"] in ("failed", "filtered", "cut_off")]
-    if len(lost) > _MOST_LOST * len(rows) or any(row["outcome"] == "prompt_cut" for row in rows):
-        reasons = " ".join(replies.warnings(rows, []))
-        raise PosbiasError(f"Too many replies are missing to go on. {reasons} The others are saved.")
+    lost = [row for row in rows if row["outcome"] in LOST]
+    if len(lost) > MOST_LOST * len(rows) or any(row["outcome"] == "prompt_cut" for row in rows):
+        raise PosbiasError(f"Too many replies are missing to go on. {' '.join(replies.warnings(rows, []))}")

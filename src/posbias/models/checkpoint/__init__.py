@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from posbias.models.checkpoint.settings import write_settings, write_tokenizer
+from posbias.errors import InputError
+from posbias.models.checkpoint.settings import is_text_part, write_settings, write_tokenizer
 from posbias.models.checkpoint.source import SourceFolder, download_the_rest
 from posbias.models.checkpoint.tensors import stored_names, write_shards
 from posbias.models.patching import cast_weights, patched
@@ -35,6 +36,11 @@ def save_checkpoint(
         download_the_rest(model.name_or_path, source.path.name)
         source = SourceFolder.of(model.name_or_path, source.path.name)
     tensors = stored_names(model, source, changed) if source else None
+    if source and source.shards and not tensors and is_text_part(model, source.path):
+        raise InputError(
+            f"The model is only the text part of {model.name_or_path}, and its tensors cannot be matched with that "
+            "checkpoint's, so the other parts would be lost."
+        )
     left_out = source.copy_other_files(folder) if source else []
     if source and tensors:
         write_shards(source, tensors, folder, dtype)

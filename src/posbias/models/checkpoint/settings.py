@@ -16,11 +16,15 @@ _OF_THE_LOADING = ("dtype", "architectures", "model_type", "use_cache", "transfo
 _OF_THE_TOKENIZER = ("chat_template.jinja", "added_tokens.json", "special_tokens_map.json")
 
 
+def is_text_part(model: Any, source: Path) -> bool:
+    return "text_config" in read_config(source / "config.json") and not hasattr(model.config, "text_config")
+
+
 def write_settings(model: Any, source: Path, folder: Path, dtype: torch.dtype | None) -> None:
     original, config = read_config(source / "config.json"), read_config(source / "config.json")
     as_stored = type(model.config).from_pretrained(source)
-    is_text_part = "text_config" in config and not hasattr(model.config, "text_config")
-    _update(config["text_config"] if is_text_part else config, as_stored.to_dict(), model.config.to_dict())
+    own = config["text_config"] if is_text_part(model, source) else config
+    _update(own, as_stored.to_dict(), model.config.to_dict())
     if dtype:
         _set_dtype(config, dtype_name(dtype))
     if config != original:

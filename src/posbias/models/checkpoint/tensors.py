@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Collection
 from pathlib import Path
+from statistics import mode
 from typing import Any
 
 import safetensors.torch
@@ -26,7 +27,7 @@ def stored_names(model: Any, source: SourceFolder, changed: Collection[Tensor]) 
         places = {weight.data_ptr() for weight in changed}
         modules = {name.rsplit(".", 2)[0] for name, tensor in state.items() if tensor.data_ptr() in places}
         state = {name: tensor for name, tensor in state.items() if name.rsplit(".", 2)[0] in modules}
-    tensors = _with_prefix(revert_weight_conversion(model, state), stored, f"{model.base_model_prefix}.")
+    tensors = _with_prefix(revert_weight_conversion(model, state), stored)
     saved = {tensor.data_ptr() for name, tensor in tensors.items() if name in stored}
     tensors = {name: t for name, t in tensors.items() if name in stored or t.data_ptr() not in saved}  # tied weights
     known = [name for name in tensors if name in stored and (stored[name].itemsize > 1 or not is_quantised)]
@@ -34,8 +35,9 @@ def stored_names(model: Any, source: SourceFolder, changed: Collection[Tensor]) 
     return tensors if is_ours else None
 
 
-def _with_prefix(tensors: dict[str, Tensor], stored: Collection[str], base: str) -> dict[str, Tensor]:
-    """A checkpoint may lack the `base` prefix of the loaded model, or hold that model as one of several parts."""
+def _with_prefix(tensors: dict[str, Tensor], stored: Collection[str]) -> dict[str, Tensor]:
+    """A checkpoint may lack the prefix that most names of the loaded model have, or hold that model as one part."""
+    base = mode([f"{name.partition('.')[0]}." for name in tensors] or [""])
 
     def renamed(prefix: str) -> dict[str, Tensor]:
         outer = prefix.removesuffix(base) if prefix.endswith(base) else ""

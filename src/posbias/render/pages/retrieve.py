@@ -14,8 +14,8 @@ from posbias.schema.retrieve import RetrieveSummary
 from posbias.stats.slots import SIGNIFICANCE
 
 _METHOD = (
-    "The relevant item moves through the slots while all else stays, with the same trials at each slot, and decoding "
-    "is greedy (Lost in the Middle, arXiv 2307.03172). A depth of 0% is the first item, and 100% is the last. "
+    "The relevant item moves through the slots while all else stays, with the same trials at each slot "
+    "(Lost in the Middle, arXiv 2307.03172). A depth of 0% is the first item, and 100% is the last. "
     "Brackets are 95% intervals. The p-value comes from shuffling each trial's scores among the slots."
 )
 _FEWEST_SLOTS_TO_RANK = 8
@@ -28,7 +28,7 @@ _HEADLINES = {
     "no difference": "These trials show no difference in accuracy between positions. More trials could.",
     "fails everywhere": "The model fails everywhere, so accuracy says nothing about position. Try shorter prompts.",
     "succeeds everywhere": "The model succeeds everywhere, so accuracy shows no bias at this size. Try longer prompts.",
-    "unscored": "Too many replies failed, were empty or were cut off to say anything about position.",
+    "unscored": "Too many requests failed or were filtered to say anything about position.",
 }
 
 
@@ -36,7 +36,7 @@ def page(summary: RetrieveSummary) -> Page:
     settings = summary["settings"]
     has_letters = "labels" in summary
     title = f"{'Order bias' if has_letters else 'Retrieval by position'} in {settings['model']}"
-    method = parts.method_section(summary, picks.METHOD if has_letters else _METHOD)
+    method = parts.method_section(summary, f"{picks.METHOD if has_letters else _METHOD} {_decoding(settings)}".strip())
     if summary.get("dry_run"):
         return Page(title, "Dry run: nothing was sent", [plan_sentence(summary["plan"])], [method], summary["warnings"])
     sections = [picks.section(summary) if has_letters else _by_position(summary)]
@@ -48,6 +48,12 @@ def page(summary: RetrieveSummary) -> Page:
     subtitle = f"Task {settings['task']}, {slots.trials(summary)}, {_size(summary)}"
     files = {"accuracy.csv": _csv(summary)}
     return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], None, files, _next_step(summary))
+
+
+def _decoding(settings: Fields) -> str:
+    if "function" in settings:
+        return ""
+    return "Decoding is greedy." if settings.get("greedy", True) else "Decoding was not greedy."
 
 
 def _next_step(summary: RetrieveSummary) -> Verbatim | None:

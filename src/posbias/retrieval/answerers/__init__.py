@@ -8,7 +8,7 @@ from posbias.storage.rows import Row
 
 REPLY_FIELDS = (
     *("reply", "ended", "error", "status", "log_probability", "label_log_probabilities"),
-    *("server_tokens", "server_reply_tokens", "fewest_tokens"),
+    *("server_tokens", "server_reply_tokens", "fewest_tokens", "prompt_cut", "max_new_tokens"),
 )
 
 
@@ -34,6 +34,9 @@ class Answerer(Protocol):
         """Give each row of the run that lacks one a `reply`, and how that `ended`.
 
         It ends by itself (`stop`), at a token limit (`limit`, or `cut_off` for a chat server, whose model should have
-        stopped), or is `empty`, `filtered`, or `failed` with an `error`. Where a prompt has `labels`, the row also gets
-        their `label_log_probabilities`, if those can be had.
+        stopped), or is `empty`, `refused`, `filtered`, or `failed` with an `error`. Where a prompt has `labels`, the
+        row also gets their `label_log_probabilities`, if those can be had.
         """
+
+    def recheck(self, saved: Sequence[Row], *, is_gate: bool = False) -> None:
+        """Refuse the `saved` replies unless they would be the same now. Their prompts have been `prepared`."""

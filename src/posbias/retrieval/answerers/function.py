@@ -8,6 +8,7 @@ from typing import Any
 from posbias.errors import InputError, brief, function_name
 from posbias.retrieval.answerers import after_system
 from posbias.retrieval.answerers.identity import identity_of
+from posbias.retrieval.answerers.recheck import check_unchanged
 from posbias.retrieval.counting import ruler_of
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
@@ -42,19 +43,14 @@ class Function:
         run.require({"tokens_estimated": tokenizer is None})
         if not same or "base_url" in run.earlier or "weights" in run.earlier:
             run.require({"model": name})
-        if run.measured.rows and not same:
-            if run.earlier.get("function") != identity.digest:
-                raise InputError(
-                    f"The output folder holds the replies of another function: the code of {name}, or a value that it "
-                    "uses, has changed. Name another folder, pass overwrite=True to start afresh, or pass "
-                    "same_function=True if the saved replies still hold."
-                )
-            if not identity.complete:
-                run.warn(
-                    f"The saved replies of {name} are reused. posbias cannot see all that it depends on, so pass "
-                    "overwrite=True if it now answers differently."
-                )
-        run.settings.update(model=name, function=identity.digest)
+        if run.measured.rows and not same and run.earlier.get("function") != identity:
+            raise InputError(
+                f"The output folder holds the replies of another function: the code of {name}, or a value that it "
+                "uses, has changed. Name another folder, pass overwrite=True to start afresh, or pass "
+                "same_function=True if the saved replies still hold."
+            )
+        run.settings.update(model=name, function=identity)
+        self._is_vouched_for = same
 
     def prepared(self, prompt: Row) -> Row:
         """A pipeline's documents can be any objects, so they stay out of the rows."""
@@ -65,6 +61,13 @@ class Function:
 
     def room(self, prompts: Sequence[Row]) -> None:
         return None
+
+    def recheck(self, saved: Sequence[Row], *, is_gate: bool = False) -> None:
+        def again(rows: Sequence[Row]) -> list[Row]:
+            return [{**row, **self._reply(row)} for row in rows]
+
+        if is_gate or not self._is_vouched_for:
+            self._run.team.first(lambda: check_unchanged(self._run, saved, again, "function"))
 
     def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
         run, left = self._run, self._run.missing(prompts, "reply")

@@ -9,34 +9,25 @@ from enum import Enum
 from functools import partial
 from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 _VALUES = (str, bytes, int, float, complex, type(None), range, Enum, PurePath)
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
 _MOST_PARTS = 2000
-_PURE_MODULES = ("builtins", "collections", "functools", "itertools", "json", "math", "operator", "re", "string")
 
 
-class Identity(NamedTuple):
-    digest: str
-    """Of its code, the code of its own module that it calls, and the values that those use and that cannot change."""
-    complete: bool
-    """Whether it uses nothing else, such as a list, a file, a client or another package."""
-
-
-def identity_of(function: object) -> Identity:
+def identity_of(function: object) -> str:
+    """A digest of its code, the code of its own module that it calls, and the values of theirs that cannot change."""
     scout = _Walk(set())
     scout.described(function)  # a value may be read before the code that assigns it is met
-    walk = _Walk(scout.assigned)
-    text = walk.described(function)
-    return Identity(hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16], walk.complete)
+    text = _Walk(scout.assigned).described(function)
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 class _Walk:
     """What can change in a run, such as a counter or a log, is left out. Else no stopped run could be resumed."""
 
     def __init__(self, assigned: set[str]) -> None:
-        self.complete = True
         self._module: str | None = None
         self._seen: list[object] = []
         self.assigned = assigned
@@ -70,7 +61,6 @@ class _Walk:
         steps = list(_instructions(function.__code__))
         self.assigned |= {step.argval for step in steps if step.opname in _STORES}
         used = {s.argval: function.__globals__.get(s.argval) for s in steps if s.opname == "LOAD_GLOBAL"}
-        self.complete &= not used.keys() & {"open", "input"} and all(s.opname != "IMPORT_NAME" for s in steps)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # a cell that is still empty
                 used[name] = cell.cell_contents
@@ -98,14 +88,12 @@ class _Walk:
         return self.described(tuple(methods)) + self._fixed({**constants, **vars(value)})
 
     def _fixed(self, values: dict[str, Any]) -> str:
-        self.complete &= not self.assigned & values.keys()
         return repr([(name, self.described(values[name])) for name in sorted(values) if name not in self.assigned])
 
     def _named(self, value: Any) -> str:
-        """Something that is not looked into. Only code that reads nothing from outside is taken never to change."""
+        """Something that is not looked into."""
         is_code = isinstance(value, ModuleType | type | FunctionType | BuiltinFunctionType)
         module = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
-        self.complete &= is_code and str(module).partition(".")[0] in _PURE_MODULES
         return str(getattr(value, "__qualname__", module) if is_code else type(value).__qualname__)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from posbias.engine.measuring import Machine, measuring_on
-from posbias.errors import InputError
+from posbias.errors import PosbiasError, first_line
 from posbias.measure.answer import answer_norms
 from posbias.models.source import ModelSource
 from posbias.models.subject import Subject
@@ -33,8 +33,10 @@ def measure_influence(
                 return Measured([_influence(prompter, ready.subject, p, said.get(p["document"])) for p in batch])
 
             ready.measure(prompts, gradient, gives="gradient", label="Measuring influence")
-    except InputError as error:  # such as quantised weights, which answer but give no gradients
-        run.warn(f"The influence could not be measured. {error}")
+    except (PosbiasError, RuntimeError, MemoryError) as error:
+        # Quantised weights give no gradients, and a backward pass may not fit. The replies stand all the same.
+        cause = error if isinstance(error, PosbiasError) else f"{first_line(error)}."
+        run.warn(f"The influence could not be measured. {cause}")
 
 
 def _influence(prompter: Prompter, subject: Subject, prompt: Row, said: tuple[str, int] | None) -> Row:

@@ -16,12 +16,15 @@ from posbias.measure.batching import Batched
 from posbias.measure.calibrated import calibrated_attention
 from posbias.measure.generation import Decoded, decode_alone, log_probability, reply_alone, stop_tokens
 from posbias.models.blocks import Untappable
+from posbias.models.calling import rope_switch
 from posbias.models.dtypes import dtype_name
 from posbias.models.fast import fast_layers
 from posbias.models.memory import is_out_of_memory
 from posbias.models.patching import evaluating
 from posbias.models.source import ModelSource
 from posbias.models.subject import Subject
+from posbias.replies.reasoning import answer_of
+from posbias.replies.room import SOME_ROOM, more_room
 from posbias.retrieval.answerers.influence import measure_influence
 from posbias.retrieval.answerers.prompter import Prompter
 from posbias.runs.progress import progress
@@ -58,6 +61,9 @@ class Local:
     def room(self, prompts: Sequence[Row]) -> int | None:
         limit = context_length(self.source.config)
         return limit - max(prompt["token_count"] for prompt in prompts) if limit else None
+
+    def recheck(self, saved: Sequence[Row], *, is_gate: bool = False) -> None:
+        """The weights are compared when they are loaded, and they decide the replies."""
 
     def answer(self, prompts: Sequence[Row], max_new_tokens: int) -> None:
         run = self._run
@@ -111,18 +117,29 @@ class Local:
         run, subject, stops = self._run, Subject(model), stop_tokens(model, self.source.tokenizer)
         shared = run.settings["shared_prefix"] = run.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
 
-        def alone(prompt: Row) -> Row:
-            if bare:
-                return self._bare_row(reply_alone(model, prompt, steps, stops), stops)
-            return self._row(prompt, decode_alone(model, prompt, steps, stops), stops)
+        def decoded(batch: Sequence[Row], limit: int) -> list[Row]:
+            longest = max(len(prompt["tokens"]) for prompt in batch)
+            if shared and (limit == steps or (limit <= SOME_ROOM and longest + limit <= rope_switch(model))):
+                pairs = zip(batch, shared_prefix.decode_together(model, batch, limit, stops), strict=True)
+                rows = [self._bare_row(one.reply, stops) if bare else self._row(p, one, stops) for p, one in pairs]
+            elif bare:
+                rows = [self._bare_row(reply_alone(model, prompt, limit, stops), stops) for prompt in batch]
+            else:
+                rows = [self._row(prompt, decode_alone(model, prompt, limit, stops), stops) for prompt in batch]
+            return [{**row, "max_new_tokens": limit} for row in rows]
 
-        def together(batch: Sequence[Row]) -> list[Row]:
-            pairs = zip(batch, shared_prefix.decode_together(model, batch, steps, stops), strict=True)
-            return [self._bare_row(one.reply, stops) if bare else self._row(p, one, stops) for p, one in pairs]
+        def with_room(batch: Sequence[Row], limit: int) -> list[Row]:
+            rows = decoded(batch, limit)
+            limits = [self._more_room(prompt, row) for prompt, row in zip(batch, rows, strict=True)]
+            for more in sorted(set(filter(None, limits))):
+                places = [place for place, own in enumerate(limits) if own == more]
+                for place, row in zip(places, with_room([batch[place] for place in places], more), strict=True):
+                    rows[place] = row
+            return rows
 
         def replies(batch: Sequence[Row]) -> Measured:
             try:
-                return Measured(together(batch) if shared else list(map(alone, batch)))
+                return Measured(with_room(batch, steps))
             except Exception as error:  # each family fails in its own way
                 if is_out_of_memory(error) or isinstance(error, PosbiasError):
                     raise
@@ -134,6 +151,17 @@ class Local:
         asked = self.machine.batch_size
         size = (asked or self._batch_size(subject, prompts, steps)) if shared else 1
         return Batched(replies, subject, size, asked is None, run.tell, ragged=True)
+
+    def _more_room(self, prompt: Row, reply: Row) -> int | None:
+        """The limit with which to ask again, as far as the context allows."""
+        settings = self._run.settings
+        if settings["max_new_tokens_given"] or not (
+            more := more_room(prompt, reply, opened=settings["opens_reasoning"])
+        ):
+            return None
+        room = self.room([prompt])
+        more = more if room is None else min(more, room)
+        return more if more > reply["max_new_tokens"] else None
 
     def _batch_size(self, subject: Subject, prompts: Sequence[Row], steps: int) -> int:
         """In whole trials, whose prompts share their prefixes."""
@@ -151,8 +179,8 @@ class Local:
 
     def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
         row, found = self._reply(decoded.reply, stops), log_probability(prompt, decoded)
-        if self._run.settings["opens_reasoning"]:
-            return row
+        if self._run.settings["opens_reasoning"] or answer_of(row["reply"]) != row["reply"]:
+            return row  # after reasoning, the start of the reply is not where the answer goes
         if "label_tokens" in prompt:
             logs = decoded.answer_logits[-1].cpu().double().log_softmax(dim=-1)
             return {**row, "label_log_probabilities": logs[prompt["label_tokens"]].clamp(min=-1e4).tolist()}

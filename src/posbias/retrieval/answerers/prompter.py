@@ -17,7 +17,7 @@ from posbias.retrieval.answerers import after_system
 from posbias.retrieval.answerers.chat import Chat, at_time, shows_date, template_of
 from posbias.retrieval.counting import Ruler
 from posbias.runs.run import Run
-from posbias.storage.rows import Row
+from posbias.storage.rows import Row, fingerprint
 
 _MARGIN, _REASONING_MARGIN = 32, 2048
 _ENDING = 256
@@ -45,6 +45,7 @@ class Prompter:
         run.require({"chat_template": bool(template), "template_options": options})
         if not template:
             return None
+        run.settings["chat_template_digest"] = fingerprint([{"template": template}])
         if shows_date(template):
             time = run.choose("template_time", lambda: datetime.now().isoformat(timespec="seconds"))
             template = at_time(template, datetime.fromisoformat(time))

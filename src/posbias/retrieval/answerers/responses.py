@@ -2,16 +2,27 @@
 
 import json
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from posbias.storage.rows import Row
 
-_AT_LIMIT, _BROKEN, _FILTERED = ("length", "max_tokens"), ("error", "abort"), ("content_filter", "safety")
-_MARKS = " \n([*.:)]"
+# A server that gives no reason is taken to have stopped. Any reason that is not known here is a failure.
+_STOPPED = re.compile(
+    r"|none|stop(ped)?|stop_(sequence|word)|eos(_token)?|end(_turn)?|completed?|(tool|function)_calls?"
+)
+_AT_LIMIT = re.compile(r"(model_)?length|max_(output_|completion_)?tokens|token_limit|model_context_window_exceeded")
+_FILTERED = re.compile(r"content_filter|safety|recitation|blocklist|prohibited|spii|sensitive|guardrail|moderation")
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](quota|credits?|balance|funds)|(credit|account) balance|billing[ _]hard[ _]limit|arrearage"
+    r"|budget (has been |is )?exceeded|budget_exceeded|(out of|no|any|more|enough) credits|spending limit|usage limits?"
+    r"|credits? (is |are |has been |have been )?(exhausted|used up|spent|depleted)|payment required",
+    re.IGNORECASE,
+)
+_DELAY = re.compile(r"""(?:retry_?delay["']?: ?["']?|(?:try again|retry) (?:in|after) )(\d+(?:\.\d+)?) ?(ms|s)""", re.I)
+_LONGEST_WAIT, _LONGEST_ERROR = 120.0, 20_000
+REJECTED = (400, 405, 413, 422)
 
 
 @dataclass(frozen=True)
@@ -21,28 +32,60 @@ class Fault:
     message: str
     status: int | None = None
     code: str = ""
-    """The server's own word for the cause, or `unreachable`, `timeout`, `garbled`, or `foreign` for no completion."""
+    """The server's word for the cause, or `unreachable`, `timeout`, `redirect`, `broken`, `garbled` or `foreign`."""
     wait: float | None = None
     """The seconds that the server asks for before another try."""
+    field: str | None = None
+    """The field of the request that the server objects to."""
 
     @property
     def is_quota(self) -> bool:
-        return self.status == 402 or "insufficient_quota" in self.code
+        """Whether the credit is spent, which servers report under many statuses."""
+        if self.status == 402 or "insufficient_quota" in self.code:
+            return True
+        if self.status == 429:
+            return not self.wait and bool(_NO_CREDIT.search(self.message))
+        is_refusal = self.status in (None, 400, 401, 403)
+        return is_refusal and bool(_NO_CREDIT.search(f"{self.code} {self.message}") or "quota" in self.message.lower())
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(_FILTERED.search(self.code))
 
     @property
     def is_passing(self) -> bool:
         """Whether another try may succeed."""
         if self.status is None:
-            return self.code in ("unreachable", "timeout")
+            return self.code in ("unreachable", "timeout", "broken")
         return (self.status in (408, 409, 429) or self.status >= 500) and not self.is_quota
 
 
-def fault_in(error: Any, status: int | None, wait: float | None = None) -> Fault:
+def read_error(content: bytes, status: int, wait: float | None) -> Fault:
+    body: Any = content[:_LONGEST_ERROR].decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        body = json.loads(body)
+    return _fault_in(_error_in(body) or body, status, wait)
+
+
+def _error_in(body: Any) -> Any:
+    """Google puts its error into a list."""
+    return _part(body[0] if isinstance(body, list) and body else body, "error")
+
+
+def _fault_in(error: Any, status: int | None, wait: float | None = None) -> Fault:
     """From an `error` object. One that comes inside a 200 may have the real status as its code."""
     fields = error if isinstance(error, dict) else {"message": error}
     code, message = fields.get("code"), next((v for k in ("message", "detail") if (v := fields.get(k))), error)
     status = status or (code if isinstance(code, int) and 400 <= code < 600 else None)
-    return Fault(f"{f'status {status}: ' if status else ''}{message}", status, f"{code} {fields.get('type')}", wait)
+    if wait is None and (delay := _DELAY.search(str(error))):
+        wait = float(delay[1]) / (1000 if delay[2].lower() == "ms" else 1)
+    return Fault(
+        f"status {status}: {message}" if status else str(message),
+        status,
+        f"{code} {fields.get('type')}",
+        min(wait, _LONGEST_WAIT) if wait and wait > 0 else None,
+        field if isinstance(field := fields.get("param"), str) else None,
+    )
 
 
 def read_response(content: bytes, *, chat: bool) -> Row | Fault:
@@ -54,43 +97,33 @@ def read_response(content: bytes, *, chat: bool) -> Row | Fault:
         return Fault("the response is not JSON", code="foreign")
     choices = _part(body, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    if error := _part(body, "error") or _part(choice, "error"):
-        return fault_in(error, None)
+    if error := _error_in(body) or _part(choice, "error"):
+        return _fault_in(error, None)
     if not isinstance(choice, dict) or not {"message" if chat else "text", "finish_reason"} & choice.keys():
         return Fault("the response is not a completion", code="foreign" if choices is None else "garbled")
     text = _text(_part(choice.get("message"), "content") if chat else choice.get("text"))
-    reason = str(choice.get("finish_reason")).lower()
-    if text is None or reason in _BROKEN:
-        return Fault("the reply is not text" if text is None else f"the reply ended with {reason}", code="garbled")
-    if reason in _AT_LIMIT:  # a base model never stops by itself, so its reply counts as it stands
+    if text is None:
+        return Fault("the reply is not text", code="garbled")
+    reason, refusal = str(choice.get("finish_reason")).lower(), _refusal_in(choice.get("message"))
+    if _FILTERED.search(reason):
+        ended = "filtered"
+    elif refusal or reason == "refusal":
+        text, ended = text or refusal, "refused"
+    elif _AT_LIMIT.fullmatch(reason):  # a base model never stops by itself
         ended = "cut_off" if chat else "limit"
+    elif _STOPPED.fullmatch(reason):
+        ended = "stop" if text.strip() else "empty"
     else:
-        ended = "filtered" if reason in _FILTERED else "stop" if text.strip() else "empty"
+        return Fault(f"the reply ended with {reason}", code="broken")
     read, written = (_count(_part(_part(body, "usage"), f"{part}_tokens")) for part in ("prompt", "completion"))
     row = {"reply": text, "ended": ended, "server_tokens": read, "server_reply_tokens": written}
     return {**row, "logprobs": choice["logprobs"]} if choice.get("logprobs") else row
 
 
-def label_log_probabilities(logprobs: Any, labels: Sequence[str]) -> list[float] | None:
-    """At the reply's first token that is a label. One that the server left out gets the lowest value that it gave."""
-    try:
-        if "content" in logprobs:
-            tokens = [step["token"] for step in logprobs["content"]]
-            others = [{o["token"]: o["logprob"] for o in step["top_logprobs"]} for step in logprobs["content"]]
-        else:
-            tokens, others = logprobs["tokens"], logprobs["top_logprobs"]
-        for token, following, shown in zip(tokens, [*tokens[1:], ""], others, strict=True):
-            is_article = token.strip() == "A" and re.match(r" (?!is\b|because)[a-z]", following)
-            if token.strip(_MARKS) in labels and not is_article and len(shown) > 1:
-                found = [
-                    [v for t, v in shown.items() if t.strip(_MARKS) == label] or [min(shown.values())]
-                    for label in labels
-                ]
-                values = np.maximum([np.logaddexp.reduce(one) for one in found], -1e4)
-                return values.tolist() if np.isfinite(values).all() else None
-    except (TypeError, KeyError, ValueError, AttributeError):
-        pass
-    return None
+def _refusal_in(message: Any) -> str:
+    content = _part(message, "content")
+    refusals = [_part(part, "refusal") for part in (message, *(content if isinstance(content, list) else ()))]
+    return next((refusal for refusal in refusals if refusal and isinstance(refusal, str)), "")
 
 
 def _part(value: Any, name: str) -> Any:

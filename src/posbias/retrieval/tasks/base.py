@@ -1,8 +1,9 @@
 """What a task is made of."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from posbias.corpus.files import Warn
@@ -11,6 +12,7 @@ from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError
 from posbias.replies.scoring import Scorer
 from posbias.retrieval.templates import filled, letter
+from posbias.storage.rows import Row, fingerprint
 
 T = TypeVar("T")
 
@@ -31,6 +33,14 @@ class Trial:
     """The row's items in its own order, where that is a ranking or a list of options."""
     right: int | None = None
     """The place of the right option, if it is known."""
+    context: Sequence[str] = ()
+    """What else the data gives this trial, such as its own distractors."""
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for the same data, whatever its file and format, and whatever the wording of the prompt."""
+        texts = [self.question], self.answers, self.relevant, self.ranking, self.context
+        return fingerprint([{"texts": [list(map(str.__str__, part)) for part in texts], "right": self.right}])
 
 
 Trials: TypeAlias = Generator[Trial, None, None]
@@ -51,6 +61,10 @@ class Material:
     """What the item template names."""
     items: int | None = None
     hops: int = 2
+    has_own_scorer: bool = True
+    """Whether the user chose the scorer, and so answers for its suiting the data."""
+    skipped: list[Unusable] = field(default_factory=list)
+    """The rows that have been passed over so far."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +94,8 @@ class Task:
     """The shares of the distractors that are put between the first relevant item and the last."""
     picks: Literal["label", "label or text"] | None = None
     """If a reply picks one of the items: by what."""
+    rivals: Callable[[Row], Collection[str]] | None = None
+    """If the answer is a code: those in a prompt that could be taken for it. A right reply names none of them."""
 
     def lead(self, number: int) -> str:
         """What stands between an item and the one before."""
@@ -114,7 +130,7 @@ class Skipped:
 @contextmanager
 def skipping(material: Material) -> Iterator[Skipped]:
     """Warns of the rows that were skipped, once the reading ends."""
-    skipped = Skipped(describe(material.data))
+    skipped = Skipped(describe(material.data), material.skipped)
     with suppress(GeneratorExit):  # the reader has enough
         yield skipped
     if skipped.rows:

@@ -1,5 +1,6 @@
 """Following a parcel through a chain of facts, all of which are needed, among the facts of other parcels."""
 
+import re
 from collections.abc import Iterator
 from itertools import count, islice, pairwise
 
@@ -8,6 +9,7 @@ import numpy as np
 from posbias.errors import InputError
 from posbias.replies.scoring import contains_value
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
+from posbias.storage.rows import Row
 
 _HOLDERS = ("box", "crate", "cart", "wagon", "shed")
 MOST_HOPS = len(_HOLDERS) + 1
@@ -44,12 +46,17 @@ def _others(generator: np.random.Generator, kinds: tuple[str, ...], chains: Iter
         yield from (facts[place] for place in generator.permutation(len(facts)))
 
 
+def _other_rooms(row: Row) -> set[str]:
+    return set(re.findall(r"\broom (\d+)", row["prompt"])) - set(row["answers"])
+
+
 TASK = Task(
     _trials,
     "These facts say where things are.\n\n{context}\n\n{question} Follow the facts, and answer with the room's number.",
     contains_value,
     separator="\n",
     items=24,
+    rivals=_other_rooms,
     noun="fact",
     distances=(0.0, 1 / 3, 2 / 3),
 )

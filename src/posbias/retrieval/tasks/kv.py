@@ -13,6 +13,7 @@ from posbias.corpus.passages import Item
 from posbias.corpus.records import Record
 from posbias.corpus.sources import source_tables
 from posbias.errors import InputError
+from posbias.replies.copies import other_codes
 from posbias.replies.scoring import contains_value
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
 
@@ -55,7 +56,7 @@ def _from_row(record: Record) -> Trial:
         raise InputError(f"{record.where}: the records must hold the row's key once, with its value. Mend that row.")
     others = [_pair(k, v) for k, v in pairs if str(k) != key]
     asked, answers = whole_characters(key), [whole_characters(value)]
-    return Trial(asked, answers, [_pair(key, value)], iter(others), len(pairs), record.value)
+    return Trial(asked, answers, [_pair(key, value)], iter(others), len(pairs), record.value, context=others)
 
 
 def _column(record: Record, name: str) -> Any:
@@ -77,6 +78,7 @@ TASK = Task(
     opening="{",
     closing="}",
     items=24,
+    rivals=other_codes,
     noun="pair",
     fields=("text", "key", "value"),
 )

@@ -10,9 +10,11 @@ from posbias.corpus.documents import Documents
 from posbias.corpus.sentences import sentences_of
 from posbias.corpus.sources import describe
 from posbias.errors import InputError
+from posbias.replies.copies import other_codes
 from posbias.replies.scoring import contains_value
 from posbias.replies.words import holds_answer
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
+from posbias.storage.rows import fingerprint
 
 _FILLER_CHARACTERS, _MOST_REPEATS = 8_000_000, 1000
 _THINGS = ("garden gate", "blue locker", "boat house", "wine cellar", "bicycle shed", "attic door", "old safe")
@@ -22,6 +24,7 @@ _PROSE = re.compile(r"[A-Z][\w ,;’()\"-]{20,250}\.")
 def _trials(material: Material) -> Trials:
     """The distractors are the sentences of the filler text, from a random one on."""
     sentences = _filler(material)
+    filler = "" if material.data is None else fingerprint([{"sentences": sentences}])
 
     def distractors(start: int, code: str) -> Iterator[str]:
         for place in range(_MOST_REPEATS * len(sentences)):
@@ -39,6 +42,7 @@ def _trials(material: Material) -> Trials:
             [code],
             [f"The secret code of the {thing} is {code}."],
             distractors(int(generator.integers(len(sentences))), code),
+            context=[filler],
         )
 
 
@@ -70,5 +74,6 @@ TASK = Task(
     separator=" ",
     length=512,
     depth_in_tokens=True,
+    rivals=other_codes,
     noun="sentence",
 )

@@ -10,6 +10,7 @@ import numpy as np
 from posbias.corpus.questions import ROLES, Question, Unusable, questions_of
 from posbias.errors import InputError
 from posbias.replies.scoring import first_line_mentions
+from posbias.replies.statement import is_yes_or_no
 from posbias.replies.words import holds_answer
 from posbias.retrieval.tasks.base import Material, Task, Trial, Trials, skipping
 from posbias.retrieval.templates import check_fields, filled
@@ -17,7 +18,10 @@ from posbias.retrieval.templates import check_fields, filled
 _POOL = 2000
 """The first rows of a file, which lend distractors to all."""
 _LONG_ANSWER = 8
+"""Words. A right reply seldom repeats a longer answer word for word."""
 _NOT_HELD = "no document is marked as relevant or holds an answer"
+_GIVEN_AWAY = "the question names its own answer, so no rule could tell a right reply from a wrong one"
+_SENTENCE = "the answer is a whole sentence, which the scorer cannot match"
 
 
 class _Row(NamedTuple):
@@ -29,17 +33,27 @@ class _Row(NamedTuple):
 def _trials(material: Material) -> Trials:
     if material.data is None:
         raise InputError("--task qa needs --data: rows with a question, its answers and its documents.")
+    questions = questions_of(material.data, material.encoding, material.warn, material.tell, material.columns)
+    first = list(islice(questions, _POOL))
+    lengths = [_length(question) for question in first if isinstance(question, Question)]
+    has_sentences = bool(lengths) and median(lengths) > _LONG_ANSWER
+    if has_sentences and not material.has_own_scorer:
+        raise InputError(
+            "The answers are whole sentences, which a right reply seldom repeats word for word, so the default scorer "
+            "would call it wrong. Give short answers, or in Python pass your own scorer. If replies must repeat them, "
+            "pass --scorer words."
+        )
     with skipping(material) as skipped:
-        yield from _pooled(skipped.usable(_rows(material)), material)
+        rows = (_row(question, has_sentences) for question in chain(first, questions))
+        yield from _pooled(skipped.usable(rows), material)
+
+
+def _length(question: Question) -> int:
+    return min(len(answer.split()) for answer in question.answers)
 
 
 def _pooled(rows: Iterator[_Row], material: Material) -> Trials:
     pool = list(islice(rows, _POOL))
-    if pool and median(min(len(answer.split()) for answer in row.question.answers) for row in pool) > _LONG_ANSWER:
-        material.warn(
-            "The answers are whole sentences, which a right reply seldom repeats word for word. "
-            "Give short answers, or in Python pass your own scorer."
-        )
     lent = list(dict.fromkeys(document for row in pool for document in (*row.relevant, *row.others)))
     if pool:
         check_fields(material.fields, dict.fromkeys(name for item in lent for name in getattr(item, "fields", ())))
@@ -47,7 +61,7 @@ def _pooled(rows: Iterator[_Row], material: Material) -> Trials:
 
     def gives_away(document: str, answers: Sequence[str]) -> bool:
         text = f"{document}\n{filled(shown, 1, document)}" if shown else document
-        return holds_answer(text, answers)
+        return not is_yes_or_no(answers) and holds_answer(text, answers)
 
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
@@ -56,29 +70,41 @@ def _pooled(rows: Iterator[_Row], material: Material) -> Trials:
             if lent[place] not in taken and not gives_away(lent[place], answers):
                 yield lent[place]
 
-    for number, row in enumerate(chain(pool, rows)):
-        asked, size = row.question, len(row.relevant) + len(row.others) if row.others else None
-        is_ranked = len(asked.documents) > 1 and not set(row.relevant).isdisjoint(asked.documents)
-        ranking = asked.documents if is_ranked else ()
-        yield Trial(asked.text, asked.answers, row.relevant, distractors(row, number), size, asked.row, ranking)
+    with_more = 0
+    try:
+        for number, row in enumerate(chain(pool, rows)):
+            asked, size = row.question, len(row.relevant) + len(row.others) if row.others else None
+            is_ranked = len(asked.documents) > 1 and not set(row.relevant).isdisjoint(asked.documents)
+            ranking = asked.documents if is_ranked else ()
+            with_more += any(gives_away(document, asked.answers) for document in row.others)
+            others = distractors(row, number)
+            yield Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
+    finally:
+        if with_more:
+            material.warn(
+                f"In {with_more:,} of {number + 1:,} trials, further documents of the row hold the answer too. While "
+                "the relevant one moves, they are replaced by documents that do not."
+            )
 
 
-def _rows(material: Material) -> Iterator[_Row | Unusable]:
-    for question in questions_of(material.data, material.encoding, material.warn, material.tell, material.columns):
-        if isinstance(question, Unusable):
-            yield question
-        elif not (found := question.marked or _holding(question)):
-            yield Unusable(question.where, _NOT_HELD)
-        else:
-            others = [text for text in (*question.documents, *question.distractors) if text not in found]
-            # Marked documents may all be needed. Of those that merely hold the answer, one is enough.
-            yield _Row(question, question.marked or found[:1], others)
-
-
-def _holding(question: Question) -> list[str]:
-    if len(question.documents) == 1:
-        return question.documents
-    return [text for text in question.documents if holds_answer(text, question.answers)]
+def _row(question: Question | Unusable, has_sentences: bool) -> _Row | Unusable:
+    if isinstance(question, Unusable):
+        return question
+    is_polar, is_long = is_yes_or_no(question.answers), _length(question) > _LONG_ANSWER
+    if not is_polar and holds_answer(question.text, question.answers):
+        return Unusable(question.where, _GIVEN_AWAY)
+    searched = [] if is_polar or (question.marked and not is_long) else question.documents
+    holding = [text for text in searched if holds_answer(text, question.answers)]
+    if is_long and not has_sentences and not holding:
+        return Unusable(question.where, _SENTENCE)
+    # No document need hold a yes, a no or a whole sentence, so the only one is then taken at its word.
+    only = question.documents if len(question.documents) == 1 and (is_polar or is_long) else []
+    if not (found := question.marked or holding or only):
+        return Unusable(question.where, _NOT_HELD)
+    # Marked documents may all be needed. Of those that merely hold the answer, one is enough.
+    relevant = question.marked or found[:1]
+    others = [text for text in (*question.documents, *question.distractors) if text not in relevant]
+    return _Row(question, relevant, others)
 
 
 TASK = Task(

@@ -1,0 +1,79 @@
+"""The fields of a request, as this server takes them. They are learnt from what it refuses."""
+
+import re
+from typing import Any
+
+from posbias.errors import InputError
+from posbias.retrieval.answerers import after_system
+from posbias.retrieval.answerers.responses import REJECTED, Fault
+from posbias.runs.run import Run
+from posbias.storage.rows import Row
+
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
+_ALTERNATIVES, _FEW_ALTERNATIVES = 20, 5
+"""The most log-probabilities that OpenAI gives for a token of a chat, and that it and many others give otherwise."""
+_TOO_LARGE = re.compile(r"too (large|long|many)|at most|exceed|context|less than|greater than", re.IGNORECASE)
+
+
+class Dialect:
+    """What it has learnt is in the run's settings: `limit_field`, `greedy` and `top_logprobs`."""
+
+    def __init__(self, run: Run, model: str, extra_body: dict[str, Any], *, chat: bool) -> None:
+        if taken := [name for name in ("messages", "prompt", "stream") if extra_body.get(name) not in (None, False)]:
+            raise InputError(
+                f"--extra-body cannot set {taken[0]}: posbias sends its own prompt, and reads the reply whole. "
+                "Leave it out; --template and --system change the wording."
+            )
+        self._run, self._model, self._chat = run, model, chat
+        self._extra = {name: value for name, value in extra_body.items() if name not in LIMIT_FIELDS}
+        self._gave_logprobs = self._took_limit = False
+        named = [name for name in LIMIT_FIELDS if extra_body.get(name) is not None]
+        usual = None if extra_body.get("max_tokens", 0) is None else run.earlier.get("limit_field", "max_tokens")
+        run.settings.update(
+            limit_field=named[-1] if named else usual,
+            greedy=run.earlier.get("greedy", True) and extra_body.get("temperature", 0) == 0,
+            top_logprobs=run.earlier.get("top_logprobs", _ALTERNATIVES if chat else _FEW_ALTERNATIVES),
+        )
+
+    def body(self, prompt: Row, limit: int) -> dict[str, Any]:
+        settings = self._run.settings
+        fields: dict[str, Any] = {"model": self._model, "temperature": 0 if settings["greedy"] else None}
+        if settings["limit_field"]:
+            fields[settings["limit_field"]] = limit
+        if "labels" in prompt and (count := settings["top_logprobs"]) and "logprobs" not in self._extra:
+            fields.update({"logprobs": True, "top_logprobs": count} if self._chat else {"logprobs": count})
+        body = {name: value for name, value in {**fields, **self._extra}.items() if value is not None}
+        if not self._chat:
+            return {**body, "prompt": after_system(settings["system"], prompt["prompt"])}
+        said = {"system": settings["system"], "user": prompt["prompt"]}
+        return {**body, "messages": [{"role": role, "content": text} for role, text in said.items() if text]}
+
+    def accept(self, body: dict[str, Any]) -> None:
+        """Note that the server answered `body`. A later refusal is then not for one of these fields."""
+        self._took_limit |= "max_tokens" in body
+        self._gave_logprobs |= "logprobs" in body
+
+    def adapt(self, body: dict[str, Any], fault: Fault) -> bool:
+        """Change a field for which the server may have refused `body`. Returns whether there was one."""
+        settings = self._run.settings
+
+        def is_named(field: str) -> bool:
+            is_ours = field in body and field not in self._extra and fault.status in REJECTED
+            return is_ours and (fault.field == field if fault.field in body else field in fault.message)
+
+        if fault.is_quota or fault.is_filtered:
+            return False
+        if is_named("max_tokens") and not self._took_limit and not _TOO_LARGE.search(fault.message):
+            settings["limit_field"] = "max_completion_tokens"
+            return True
+        if is_named("temperature"):
+            settings["greedy"] = False
+            return True
+        # Many servers refuse log-probabilities without saying that this is what they refuse.
+        if "logprobs" in body and "logprobs" not in self._extra and fault.status in (*REJECTED, 403, 500, 501):
+            asked = body.get("top_logprobs", body["logprobs"])
+            if not self._gave_logprobs:
+                fewer = _FEW_ALTERNATIVES if asked > _FEW_ALTERNATIVES and "top_logprobs" not in self._extra else 0
+                settings["top_logprobs"] = min(settings["top_logprobs"], fewer)
+            return bool(settings["top_logprobs"] < asked)
+        return False

@@ -1,0 +1,105 @@
+"""Telling whether a server or a function still gives the replies that were saved, but for its own noise.
+
+If nothing has changed, a prompt's saved reply and two new ones are three draws of one kind, and any of them could have
+been the saved one. A permutation test says whether the saved ones stand out.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import chain, zip_longest
+from typing import TypeAlias
+
+import numpy as np
+
+from posbias.errors import InputError, PosbiasError
+from posbias.replies.reasoning import answer_of
+from posbias.replies.roughly import is_roughly_right
+from posbias.runs.run import Run
+from posbias.stats.distances import Floats
+from posbias.storage.rows import Row
+
+Again: TypeAlias = Callable[[Sequence[Row]], list[Row]]
+"""From rows to the same rows with new replies."""
+
+_FIRST, _MOST_FIRST, _MORE = 8, 16, 16
+_LEVEL, _PERMUTATIONS = 0.005, 4000
+_LOST = (None, "failed", "filtered")
+
+
+def check_unchanged(run: Run, saved: Sequence[Row], again: Again, reader: str) -> None:
+    cells: dict[tuple[object, ...], list[Row]] = defaultdict(list)
+    usable = [row for row in saved if row.get("ended") not in _LOST and not row.get("prompt_cut")]
+    generator = np.random.default_rng(run.settings["seed"])
+    for place in generator.permutation(len(usable)):
+        cells[_cell(usable[place])].append(usable[place])
+    rows = [row for row in chain(*zip_longest(*cells.values())) if row]  # each slot and length in turn
+    if not rows:
+        return
+    count = min(max(_FIRST, len(cells)), _MOST_FIRST)
+    run.tell(f"Asking {len(rows[:count])} saved prompts again, to see whether the {reader} still answers as it did.")
+    draws = _with_another([[row] for row in rows[:count]], again, reader)
+    differing = {_cell(old) for old, new in draws if _distance(old, new)}
+    if not differing:
+        return
+    draws = _with_another(draws, again, reader)
+    if _is_plainly_noise(draws):
+        return
+    if not _stand_out(draws, generator):
+        # Half from where the replies differed, since a pipeline may have broken in one slot alone.
+        suspects = [row for row in rows[count:] if _cell(row) in differing][: _MORE // 2]
+        more = [*suspects, *(row for row in rows[count:] if not any(row is other for other in suspects))][:_MORE]
+        draws += _with_another(_with_another([[row] for row in more], again, reader), again, reader)
+    if _stand_out(draws, generator):
+        changed = sum(bool(_distance(old, new)) for old, new, _ in draws)
+        noise = sum(bool(_distance(new, newer)) for _, new, newer in draws)
+        raise InputError(
+            f"The {reader} no longer answers as it did: {changed} of {len(draws)} saved prompts now get another reply, "
+            f"while asking twice changes {noise}. So the saved replies are not reused. Name another --out folder, or "
+            "pass --overwrite to start afresh."
+        )
+
+
+def _cell(row: Row) -> tuple[object, ...]:
+    return row["length"], row.get("distance"), row["slot"]
+
+
+def _with_another(draws: list[list[Row]], again: Again, reader: str) -> list[list[Row]]:
+    """Each prompt's replies with a new one. Those whose request fails are left out."""
+    replies = again([own[0] for own in draws]) if draws else []
+    kept = [[*own, new] for own, new in zip(draws, replies, strict=True) if new["ended"] not in _LOST]
+    if 2 * len(kept) < len(draws):
+        cause = next(new.get("error") or new["ended"] for new in replies if new["ended"] in _LOST)
+        raise PosbiasError(f"The saved replies cannot be checked, since the {reader} fails ({cause}). Check it.")
+    return kept
+
+
+def _distance(one: Row, other: Row) -> float:
+    """The share of their words that two replies do not have in common. Reasoning is left out."""
+    ours, theirs = (set(re.findall(r"\w+", answer_of(row["reply"]))) for row in (one, other))
+    return len(ours ^ theirs) / max(len(ours | theirs), 1)
+
+
+def _oddness(draws: list[list[Row]]) -> tuple[Floats, Floats]:
+    """`[prompts, 3]`: how much further each reply is from the others than they are apart, and how much more right."""
+    apart = np.array([[_distance(b, c), _distance(a, c), _distance(a, b)] for a, b, c in draws])
+    right = np.array([list(map(is_roughly_right, own)) for own in draws], dtype=np.float64)
+    return 1.5 * (apart.mean(axis=1, keepdims=True) - apart), 1.5 * (right - right.mean(axis=1, keepdims=True))
+
+
+def _is_plainly_noise(draws: list[list[Row]]) -> bool:
+    wording, right = _oddness(draws)
+    return bool(wording[:, 0].sum() <= 0 and abs(right[:, 0].sum()) <= 1)
+
+
+def _stand_out(draws: list[list[Row]], generator: np.random.Generator) -> bool:
+    wording, right = _oddness(draws)
+    if not any(_distance(new, newer) for _, new, newer in draws):
+        # Few prompts cannot give a small p-value. But without any noise, a second changed outcome is no accident.
+        changed = np.count_nonzero(wording[:, 0])
+        if np.count_nonzero(right[:, 0]) > 1 or 2 * changed >= len(draws):
+            return True
+    prompts, taken = np.arange(len(draws)), generator.integers(3, size=(_PERMUTATIONS, len(draws)))
+    by_wording = np.mean(wording[prompts, taken].sum(axis=1) >= wording[:, 0].sum() - 1e-9)
+    by_outcome = np.mean(abs(right[prompts, taken].sum(axis=1)) >= abs(right[:, 0].sum()) - 1e-9)
+    return bool(min(by_wording, by_outcome) <= _LEVEL)
