@@ -14,6 +14,8 @@ RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").gl
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 LATEST = Path(__file__).parent / "release" / "bc25399"
 NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
+NEW_DEFAULTS = {"api_key_env": "None", "--api-key-env": "None"}
+"""CHANGELOG.md has the upgrade step for each."""
 
 
 def recorded(release, part):
@@ -27,6 +29,7 @@ def test_every_public_name_and_argument_is_still_there(release):
         assert name in now
         if old is None:
             continue
+        old = [{**p, "default": NEW_DEFAULTS.get(p["name"], p["default"])} for p in old]
         assert [p for p in old if p not in now[name]] == [], name
         by_position = [p for p in old if "POSITIONAL" in p["kind"]]
         assert now[name][: len(by_position)] == by_position, name
@@ -37,7 +40,11 @@ def test_every_public_name_and_argument_is_still_there(release):
 def test_every_flag_is_parsed_as_it_was(release):
     now = interface.flags()
     for command, old in recorded(release, "flags").items():
-        old = {flag: parsed for flag, parsed in old.items() if (command, flag) not in NEVER_DOCUMENTED}
+        old = {
+            flag: {**parsed, "default": NEW_DEFAULTS.get(flag, parsed["default"])}
+            for flag, parsed in old.items()
+            if (command, flag) not in NEVER_DOCUMENTED
+        }
         assert {flag: now[command].get(flag) for flag in old} == old, command
         assert not [flag for flag, parsed in now[command].items() if flag not in old and parsed["required"]]
 

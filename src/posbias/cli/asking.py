@@ -44,8 +44,8 @@ Distances = Annotated[
 Scorer = Annotated[
     str | None,
     flag(
-        "When a reply is right. words needs the answer as whole words, exact needs the answer alone, and study "
-        "accepts it even inside a word. The default is that of a saved run, or else words.",
+        "When a reply is right. words needs it to state the answer as whole words, exact needs the answer alone, and "
+        "study accepts it even inside a word. The default is that of a saved run, or else words.",
         panel=TASK,
     ),
 ]

@@ -40,10 +40,12 @@ class Examiner:
         return correction(self.model) if correction else nullcontext()
 
     def ask(self, name: str, part: str, correction: Correction | None = None) -> None:
-        kept = ("reply", "ended", *["reply_tokens"] * part.startswith("practice"))
+        is_practice = part.startswith("practice")  # whose replies are learnt from, and so must stay short
+        kept = ("reply", "ended", "reply_tokens") if is_practice else ("reply", "ended")
 
         def make(prompts: list[Row]) -> tuple[Measurement, int]:
-            replies = self.local.asking(self.model, prompts, self.run.settings["max_new_tokens"], bare=True)
+            steps = self.run.settings["max_new_tokens"]
+            replies = self.local.asking(self.model, prompts, steps, bare=True, grows=not is_practice)
 
             def named(batch: Sequence[Row]) -> Measured:
                 return Measured([{f"{name}/{key}": row[key] for key in kept} for row in replies(batch).rows])

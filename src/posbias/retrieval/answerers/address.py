@@ -13,7 +13,9 @@ from posbias.storage.rows import fingerprint
 _OPENAI_KEY = "OPENAI_API_KEY"
 _OPENAI_ORIGIN = re.compile(r"https://([a-z]+\.)?api\.openai\.com(:443)?", re.IGNORECASE)
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
-_PLAIN_SEGMENT = re.compile(r"[a-z]{0,12}|v\d\w{0,8}")
+_PLAIN_SEGMENT = re.compile(
+    r"v\d(\.?\d|alpha\d?|beta\d?)?|api|openai|chat|completions|deployments|inference|models|proxy"
+)
 """Any other part of a path may be a key, as some gateways have it."""
 
 

@@ -109,10 +109,13 @@ class Local:
         with evaluating(model), fast_layers(model, onednn=onednn):
             yield
 
-    def asking(self, model: Any, prompts: Sequence[Row], steps: int, *, bare: bool = False) -> Batched:
+    def asking(
+        self, model: Any, prompts: Sequence[Row], steps: int, *, bare: bool = False, grows: bool = True
+    ) -> Batched:
         """The measurement that gives replies to `prompts`, by the fastest way that agrees with `generate`.
 
         A `bare` reply comes with its tokens, and without the answer's probability, which can take a pass of its own.
+        If the limit `grows`, a reply that is cut before its answer is made again with more `steps`.
         """
         run, subject, stops = self._run, Subject(model), stop_tokens(model, self.source.tokenizer)
         shared = run.settings["shared_prefix"] = run.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
@@ -139,7 +142,7 @@ class Local:
 
         def replies(batch: Sequence[Row]) -> Measured:
             try:
-                return Measured(with_room(batch, steps))
+                return Measured(with_room(batch, steps) if grows else decoded(batch, steps))
             except Exception as error:  # each family fails in its own way
                 if is_out_of_memory(error) or isinstance(error, PosbiasError):
                     raise
