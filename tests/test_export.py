@@ -40,7 +40,15 @@ VISION = {
         {**TOWER, "intermediate_size": 32, "vision_output_dim": 8, "projector_input_dim": 8, "projector_output_dim": 8},
     ),
 }
-FILES = ("LICENSE", "preprocessor_config.json", "spiece.model", "assets/card.png", ".gitattributes")
+FILES = (
+    "LICENSE",
+    "processor.json",
+    "spiece.model",
+    "assets/card.png",
+    "mmproj.gguf",
+    "vad/silero.onnx",
+    ".gitattributes",
+)
 
 
 def vision_model(family, folder):

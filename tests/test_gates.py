@@ -75,7 +75,7 @@ def test_a_regression_is_seldom_seen_by_chance_and_nearly_always_when_one_slot_c
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=9))
 def test_the_sign_test_equals_trying_every_sign(fifths):
     sums = [np.dot(signs, fifths) for signs in product((-1, 1), repeat=len(fifths))]
-    assert fall_p_value(np.divide(fifths, 5)) == pytest.approx(np.mean(np.less_equal(sums, sum(fifths))))
+    assert fall_p_value(np.divide(fifths, 5)) == pytest.approx((1 + np.sign(sum(fifths) - np.array(sums)).mean()) / 2)
 
 
 def test_the_gap_of_many_slots_is_compared_within_the_square_of_their_number():
@@ -197,6 +197,14 @@ def test_a_fall_at_one_length_is_not_hidden_by_a_rise_at_another():
     assert "than old at 150 tokens" in regression(run(True), run(False))
 
 
+@pytest.mark.parametrize("trials", [8, 24])
+def test_five_questions_that_are_lost_are_a_regression(trials):
+    old = posbias.retrieve(right_answer, trials=trials, quiet=True)
+    lost = [row["answers"][0] for row in old.rows[:25]]
+    new = posbias.retrieve(lambda p: "no" if right_answer(p) in lost else right_answer(p), trials=trials, quiet=True)
+    assert "overall" in regression(old, new)
+
+
 def test_each_distance_must_pass():
     def model(prompt):
         parcel = re.search(r"is parcel (\d+)\?", prompt)[1]
@@ -222,12 +230,13 @@ QA = {"task": "qa", "positions": 2, "trials": 100}
 
 
 def test_too_few_usable_rows_cannot_be_checked():
-    assert not gate_says(knows, data=towns(12), fail_under=0.95, **QA)
-    assert "on 3 labelled" in gate_says(knows, data=towns(3), fail_under=0.95, **QA)
-    assert "10 of 100 rows" in gate_says(knows, data=towns(100, range(90)), fail_under=0.95, **QA)
+    assert not gate_says(knows, data=towns(30), fail_under=0.95, **QA)
+    for rows in (towns(3), towns(10), towns(1) * 100):
+        assert "since that takes 25" in gate_says(knows, data=rows, fail_under=0.95, **QA)
+    assert "33% of the rows" in gate_says(knows, data=towns(300, range(0, 300, 3)), fail_under=0.95, **QA)
     pairs = [{"input": f"Q{n}?", "output_1": "a", "output_2": "b", "label": None if n else 1} for n in range(50)]
     judge = lambda prompt: "A" if "A:\na" in prompt else "B"  # noqa: E731
-    assert "on 1 labelled" in gate_says(judge, task="judge", data=pairs, trials=50, fail_under=0.95)
+    assert "on 1 different labelled" in gate_says(judge, task="judge", data=pairs, trials=50, fail_under=0.95)
 
 
 OTHER_DATA = {

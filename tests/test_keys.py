@@ -69,6 +69,8 @@ PLACES = {
     "body": lambda url: ["--base-url", url, "--extra-body", json.dumps({"api_key": SECRET, "top_k": 1})],
     "nested": lambda url: ["--base-url", url, "--extra-body", json.dumps({"headers": {"X": f"Bearer {SECRET}"}})],
     "any name": lambda url: ["--base-url", url, "--extra-body", json.dumps({"tenant": SECRET})],
+    "in a text": lambda url: ["--base-url", url, "--extra-body", json.dumps({"db": f"User=me; Password={SECRET}"})],
+    "bare query": lambda url: ["--base-url", f"{url}?{quote(SECRET, safe='')}"],
     "template": lambda url: ["--base-url", url, "--template-options", json.dumps({"token": SECRET})],
     "path": lambda url: ["--base-url", url.replace("/v1", f"/{quote(SECRET, safe='')}/v1")],
     "query": lambda url: ["--base-url", f"{url}?code={quote(SECRET, safe='')}"],
@@ -114,6 +116,12 @@ def test_a_key_that_is_also_an_answer_is_scored_as_it_is_also_when_saved(server,
     data = [{"question": "Which?", "answer": "Ollama", "documents": ["Ollama serves it.", "It rains."]}]
     options = {"task": "qa", "data": data, "items": 2, "positions": 2, "api_key_env": "MINE", "out": tmp_path}
     assert [ask(server, **options).to_dict()["overall"] for _ in range(2)] == [1, 1]
+
+
+def test_harmless_fields_are_kept_and_a_number_under_a_secret_name_is_not(server):
+    body = {"provider": {"order": ["deepinfra/fp8"]}, "stop_tokens": ["<|end|>"], "lora": "org/Llama-3.1-8B-Instruct"}
+    summary = ask(server, extra_body={**body, "password": 839201847561}).to_dict()
+    assert summary["settings"]["extra_body"] == {**body, "password": "[key]"} and "8392" not in summary["fix_command"]
 
 
 def test_a_scorer_sees_the_reply_before_it_is_masked(server):

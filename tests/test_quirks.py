@@ -36,6 +36,7 @@ CUTS = {
     "of every prompt": lambda p: without_middle(p, 0.4),
     "of long prompts": lambda p: without_middle(p, 0.4 * (len(p) > 2000)),
     "to a number of characters": lambda p: without_middle(p, max(1 - 4000 / len(p), 0)),
+    "a tenth": lambda p: without_middle(p, 0.1 * (len(p) > 2000)),
     "from the start": lambda p: p[-4100:],
 }
 
@@ -115,8 +116,18 @@ def test_a_limit_that_the_user_sets_holds_and_can_be_raised(options, server, tmp
     assert limits(server)[-10:] == [5000] * 10
 
 
-def test_a_wordy_reply_is_asked_again_with_more_room(server):
-    wordy = "I am going through the table, row by row, to see whether"
+@pytest.mark.parametrize(
+    "message", ["`max_tokens` must be greater than `budget_tokens`", "The output limit was reached"]
+)
+def test_a_server_that_rejects_a_low_limit_gets_a_higher_one(message, server):
+    server.respond = lambda prompt: error(400, message) if server.body["max_tokens"] < 3000 else reading(prompt)
+    assert totals(ask(server, length=500)) == {"correct": 10} and len(server.bodies) == 1 + 2 + 10
+
+
+@pytest.mark.parametrize(
+    "wordy", ["I am going through the table, to see whether", "The first row differs.\n\nThe second"]
+)
+def test_a_wordy_reply_is_asked_again_with_more_room(wordy, server):
     server.respond = lambda prompt: completion(wordy, "length") if server.body["max_tokens"] < 500 else None
     assert totals(ask(server)) == {"correct": 10} and len(server.bodies) == 11
 

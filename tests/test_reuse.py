@@ -37,6 +37,14 @@ def test_a_gate_never_passes_without_a_request(server, tmp_path):
         ask(server, **options)
 
 
+def test_saved_replies_to_prompts_that_now_fail_do_not_pass(server, tmp_path):
+    options = {"length": [200, 400], "trials": 8, "fail_under": 0.9, "concurrency": 4, "out": tmp_path}
+    ask(server, **options)
+    server.respond = lambda prompt: error(400, "over the context") if len(prompt) > 600 else None
+    with pytest.raises(posbias.PosbiasError, match="once answered now fails"):
+        ask(server, **options)
+
+
 def test_another_query_is_refused_and_another_key_is_not(server, tmp_path):
     for key in ("first-key", "second-key"):
         ask(server, base_url=f"{server.url}?deployment=a&key={key}", extra_body={"token": key}, out=tmp_path)
@@ -64,7 +72,7 @@ def share_refused(before, after, noise, runs):
 
     def replies(rows, chance):
         wordings = [f"w{generator.integers(99)}" if generator.random() < noise else "so" for _ in rows]
-        answers = ["right" if generator.random() < chance else "other" for _ in rows]
+        answers = ["right" if generator.random() < np.resize(chance, 5)[row["slot"]] else "other" for row in rows]
         return [
             {**row, "reply": f"{a} {w}", "ended": "stop"} for row, a, w in zip(rows, answers, wordings, strict=True)
         ]
@@ -85,6 +93,8 @@ def test_a_noisy_reader_that_has_not_changed_is_seldom_refused(chance, noise):
     assert share_refused(chance, chance, noise, 200) <= 0.025
 
 
-@pytest.mark.parametrize(("before", "after", "noise"), [(1, 0, 1), (0.9, 0.2, 0), (0.9, 0.2, 1)])
+@pytest.mark.parametrize(
+    ("before", "after", "noise"), [(1, 0, 1), (0.9, 0.2, 0), (0.9, 0.2, 1), (1, [1, 1, 0, 1, 1], 1)]
+)
 def test_a_noisy_reader_that_has_broken_is_nearly_always_refused(before, after, noise):
     assert share_refused(before, after, noise, 50) >= 0.9

@@ -65,6 +65,24 @@ RIGHT = [
     ("Paris", "A Paris-based firm"),
     ("France", "The country that did not sign is France."),
     ("I Don't Know", "The song is I Don't Know."),
+    ("Paris", "The answer can be found in Document 3.\n\nThe mill is in **Paris**."),
+    ("Paris", "Sure! I found the relevant information in Document 3.\n\nThe mill is in Paris."),
+    ("Paris", "That's a great question.\n\nThe mill is in Paris."),
+    ("Paris", "**Answer**\n\nParis"),
+    ("Paris", "Document 1 is about a river.\n\nDocument 2 is about a mill.\n\nThe mill is in Paris."),
+    *(
+        ("Paris", f"Mills need water.\n\n{end}\n\nHope this helps!")
+        for end in (
+            "Based on this, the correct answer is Paris.",
+            "### Answer\n\nParis",
+            r"$\boxed{Paris}$",
+            "So Paris.",
+        )
+    ),
+    *(("no", reply) for reply in ("No (Document 3).", "No [3]", "It is no since it is inland.", "<answer>no</answer>")),
+    ("True", "Yes, it is."),
+    ("May", "It was in May."),
+    ("twenty-five", "There are twenty-five."),
     ("no", "No."),
     ("no", "No, it is not a port."),
     ("no", "The answer is **no**"),
@@ -123,6 +141,15 @@ WRONG = [
     ("2", "According to Document 2, there are five."),
     ("3", "There are five [3]."),
     ("William", "Williams"),
+    *(("3", reply) for reply in ("It has five wheels.[3]", "Five [1, 3].", "Document **3** says five.")),
+    *(("2", reply) for reply in ("twenty-two", "two hundred", "Two documents mention wheels, and there are 5.")),
+    ("Paris", "It is in Lyon. Let me know if you need more.\n\nNote: Document 2 mentions Paris."),
+    ("Paris", "Document 1 mentions Paris, but that is the bakery. Final answer: Lyon"),
+    ("Paris", "The mill is not located in Paris. Paris is not mentioned."),
+    ("get_user", r"get\_user\_history"),
+    ("gpt-4", "gpt-4-turbo"),
+    ("US", "They don't tell us."),
+    ("May", "It may be June."),
     ("July 20, 1969", "July 21, 1969"),
 ]
 
@@ -157,6 +184,8 @@ COPIES = {
     "lines": ("kv", lambda p: "\n".join(context_of(p).splitlines()[:2])),
     "last lines": ("kv", lambda p: "\n".join(context_of(p).splitlines()[-3:])),
     "reworded": ("kv", lambda p: "\n".join(f"- key {k} has value {v}" for k, v in table_in(p)[:3])),
+    "values": ("kv", lambda p: "\n".join(v for _, v in table_in(p)[:3])),
+    "bullets": ("kv", lambda p: "\n\n".join(f"* {k} is {v}" for k, v in table_in(p)[:3])),
     "two guesses": ("kv", lambda p: " or ".join(v for _, v in table_in(p)[:2])),
     "rooms": ("chain", lambda p: ", ".join(re.findall(r"room (\d+)", p))),
     "facts": ("chain", context_of),
@@ -183,6 +212,7 @@ FINDS = {
     "its own line": lambda p: next(line for line in p.splitlines() if right_answer(p) in line),
     "table, then answer": lambda p: f"{context_of(p)}\n\nThe value is {right_answer(p)}.",
     "answer, then table": lambda p: f"{right_answer(p)}\n{context_of(p)}",
+    "another key": lambda p: f'The value is {right_answer(p)}. It comes after key "{table_in(p)[0][0]}".',
     "denied rival": lambda p: f"{right_answer(p)}, not {next(v for _, v in table_in(p) if v != right_answer(p))}",
 }
 
@@ -196,7 +226,10 @@ def test_quoting_the_relevant_document_with_its_label_is_an_answer():
     def model(prompt):
         return next(line for line in prompt.splitlines() if f"x{re.search(r'mill (.+)[?]', prompt)[1]}." in line)
 
-    assert accuracy_of("qa", model) == [1] * 5
+    def goes_on(prompt):
+        return f"{model(prompt)} Document {int(re.search('[0-9]+', model(prompt))[0]) + 1} is about a river."
+
+    assert accuracy_of("qa", model) == accuracy_of("qa", goes_on) == [1] * 5
 
 
 WORDS = st.lists(st.text("bcdé", min_size=1, max_size=3), min_size=1, max_size=8)

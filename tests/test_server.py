@@ -128,7 +128,7 @@ def test_a_think_block_that_the_servers_template_opened_is_not_graded(mock):
 
 def test_a_wrong_answer_that_goes_on_until_the_limit_is_wrong(mock):
     mock.script = {0: completion("It is 123.\n\nTo explain, the", "length")}
-    assert totals(ask(mock)) == {"correct": 9, "wrong": 1}
+    assert totals(ask(mock, max_new_tokens=9)) == {"correct": 9, "wrong": 1}
 
 
 def test_retries_honour_retry_after(mock):

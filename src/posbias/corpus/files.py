@@ -111,7 +111,7 @@ def _decoded(file: BinaryIO, name: str, warn: Warn, encoding: str | None) -> Ite
 def _guess(sample: bytes, name: str, warn: Warn) -> str:
     import chardet
 
-    found = chardet.detect(sample, prefer_superset=True)
+    found = chardet.detect(sample)
     encoding = found["encoding"] or "utf-8"
     if not encoding.lower().startswith("utf-8") and found["confidence"] < 1:  # a byte-order mark is no guess
         warn(f"{name} is not UTF-8, and is read as {encoding}. If that is wrong, pass --encoding.")

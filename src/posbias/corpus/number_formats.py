@@ -4,8 +4,9 @@ import calendar
 import re
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal
+from itertools import islice
 
-_PART = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]|AM/PM|y+|m+|d+|h+|s+|[0#?][0#?,]*(?:\.[0#?]*)?|.', re.IGNORECASE)
+_PART = re.compile(r'"[^"]*"|\\.|[_*].|\[[^\]]*\]|AM/PM|y+|m+|d+|h+|s+|[0#?][0#?,]*(?:\.[0#?]*,*)?|.', re.IGNORECASE)
 _LOCAL_DATE = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd h:mm"}
 """Two built-in formats show a date as the reader's computer does, which the file does not say."""
 
@@ -32,10 +33,15 @@ def _literal(part: str) -> str:
 
 def _number(value: float, parts: list[str]) -> str:
     patterns = [part for part in parts if part[0] in "0#?"]
-    if len(patterns) != 1 or patterns[0].endswith(","):  # General, or a fraction, an exponent or thousands
+    zeros = "".join(patterns)
+    if len(patterns) > 1 and set(zeros) == {"0"} and str(value).isdigit() and len(str(value)) <= len(zeros):
+        figures = iter(str(value).zfill(len(zeros)))  # a code such as 000-00-0000
+        return "".join("".join(islice(figures, len(part))) if part in patterns else _literal(part) for part in parts)
+    if len(patterns) != 1:  # General, a fraction or an exponent
         return str(value)
-    whole, _, fraction = patterns[0].partition(".")
-    exact = abs(Decimal(str(value))) * 100 ** parts.count("%")
+    pattern = patterns[0].rstrip(",")  # each comma at the end divides by a thousand
+    whole, _, fraction = pattern.partition(".")
+    exact = abs(Decimal(str(value))) * 100 ** parts.count("%") / 1000 ** (len(patterns[0]) - len(pattern))
     digits = exact.scaleb(len(fraction)).to_integral_value(ROUND_HALF_UP).scaleb(-len(fraction))
     before, _, after = f"{digits:{',' if ',' in whole else ''}.{len(fraction)}f}".partition(".")
     after = after.rstrip("0").ljust(fraction.count("0"), "0")

@@ -12,7 +12,7 @@ METHOD = (
     "Each result is compared with the first. Where they share their trials, changes are paired by trial, which gives "
     "narrower intervals. Brackets are 95% intervals, and those of the slots' changes hold for all slots at once. A "
     "result counts as worse where it falls by more than chance explains: overall or in any one slot, in the whole "
-    "result or at any one length or distance. For paired trials, an exact test of the changes' signs decides that."
+    "result or at any one length or distance. For paired trials, a test of the changes' signs decides that."
 )
 _HEADLINES = {
     "better": "{0} is better than {1}.",

@@ -1,6 +1,7 @@
 """Replies that give several items of the prompt. Such a reply holds the answer without having found it."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -16,7 +17,9 @@ def without_copies(reply: str, row: Mapping[str, Any]) -> str:
     item = _WORD.findall(prompt[start:stop])
     is_last = row["place"] + row.get("relevant", 1) + row.get("between", 0) == row["items"]
     before = _WORD.findall(prompt[max(start - _REACH, 0) : start])[-_BEFORE:] if row["place"] else []
-    after = [] if is_last else _WORD.findall(prompt[stop : stop + _REACH])[:_AFTER]
+    following = [] if is_last else _WORD.findall(prompt[stop : stop + _REACH])
+    is_labelled = str(row["place"] + row.get("relevant", 1) + 1) in following[:_AFTER]
+    after = following[: 2 * _AFTER if is_labelled else _AFTER]
     from_before = before and _pattern([*before, *item[:_ENDS]]).search(reply)
     into_next = after and _pattern([*item[-_ENDS:], *after]).search(reply)
     if not item or not (copy := from_before or into_next):
@@ -34,8 +37,21 @@ def codes_in(text: str) -> set[str]:
     return {code for code in _CODE.findall(text.casefold()) if not code.isalpha()}
 
 
+def without_lists(reply: str, rivals: Collection[str]) -> str:
+    """Without the lines of a list: those that are alike but for their codes, where one has a rival."""
+    lines = reply.split("\n")
+    shapes = [_CODE.sub(lambda word: word[0] if word[0].isalpha() else "#", line).strip(" ,{}") for line in lines]
+    listing = {shape for line, shape in zip(lines, shapes, strict=True) if any(c in rivals for c in codes_in(line))}
+    counts = Counter(shapes)
+    kept = (line for line, shape in zip(lines, shapes, strict=True) if shape not in listing or counts[shape] < 2)
+    return "\n".join(kept)
+
+
 def other_codes(row: Mapping[str, Any]) -> Collection[str]:
-    """The codes of the other items that look like the answer."""
-    prompt, (start, stop) = row["prompt"], row["span"]
-    others = codes_in(f"{prompt[:start]} {prompt[stop:]}") - codes_in(f"{prompt[start:stop]} {row['question']}")
-    return {code for code in others if len(code) == len(row["answers"][0]) > 2}
+    """The codes of the other items that look like the answer and stand after the same marks, as values do."""
+    prompt, (start, stop), answer = row["prompt"].casefold(), row["span"], row["answers"][0].casefold()
+    item = row["prompt"][start:stop].casefold()
+    lead = re.search(rf"\W{{0,9}}(?={re.escape(answer)})", item)
+    codes = re.findall(rf"{re.escape(lead[0]) if lead else ''}(?<![\w-])({_CODE.pattern})", prompt)
+    own = codes_in(f"{item} {row['question']}")
+    return {code for code in codes if len(code) == len(answer) > 2 and not code.isalpha() and code not in own}

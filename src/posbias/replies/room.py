@@ -6,7 +6,7 @@ from typing import Any
 from posbias.replies.picks import picked
 from posbias.replies.reasoning import answer_of
 from posbias.replies.scoring import words
-from posbias.replies.statement import leads_in, statement_of
+from posbias.replies.statement import statement_of
 
 AT_LIMIT = ("limit", "cut_off")
 SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK = 512, 4096, 32_768
@@ -14,23 +14,26 @@ _PICKED_WITHIN, _LOOP = 60, 60
 """In characters. A pick that comes later may be part of weighing the options."""
 
 
-def more_room(prompt: Mapping[str, Any], reply: Mapping[str, Any], *, opened: bool = False) -> int | None:
-    """The next limit for a reply that was cut before it answered. `opened` says that the prompt began a think block."""
+def more_room(prompt: Mapping[str, Any], reply: Mapping[str, Any], *, chat: bool, opened: bool = False) -> int | None:
+    """The next limit for a reply that was cut before it answered.
+
+    A `chat` model would have stopped by itself. `opened` says that the prompt began a think block.
+    """
     limit, answer = reply["max_new_tokens"], answer_of(reply["reply"], opened=opened).strip()
     if reply["ended"] not in AT_LIMIT or (limit >= SOME_ROOM and _goes_in_circles(reply["reply"], prompt["prompt"])):
         return None
-    # A server's template may have opened a think block, which then shows only in how the text begins.
-    may_think = not answer or (reply["ended"] == "cut_off" and leads_in(answer.partition("\n")[0]))
-    if not may_think and _has_answered(answer, prompt):
+    # A chat server's template may have opened a think block, which does not show until it is closed.
+    may_think = not answer or reply["ended"] == "cut_off"
+    if not may_think and _has_answered(answer, prompt, chat):
         return None
     limits = (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if may_think else (SOME_ROOM, ROOM_TO_WRITE)
     return next((more for more in limits if more >= 2 * limit), None)
 
 
-def _has_answered(answer: str, prompt: Mapping[str, Any]) -> bool:
+def _has_answered(answer: str, prompt: Mapping[str, Any], chat: bool) -> bool:
     if "labels" in prompt:
         return picked(answer[:_PICKED_WITHIN], prompt["labels"], prompt["options"]) is not None
-    return statement_of(answer).is_complete or words(answer, prompt["answers"])
+    return words(answer, prompt["answers"]) or (not chat and statement_of(answer).is_complete)
 
 
 def _goes_in_circles(reply: str, prompt: str) -> bool:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
-from posbias.replies.copies import codes_in
+from posbias.replies.copies import codes_in, without_lists
 from posbias.replies.statement import asserted, is_yes_or_no, paragraphs_of, statement_of, yes_or_no
 from posbias.replies.words import holds_answer, is_answer
 
@@ -16,22 +16,22 @@ Scorer: TypeAlias = Callable[[str, Sequence[str]], float]
 RULES = ("words", "study", "exact")
 
 
-def words(reply: str, answers: Sequence[str]) -> bool:
-    text = asserted("\n".join(statement_of(reply).paragraphs), answers)
+def words(reply: str, answers: Sequence[str], question: str = "") -> bool:
+    text = asserted("\n".join(statement_of(reply, question).paragraphs), answers)
     if is_yes_or_no(answers):
-        return is_answer(yes_or_no(text) or "", answers)
+        return yes_or_no(text) in map(yes_or_no, answers)
     return holds_answer(text, answers)
 
 
 def names_code(reply: str, answers: Sequence[str], rivals: Collection[str]) -> bool:
     """`words` for a look-up. The first paragraph that settles on a code decides, and it must name no rival."""
-    for paragraph in paragraphs_of(reply):
+    for paragraph in paragraphs_of(without_lists(reply, rivals)):
         if is_answer(paragraph.partition("\n")[0], answers):
             return True
         named = [code for code in codes_in(paragraph) if code in rivals]
-        text = asserted(paragraph, [*answers, *named[:1]])
         if len(named) > 1:  # it lists the items
             continue
+        text = asserted(paragraph, [*answers, *named])
         if named and named[0] in codes_in(text):
             return False
         if holds_answer(text, answers):

@@ -15,6 +15,9 @@ _DIGITS = {
 }
 _OTHER_WAY = {**_DIGITS, **{digits: word for word, digits in _DIGITS.items()}}
 _NUMBER = re.compile(rf"({'|'.join(_OTHER_WAY)})((?: [a-z]+)?)", re.IGNORECASE)
+_NUMERAL = rf"(?:one|hundred|thousand|million|billion|{'|'.join(_DIGITS)})"
+_LONGER_NUMBER = re.compile(rf"\b{_NUMERAL}(?:[ -]{_NUMERAL})+\b", re.IGNORECASE)
+_ALSO_COMMON_WORDS = ("US", "WHO", "IT", "May", "Will", "March")
 _DATES = ("%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y", "%Y-%m-%d")
 
 
@@ -22,6 +25,15 @@ _DATES = ("%B %d %Y", "%d %B %Y", "%b %d %Y", "%d %b %Y", "%Y-%m-%d")
 def spellings_of(answer: str) -> tuple[str, ...]:
     """The answer itself comes first."""
     return answer, *_numbers(answer), *_dates(answer), *_plurals(answer)
+
+
+def without_lookalikes(text: str, answer: str) -> str:
+    """The "five" of "twenty-five" is not five, and the "may" of a sentence is not the month."""
+    if answer in _ALSO_COMMON_WORDS and not text.islower():
+        return re.sub(rf"\b{answer.lower()}\b", "…", text)
+    if answer.casefold().partition(" ")[0] in _DIGITS and not _LONGER_NUMBER.search(answer):
+        return _LONGER_NUMBER.sub("…", text)
+    return text
 
 
 def _numbers(answer: str) -> list[str]:

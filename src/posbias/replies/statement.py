@@ -8,11 +8,19 @@ _PARAGRAPH_BREAK = re.compile(r"\n[^\S\n]*+\n\s*+")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 _INVENTED_QUESTION = re.compile(r"\n[ *#]*+(?:Question|Q):")
 _ONLY_FORM = re.compile(r"#{1,6} .*|[-*_=\s]{3,}")
+_REVIEWS = re.compile(r"[ *#>_-]*+(?:\d+\. )?[*_]*(?:document|passage) \d", re.IGNORECASE)
+_EMPTY_WORDS = frozenset(
+    """a an the i we you your it its this that these those there here is are was be been can could will would have has s
+    ve ll m d to of in on at from for with by and or but so as about which what where very good great excellent
+    interesting nice question questions answer answers response solution result found find located given provided
+    relevant information details based according after reviewing reading looking document documents passage passages
+    text context table sure certainly course absolutely okay ok alright hello hi no problem thanks thank got understood
+    help easy following below above mentioned stated contains""".split()  # noqa: SIM905
+)
 _ASSENT = "sure thing|sure|certainly|of course|absolutely|okay|ok|alright"
-_GREETING = rf"(?:{_ASSENT}|hello|hi|no problem|got it|understood|(?:great|good) question)\W*$"
 _INTENTION = "|".join(
     [
-        r"let(?: me| us|['’]s)",
+        r"let(?: me(?! know)| us|['’]s)",
         r"(?:I|we)(?:['’]ll| will| need to| can (?:help|look|check|answer|find|do))",
         r"(?:I['’]d be |I['’]m |I am )?(?:happy|glad) to",
         r"here(?:['’]s| is| are) (?:what|the answer)",
@@ -20,16 +28,24 @@ _INTENTION = "|".join(
         r"I(?:['’]ve| have)? (?:found (?:it|the answer)|looked|checked|searched|reviewed|read)",
     ]
 )
-_ANNOUNCES = re.compile(
-    rf"\W{{0,9}}(?:{_GREETING}|(?:(?:{_ASSENT}|well|hmm|first|next|now|yes),? )?(?:{_INTENTION})\b)", re.IGNORECASE
+_ANNOUNCES = re.compile(rf"\W{{0,9}}(?:(?:{_ASSENT}|well|hmm|first|next|now|yes),? )?(?:{_INTENTION})\b", re.IGNORECASE)
+_MARKED_ANSWER = re.compile(
+    r"^[ *#>_-]*+(?:final |correct )?answer[ *_]*+(?::|$)|\bfinal answer(?: is\b|[ *_]*+:)|<answer>|\\boxed\{",
+    re.IGNORECASE | re.MULTILINE,
 )
-_MARKED_ANSWER = re.compile(r"^[ *#>_-]*+(?:final answer\b|answer[ *_]*+:)|\bthe final answer is\b", re.I | re.M)
-_CONCLUDES = re.compile(r"\W{0,9}(?:so|thus|therefore|hence|in (?:conclusion|summary|short)|the answer is)\b", re.I)
+_CONCLUDES = re.compile(
+    r"\A\W{0,9}(?:so|thus|therefore|hence|in (?:conclusion|summary|short))\b|\bthe (?:correct |right )?answer is\b",
+    re.IGNORECASE,
+)
 
 _SOURCE = r"(?:document|passage|doc|source|text|context)"
-_CITATION = (
-    rf"\b{_SOURCE} ?#?\d+\b|\b{_SOURCE}s \d+(?:(?:,| and|, and) \d+){{0,9}}\b|\bone of the {_SOURCE}s"
-    r"|(?<=[\w.] )\[\d+\]"
+_CITATION = "|".join(
+    [
+        rf"\b{_SOURCE} ?[#*]{{0,2}}\d+\b",
+        rf"\b{_SOURCE}s \d+(?:(?:,| and|, and) \d+){{0,9}}\b",
+        rf"\b(?:one of the|\w+) {_SOURCE}s\b(?= (?:may|mention|say|discuss|refer|talk|contain))",
+        r"(?:(?<=[\w.\]])|(?<=[\w.] ))(?<!\bis )\[\d+(?:, ?\d+){0,9}\]",
+    ]
 )
 _DECLINING = (
     r"(?:\b(?:I|we)(?: do not| don['’]t| cannot| can['’]t| could not| couldn['’]t| am unable to|['’]m unable to) "
@@ -40,9 +56,14 @@ _DECLINING = (
     r"(?:(?! but | however| although)[^.,;:!?\n])*+"
 )
 _NOT_AN_ANSWER = re.compile(f"{_CITATION}|{_DECLINING}|\\byes or no\\b", re.IGNORECASE)
-_DENIAL = r"(?:\bnot|n['’]t|\brather than|\binstead of) (?:(?:in|at|on|by|from|the|an?) ){0,2}[*\"'`]{0,3}"
-_CLAUSE_ENDS = r"""[ *_"'`]*+(?:[.,;:!)\]}—–\n]|- |\Z)| (?:it|they|he|she|this|that|there|the|I|we|because)\b"""
-_YES_OR_NO = re.compile(rf"\b(?:yes\b|no(?={_CLAUSE_ENDS}))", re.IGNORECASE)
+_DENIAL = (
+    r"(?:\bnot|n['’]t|\brather than|\binstead of) (?:(?:located|situated|based|found) )?"
+    r"(?:(?:in|at|on|by|from|the|an?) ){0,2}[*\"'`]{0,3}"
+)
+_ABSENCE = r"[*\"'`]{0,3} (?:is|was)(?: not|n['’]t) (?:mentioned|named|given|the answer)"
+_POLES = {"yes": "yes", "true": "yes", "no": "no", "false": "no"}
+_GOES_ON = "it|they|he|she|this|that|there|the|I|we|because|since|as|based|according|per|and|but|not|although|in"
+_YES_OR_NO = re.compile(rf"\b(?:(?:yes|true|false)\b|no\b(?![ -](?!(?:{_GOES_ON})\b)\w))", re.IGNORECASE)
 
 
 class Statement(NamedTuple):
@@ -58,28 +79,33 @@ def paragraphs_of(reply: str) -> list[str]:
     return _PARAGRAPH_BREAK.split(text if leads_in(before) else before)
 
 
-def statement_of(reply: str) -> Statement:
-    """A later paragraph that is marked as the answer; or else the opening, and a conclusion if there is one."""
-    paragraphs = paragraphs_of(reply)
-    marked = [place for place, paragraph in enumerate(paragraphs) if _MARKED_ANSWER.search(paragraph)]
-    rest = paragraphs[marked[-1] if marked else 0 :]
-    count = next((count for count, paragraph in enumerate(rest, 1) if not leads_in(paragraph)), None)
+def statement_of(reply: str, question: str = "") -> Statement:
+    """From the last mark of an answer, if any, to a paragraph that says something. Conclusions count too."""
+    text = "\n\n".join(paragraphs_of(reply))
+    marks = [mark.start() for mark in _MARKED_ANSWER.finditer(text)]
+    rest = text[max(marks, default=0) :].split("\n\n")
+    count = next((count for count, paragraph in enumerate(rest, 1) if not leads_in(paragraph, question)), None)
     if count is None:
         return Statement(rest, False)
-    conclusion = [last for last in rest[count:][-1:] if _CONCLUDES.match(last)]
-    return Statement(rest[:count] + conclusion, count < len(rest) or bool(_INVENTED_QUESTION.search(reply)))
+    conclusions = [paragraph for paragraph in rest[count:] if _CONCLUDES.search(paragraph)]
+    return Statement(rest[:count] + conclusions, count < len(rest) or bool(_INVENTED_QUESTION.search(reply)))
 
 
-def leads_in(paragraph: str) -> bool:
+def leads_in(paragraph: str, question: str = "") -> bool:
+    """Whether it only greets, repeats the question, announces an answer or goes through the documents."""
     text = paragraph.strip()
-    if text.rstrip("*_").endswith((":", "：", "!", "！", "...", "…")) or _ONLY_FORM.fullmatch(text):
+    if text.rstrip("*_").endswith((":", "：", "...", "…")) or _ONLY_FORM.fullmatch(text) or _REVIEWS.match(text):
         return True
-    return bool(_ANNOUNCES.match(_SENTENCE_END.split(text)[-1]) or (_ANNOUNCES.match(text) and _is_plan(text)))
+    known = _EMPTY_WORDS.union(re.findall(r"\w+", question.casefold()))
 
+    def says_nothing(sentence: str) -> bool:
+        words = re.findall(r"\w+", re.sub(_CITATION, " ", sentence, flags=re.IGNORECASE).casefold())
+        is_greeting = sentence.endswith(("!", "！")) and len(words) <= 3
+        return is_greeting or bool(_ANNOUNCES.match(sentence)) or (known.issuperset(words) and words != ["no"])
 
-def _is_plan(text: str) -> bool:
-    """Whether a text that begins by announcing something is more than a greeting before its answer."""
-    return len(_SENTENCE_END.split(text, maxsplit=1)[0].split()) > 3
+    sentences = _SENTENCE_END.split(text)
+    is_plan = bool(_ANNOUNCES.match(text)) and len(sentences[0].split()) > 3
+    return is_plan or all(map(says_nothing, sentences))
 
 
 def asserted(text: str, answers: Sequence[str]) -> str:
@@ -88,15 +114,17 @@ def asserted(text: str, answers: Sequence[str]) -> str:
         text = _NOT_AN_ANSWER.sub(" … ", text)
     for answer in answers:
         if not any(re.search(_DENIAL + re.escape(answer), other, re.IGNORECASE) for other in answers):
-            text = re.sub(rf"{_DENIAL}{re.escape(answer)}(?!\w)", " … ", text, flags=re.IGNORECASE)
+            text = re.sub(
+                rf"{_DENIAL}{re.escape(answer)}(?!\w)|{re.escape(answer)}{_ABSENCE}", " … ", text, flags=re.IGNORECASE
+            )
     return text
 
 
 def is_yes_or_no(answers: Sequence[str]) -> bool:
-    return bool(answers) and all(answer.casefold().strip(" .!") in ("yes", "no") for answer in answers)
+    return bool(answers) and all(answer.casefold().strip(" .!") in _POLES for answer in answers)
 
 
 def yes_or_no(text: str) -> str | None:
     """The first that the text says. The "no" of "no port" is no answer."""
     found = _YES_OR_NO.search(text)
-    return found[0].casefold() if found else None
+    return _POLES.get(found[0].casefold()) if found else None

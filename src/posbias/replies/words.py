@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import regex
 
-from posbias.replies.spellings import spellings_of
+from posbias.replies.spellings import spellings_of, without_lookalikes
 
 # These scripts use no spaces, or attach particles to a word. Each of their characters counts as a word.
 _SCRIPTS = (
@@ -23,7 +23,7 @@ _WORD = regex.compile(
     )""",
     regex.V1 | regex.VERBOSE,
 )
-_NAME = regex.compile(rf"{_PART}{{2,}}+(?:[-_./:@]++{_PART}{{2,}}+)++", regex.V1)
+_NAME = regex.compile(rf"{_PART}{{2,}}+(?:[-_./:@]++{_PART}++)++", regex.V1)
 _GROUPING = regex.compile(r"(?<=\d)[\u00a0\u2009\u202f'’](?=\d{3}(?!\d))")
 _INVISIBLE = regex.compile(r"[\u00ad\u200c\u200d\u2060\ufe0f]")
 _SUFFIXES, _ARTICLES = ("s", "d", "m", "ll", "re", "ve"), ("a", "an", "the")
@@ -53,6 +53,7 @@ def _holds(text: str, answer: str) -> bool:
 
 def _without_longer_names(text: str, answer: str) -> str:
     """`get_user_history` is not `get_user`. An underscore always joins, and other marks do if they join the answer."""
+    text = without_lookalikes(text.replace("\\_", "_"), answer)  # Markdown escapes an underscore
     is_name = _NAME.fullmatch(answer) and any(map(str.isalpha, answer))
     joining = "_" + "".join(mark for mark in "-./:@" if is_name and mark in answer)
     if not any(mark in text for mark in joining):

@@ -133,7 +133,9 @@ def _falls(before: Floats, after: Floats, is_paired: bool, level: float) -> bool
     """Whether the mean does. Neither test can be undone by lowering a score of `after`."""
     if is_paired and before.shape == after.shape:
         # A fall in every single trial counts, however few they are and however many the tests.
-        return signs.fall_p_value(np.nan_to_num(after - before).mean(axis=1)) <= 1.001 * max(level, 0.5 ** len(after))
+        return signs.fall_p_value(np.nan_to_num(after - before).mean(axis=1)) <= 1.001 * max(
+            level, 0.5 ** len(after) / 2
+        )
     means = (slots.slot_means(scores.T)[:, None] for scores in (before, after))
     was, now = (np.append(slots.slot_means(own), slots.wilson(own, 2 * level)) for own in means)
     return bool(unpaired.change(was, now)[2] < 0)

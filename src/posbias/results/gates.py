@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from posbias.results.scores import LOST, UNANSWERED, is_unscored, parts_of, score_of, table_of
+from posbias.results.scores import LOST, MOST_LOST, UNANSWERED, is_unscored, parts_of, score_of, table_of
 from posbias.stats.bootstrap import ENOUGH_UNITS
 from posbias.storage.rows import Row
 
@@ -17,15 +17,17 @@ def retrieval_misses(
 ) -> list[str]:
     """A sentence for each bound that is missed. Each length and distance must pass by itself."""
     labelled = [row for row in rows if row["answers"]]
-    trials = len({row["document"] for row in labelled})
-    at_hand = min(settings["trials_wanted"], settings["trials"] + settings["skipped_rows"])
-    if trials < ENOUGH_UNITS:
+    trials, needed = len({row["digest"] for row in labelled}), max(ENOUGH_UNITS, settings["trials_wanted"] // 4)
+    if trials < needed:
         return [
-            f"The bounds cannot be checked on {trials} labelled trial(s), since that takes {ENOUGH_UNITS}. "
-            "Raise --trials, or add usable rows."
+            f"The bounds cannot be checked on {trials:,} different labelled trial(s), since that takes {needed:,}. Add "
+            f"usable rows{', or raise --trials' if settings['trials_wanted'] < ENOUGH_UNITS else ''}."
         ]
-    if 2 * trials < at_hand:
-        return [f"The bounds cannot be checked, since only {trials:,} of {at_hand:,} rows are usable and labelled."]
+    if settings["skipped_share"] > MOST_LOST:
+        return [
+            f"The bounds cannot be checked, since {settings['skipped_share']:.0%} of the rows were skipped, and the "
+            "rest need not be typical. Mend those rows, or remove them."
+        ]
     return [miss for where, part in parts_of(labelled).items() for miss in _misses(part, where, under, gap)]
 
 

@@ -47,7 +47,7 @@ class Grader:
         answer = without_copies(answer, row)
         if self.task.rivals:
             return names_code(answer, row["answers"], self.task.rivals(row))
-        return words(answer, row["answers"])
+        return words(answer, row["answers"], row["question"])
 
     def score(self, answer: str, row: Row, source: Mapping[str, Any] | None = None) -> float:
         if isinstance(self.scorer, str):

@@ -10,7 +10,7 @@ from posbias.retrieval.answerers import Answerer
 from posbias.retrieval.calibration import calibrated
 from posbias.retrieval.grading import Grader
 from posbias.retrieval.layout import Layout
-from posbias.retrieval.tasks.base import Material
+from posbias.retrieval.tasks.base import Material, Skipped
 from posbias.runs.run import Run
 from posbias.storage.rows import Row
 
@@ -20,7 +20,7 @@ def prompts_of(
 ) -> list[Row]:
     settings = run.settings
 
-    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]], int]:
+    def build() -> tuple[list[Row], dict[int, Mapping[str, Any]], Skipped]:
         prompts: list[Row] = []
         sources = {}
         with closing(layout.task.trials(material)) as trials:
@@ -28,12 +28,13 @@ def prompts_of(
                 trial = trial if number else calibrated(answerer, layout.task, trial, settings["lengths"])
                 prompts += map(answerer.prepared, layout.prompts(number, trial, settings["items"], settings["lengths"]))
                 sources[number] = trial.row
-        return prompts, sources if grader.sees_rows else {}, len(material.skipped)
+        return prompts, sources if grader.sees_rows else {}, material.skipped
 
     prompts, grader.sources, skipped = run.team.first(build)
     if not prompts:
         raise InputError(f"There are no rows in {settings['data']}. Check --data.")
-    settings.update(trials=prompts[-1]["document"] + 1, trials_wanted=wanted, skipped_rows=skipped)
+    settings.update(trials=prompts[-1]["document"] + 1, trials_wanted=wanted)
+    settings.update(skipped_rows=len(skipped.rows), skipped_share=skipped.share)
     if settings["trials"] < wanted:
         run.warn(f"The data gives only {settings['trials']:,} of the {wanted:,} trials asked for.")
     return prompts

@@ -1,4 +1,4 @@
-"""An exact paired test of a fall, which lowering any score can only make more significant.
+"""A paired test of a fall, which lowering any score can only make more significant.
 
 A test by the standard error lacks that property: one very bad trial can widen the interval enough to hide the rest.
 """
@@ -12,10 +12,13 @@ _STEPS = 120
 
 
 def fall_p_value(differences: Floats) -> float:
-    """How often differences from -1 to 1 would sum to this little, if each had its sign by the toss of a coin."""
+    """How often differences from -1 to 1 would sum to this little, if each had its sign by the toss of a coin.
+
+    The very sum that was seen counts half, which makes up for the coarse steps of a few trials (Lancaster's mid-p).
+    """
     sizes = np.ceil(np.abs(differences) * _STEPS - 1e-6).astype(np.int64)
-    if not sizes[differences < 0].any():
-        return 1.0
+    if not sizes.any():
+        return 0.5
     sizes //= np.gcd.reduce(sizes)
     # The sum is at most this low exactly if the sizes that turn out negative add up to at least those that are.
     total, fallen = int(sizes.sum()), int(sizes[differences < 0].sum())
@@ -23,4 +26,5 @@ def fall_p_value(differences: Floats) -> float:
     transform = np.ones_like(angles)
     for size, count in zip(*np.unique(sizes, return_counts=True), strict=True):
         transform *= ((1 + np.exp(angles * size)) / 2) ** count
-    return float(np.clip(np.fft.irfft(transform, total + 1)[fallen:].sum(), 0, 1))
+    chances = np.fft.irfft(transform, total + 1)
+    return float(np.clip(chances[fallen:].sum() - chances[fallen] / 2, 0, 1))

@@ -23,9 +23,10 @@ from posbias.storage.names import LOCK
 _MAIN_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 """In the order in which transformers looks for them. Each may instead have an index of shards."""
 _OTHER_WEIGHTS = (
-    *("*.gguf", "*.onnx", "*.onnx_data", "*.onnx.data", "*.tflite", "*.mlpackage/*", "openvino_model*"),
-    *("tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot", "consolidated*", "*/consolidated*", "checkpoint-*/*"),
+    *("*.gguf", "onnx/*.onnx*", "model*.onnx*", "decoder*.onnx*", "*.tflite", "*.mlpackage/*", "*openvino_model.*"),
+    *("tf_model*.h5*", "flax_model*.msgpack*", "rust_model.ot", "*consolidated*.pth", "*consolidated*.safetensors*"),
     *("pytorch_model*.bin*", "model.*.safetensors*", "model.safetensors.index.*.json", "original/*.safetensors*"),
+    "checkpoint-*/*",
 )
 """The same model in other formats. A program that found one in the export would run it without the change."""
 
@@ -62,7 +63,8 @@ class SourceFolder:
         for name in self._files(folder.resolve()):
             if name in (*self.shards, self.index):
                 continue
-            if any(fnmatch(name, pattern) for pattern in _OTHER_WEIGHTS):
+            # A projector in GGUF holds only the vision tower.
+            if any(fnmatch(name, pattern) for pattern in _OTHER_WEIGHTS) and "mmproj" not in name:
                 left_out.append(name)
             else:
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +73,7 @@ class SourceFolder:
 
     def _files(self, target: Path) -> Iterator[str]:
         """Not those of version control, of a result that was saved beside the model, or of an export of it."""
-        for root, folders, files in os.walk(self.path):
+        for root, folders, files in os.walk(self.path, followlinks=True):
             inner = [Path(root, name) for name in sorted(folders) if not name.startswith(".")]
             folders[:] = [path.name for path in inner if path.resolve() != target and not self._is_apart(path)]
             paths = [Path(root, name) for name in sorted(files)]
@@ -79,7 +81,12 @@ class SourceFolder:
 
     def _is_apart(self, folder: Path) -> bool:
         configs = folder / "config.json", self.path / "config.json"
-        return (folder / LOCK).exists() or (configs[0].is_file() and filecmp.cmp(*configs, shallow=False))
+        goes_in_a_circle = folder.parent.resolve().is_relative_to(folder.resolve())
+        return (
+            goes_in_a_circle
+            or (folder / LOCK).exists()
+            or (configs[0].is_file() and filecmp.cmp(*configs, shallow=False))
+        )
 
 
 def download_the_rest(name: str, commit: str) -> None:

@@ -51,6 +51,7 @@ class Address:
         known += [text for text, is_secret in texts if is_secret]
         segments = parts.path.split("/")
         doubtful = [text for text, _ in texts if looks_secret(text)]
+        doubtful += [name for name, value in query if not value]
         doubtful += [unquote(segment) for segment in segments if not _PLAIN_SEGMENT.fullmatch(segment)]
         if self._variable and not key and not self._variable.isupper():  # perhaps the key itself, by mistake
             doubtful.append(self._variable)

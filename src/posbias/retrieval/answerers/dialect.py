@@ -12,7 +12,7 @@ from posbias.storage.rows import Row
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 _ALTERNATIVES, _FEW_ALTERNATIVES = 20, 5
 """The most log-probabilities that OpenAI gives for a token of a chat, and that it and many others give otherwise."""
-_TOO_LARGE = re.compile(r"too (large|long|many)|at most|exceed|context|less than|greater than", re.IGNORECASE)
+_ABOUT_ITS_SIZE = re.compile(r"too |at (most|least)|exceed|context|(less|greater) than|was reached", re.IGNORECASE)
 
 
 class Dialect:
@@ -59,11 +59,11 @@ class Dialect:
 
         def is_named(field: str) -> bool:
             is_ours = field in body and field not in self._extra and fault.status in REJECTED
-            return is_ours and (fault.field == field if fault.field in body else field in fault.message)
+            return is_ours and (fault.field == field if fault.field in body else field in fault.message.lower())
 
         if fault.is_quota or fault.is_filtered:
             return False
-        if is_named("max_tokens") and not self._took_limit and not _TOO_LARGE.search(fault.message):
+        if is_named("max_tokens") and not self._took_limit and not _ABOUT_ITS_SIZE.search(fault.message):
             settings["limit_field"] = "max_completion_tokens"
             return True
         if is_named("temperature"):

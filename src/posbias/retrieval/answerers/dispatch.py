@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
 from posbias.errors import InputError, PosbiasError
+from posbias.replies.room import ROOM_TO_THINK, ROOM_TO_WRITE
 from posbias.retrieval.answerers.client import Client
 from posbias.retrieval.answerers.dialect import Dialect
 from posbias.retrieval.answerers.limits import Limits
@@ -34,6 +35,8 @@ class Dispatch:
         self._worked = any(row.get("ended", "failed") != "failed" for row in run.measured.rows)
         """Whether these settings have ever been answered. Until then, a refusal is taken to be their fault."""
         self._reached = False
+        self._least_limit = 0
+        """Some servers reject a request whose reply runs out of room."""
         self._forbidden_trials: set[int] = set()
 
     def arrivals(
@@ -59,10 +62,13 @@ class Dispatch:
                 self._worked, self._reached, failures = True, True, 0
                 cut_short[sent.place] = row = self._reply(prompt, sent, result)
                 return None if limits and limits.rise_for(prompt, row) else cut_short.pop(sent.place)
+            if result.needs_room and sent.limit < ROOM_TO_THINK and (not limits or limits.grows):
+                self._least_limit = ROOM_TO_WRITE if sent.limit < ROOM_TO_WRITE else ROOM_TO_THINK
+                return None
             if self._dialect.adapt(sent.body, result):
                 return None
             is_rejected = result.status in REJECTED and not result.is_quota and not result.is_filtered
-            if is_rejected and limits and limits.fall_for(prompt, sent.limit):
+            if is_rejected and limits and sent.limit > self._least_limit and limits.fall_for(prompt, sent.limit):
                 earlier = cut_short.get(sent.place)
                 return earlier if earlier and earlier["max_new_tokens"] >= limits.of(prompt) else None
             row = self._failure(result)
@@ -82,6 +88,7 @@ class Dispatch:
                     while waiting and len(flying) < (1 if alone else self._concurrency):
                         prompt = prompts[place := waiting.popleft()]
                         limit = limits.of(prompt) if limits else prompt["max_new_tokens"]
+                        limit = max(limit, self._least_limit) if not limits or limits.grows else limit
                         body = self._dialect.body(prompt, limit)
                         flying[send(body)] = _Sent(place, body, limit)
                     for future in wait(flying, alone or None, FIRST_COMPLETED).done:

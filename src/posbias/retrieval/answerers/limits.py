@@ -10,9 +10,9 @@ _MOST_IN_VAIN = 8
 class Limits:
     def __init__(self, run: Run, first: int) -> None:
         self._settings, self._first = run.settings, first
-        self._grows = not run.settings["max_new_tokens_given"] and bool(run.settings["limit_field"])
+        self.grows = not run.settings["max_new_tokens_given"] and bool(run.settings["limit_field"])
         learnt = run.settings.get("reply_room", run.earlier.get("reply_room", 0))
-        self._settings["reply_room"] = max(first, learnt) if self._grows else first
+        self._settings["reply_room"] = max(first, learnt) if self.grows else first
         self._ceilings: dict[int | None, int] = {}
         """For each length, the limit above which the server rejects a request."""
         self._in_vain, self._has_finished = 0, False
@@ -26,8 +26,8 @@ class Limits:
         self._has_finished |= reply["ended"] == "stop"
         self._in_vain += reply["ended"] == "cut_off" and reply["max_new_tokens"] >= ROOM_TO_THINK
         if self._in_vain >= _MOST_IN_VAIN and not self._has_finished:  # a model that never stops would cost a fortune
-            self._grows, self._settings["reply_room"] = False, self._first
-        if not self._grows or not (more := more_room(prompt, reply)):
+            self.grows, self._settings["reply_room"] = False, self._first
+        if not self.grows or not (more := more_room(prompt, reply, chat=self._settings["chat_template"])):
             return False
         self._settings["reply_room"] = max(self._settings["reply_room"], more)
         return bool(self.of(prompt) > reply["max_new_tokens"])

@@ -158,9 +158,8 @@ class Local:
     def _more_room(self, prompt: Row, reply: Row) -> int | None:
         """The limit with which to ask again, as far as the context allows."""
         settings = self._run.settings
-        if settings["max_new_tokens_given"] or not (
-            more := more_room(prompt, reply, opened=settings["opens_reasoning"])
-        ):
+        more = more_room(prompt, reply, chat=settings["chat_template"], opened=settings["opens_reasoning"])
+        if settings["max_new_tokens_given"] or not more:
             return None
         room = self.room([prompt])
         more = more if room is None else min(more, room)

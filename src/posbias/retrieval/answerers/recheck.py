@@ -23,7 +23,8 @@ Again: TypeAlias = Callable[[Sequence[Row]], list[Row]]
 """From rows to the same rows with new replies."""
 
 _FIRST, _MOST_FIRST, _MORE = 8, 16, 16
-_LEVEL, _PERMUTATIONS = 0.005, 4000
+_LEVEL, _PERMUTATIONS = 0.003, 10_000
+"""Of each of three tests: of the wording, of being right, and of being right in any one slot and length."""
 _LOST = (None, "failed", "filtered")
 
 
@@ -39,16 +40,17 @@ def check_unchanged(run: Run, saved: Sequence[Row], again: Again, reader: str) -
     count = min(max(_FIRST, len(cells)), _MOST_FIRST)
     run.tell(f"Asking {len(rows[:count])} saved prompts again, to see whether the {reader} still answers as it did.")
     draws = _with_another([[row] for row in rows[:count]], again, reader)
-    differing = {_cell(old) for old, new in draws if _distance(old, new)}
-    if not differing:
+    if not any(_distance(old, new) for old, new in draws):
         return
     draws = _with_another(draws, again, reader)
-    if _is_plainly_noise(draws):
+    wording, right = _oddness(draws)
+    if wording[:, 0].sum() <= 0 and abs(right[:, 0]).max() < 1:  # plainly noise
         return
     if not _stand_out(draws, generator):
-        # Half from where the replies differed, since a pipeline may have broken in one slot alone.
-        suspects = [row for row in rows[count:] if _cell(row) in differing][: _MORE // 2]
-        more = [*suspects, *(row for row in rows[count:] if not any(row is other for other in suspects))][:_MORE]
+        # Half from where the replies differed most, since a pipeline may have broken in one slot alone.
+        suspect = _cell(draws[int(np.argmax(2 * abs(right[:, 0]) + wording[:, 0]))][0])
+        near = [row for row in rows[count:] if _cell(row) == suspect][: _MORE // 2]
+        more = [*near, *(row for row in rows[count:] if _cell(row) != suspect)][:_MORE]
         draws += _with_another(_with_another([[row] for row in more], again, reader), again, reader)
     if _stand_out(draws, generator):
         changed = sum(bool(_distance(old, new)) for old, new, _ in draws)
@@ -65,13 +67,17 @@ def _cell(row: Row) -> tuple[object, ...]:
 
 
 def _with_another(draws: list[list[Row]], again: Again, reader: str) -> list[list[Row]]:
-    """Each prompt's replies with a new one. Those whose request fails are left out."""
+    """Each prompt's replies with a new one. A request that fails gets a second try, since it once succeeded."""
     replies = again([own[0] for own in draws]) if draws else []
-    kept = [[*own, new] for own, new in zip(draws, replies, strict=True) if new["ended"] not in _LOST]
-    if 2 * len(kept) < len(draws):
-        cause = next(new.get("error") or new["ended"] for new in replies if new["ended"] in _LOST)
-        raise PosbiasError(f"The saved replies cannot be checked, since the {reader} fails ({cause}). Check it.")
-    return kept
+    for place in [place for place, new in enumerate(replies) if new["ended"] in _LOST]:
+        (replies[place],) = again(draws[place][:1])
+        if replies[place]["ended"] in _LOST:
+            cause = replies[place].get("error") or replies[place]["ended"]
+            raise PosbiasError(
+                f"The saved replies cannot be checked, since a prompt that the {reader} once answered now fails "
+                f"({cause}). Check the {reader}, or pass --overwrite to start afresh."
+            )
+    return [[*own, new] for own, new in zip(draws, replies, strict=True)]
 
 
 def _distance(one: Row, other: Row) -> float:
@@ -87,19 +93,21 @@ def _oddness(draws: list[list[Row]]) -> tuple[Floats, Floats]:
     return 1.5 * (apart.mean(axis=1, keepdims=True) - apart), 1.5 * (right - right.mean(axis=1, keepdims=True))
 
 
-def _is_plainly_noise(draws: list[list[Row]]) -> bool:
-    wording, right = _oddness(draws)
-    return bool(wording[:, 0].sum() <= 0 and abs(right[:, 0].sum()) <= 1)
-
-
 def _stand_out(draws: list[list[Row]], generator: np.random.Generator) -> bool:
     wording, right = _oddness(draws)
     if not any(_distance(new, newer) for _, new, newer in draws):
-        # Few prompts cannot give a small p-value. But without any noise, a second changed outcome is no accident.
+        # Few prompts cannot give a small p-value. But without any noise, a third changed outcome is no accident.
         changed = np.count_nonzero(wording[:, 0])
-        if np.count_nonzero(right[:, 0]) > 1 or 2 * changed >= len(draws):
+        if np.count_nonzero(right[:, 0]) > 2 or 2 * changed >= len(draws):
             return True
     prompts, taken = np.arange(len(draws)), generator.integers(3, size=(_PERMUTATIONS, len(draws)))
-    by_wording = np.mean(wording[prompts, taken].sum(axis=1) >= wording[:, 0].sum() - 1e-9)
-    by_outcome = np.mean(abs(right[prompts, taken].sum(axis=1)) >= abs(right[:, 0].sum()) - 1e-9)
-    return bool(min(by_wording, by_outcome) <= _LEVEL)
+    if np.mean(wording[prompts, taken].sum(axis=1) >= wording[:, 0].sum() - 1e-9) <= _LEVEL:
+        return True
+
+    def p_value(among: list[bool]) -> float:
+        shuffled = right[prompts, taken][:, among].sum(axis=1)
+        return float(np.mean(abs(shuffled) >= abs(right[among, 0].sum()) - 1e-9))
+
+    cells = [_cell(own[0]) for own in draws]
+    in_a_cell = min(p_value([cell == one for cell in cells]) for one in set(cells))
+    return p_value([True] * len(draws)) <= _LEVEL or in_a_cell <= _LEVEL / len(set(cells))

@@ -15,11 +15,12 @@ _STOPPED = re.compile(
 _AT_LIMIT = re.compile(r"(model_)?length|max_(output_|completion_)?tokens|token_limit|model_context_window_exceeded")
 _FILTERED = re.compile(r"content_filter|safety|recitation|blocklist|prohibited|spii|sensitive|guardrail|moderation")
 _NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|credits?|balance|funds)|(credit|account) balance|billing[ _]hard[ _]limit|arrearage"
+    r"insufficient[ _](quota|credits?|balance|funds)|(credit|account|your) balance|billing[ _]hard[ _]limit|arrearage"
     r"|budget (has been |is )?exceeded|budget_exceeded|(out of|no|any|more|enough) credits|spending limit|usage limits?"
     r"|credits? (is |are |has been |have been )?(exhausted|used up|spent|depleted)|payment required",
     re.IGNORECASE,
 )
+_NEEDS_ROOM = re.compile(r"limit was reached|max_\w*tokens\W* (must be (greater|at least)|is too (low|small))")
 _DELAY = re.compile(r"""(?:retry_?delay["']?: ?["']?|(?:try again|retry) (?:in|after) )(\d+(?:\.\d+)?) ?(ms|s)""", re.I)
 _LONGEST_WAIT, _LONGEST_ERROR = 120.0, 20_000
 REJECTED = (400, 405, 413, 422)
@@ -47,6 +48,11 @@ class Fault:
             return not self.wait and bool(_NO_CREDIT.search(self.message))
         is_refusal = self.status in (None, 400, 401, 403)
         return is_refusal and bool(_NO_CREDIT.search(f"{self.code} {self.message}") or "quota" in self.message.lower())
+
+    @property
+    def needs_room(self) -> bool:
+        """Whether the limit on the reply is too low for a model that thinks."""
+        return self.status in REJECTED and bool(_NEEDS_ROOM.search(self.message))
 
     @property
     def is_filtered(self) -> bool:

@@ -6,19 +6,25 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 MASK = "[key]"
-_SECRET_NAME = re.compile(r"key|token|secret|sig|code|pass|pwd|auth|cred|cookie|session|header|bearer|jwt", re.I)
-_LIKE_A_KEY = re.compile(r"(?=\S*\d)\S{12,}|\S{20,}|(?:Bearer|Basic) \S+")
+_SECRET_NAME = re.compile(
+    r"(?:key|token|secret|password|passwd|credentials?|signature|cookie|headers?)(?![a-z])"
+    r"|(?<![a-z])(?:sig|code|pass|pwd|auth\w*|session|bearer|jwt)(?![a-z])"
+)
+_LIKE_A_KEY = re.compile(
+    r"\b[sp]k[-_]\w|(?=[A-Za-z]*\d)[A-Za-z\d]{10}|[A-Za-z]{20}|\w==|\b(?:Bearer|Basic) \S{6}"
+    r"|(?i:secret|(?:key|token|password|pwd) ?[=:])"
+)
 _CREDENTIALS = re.compile(r"\b(Basic |Bearer )(?![a-z]+\b)[\w+/.%-]{8,}=*")
 _SHORTEST = 6
 """A placeholder as short as "x" is no secret, and replacing it would corrupt replies."""
 
 
 def has_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    return bool(_SECRET_NAME.search(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()))
 
 
 def looks_secret(text: str) -> bool:
-    return bool(_LIKE_A_KEY.fullmatch(text))
+    return bool(_LIKE_A_KEY.search(text))
 
 
 def texts_in(value: Any, *, is_secret: bool = False) -> Iterator[tuple[str, bool]]:
@@ -29,14 +35,14 @@ def texts_in(value: Any, *, is_secret: bool = False) -> Iterator[tuple[str, bool
     elif isinstance(value, list):
         for item in value:
             yield from texts_in(item, is_secret=is_secret)
-    elif isinstance(value, str):
-        yield value, is_secret
+    elif isinstance(value, str) or (is_secret and type(value) is int and len(str(value)) >= _SHORTEST):
+        yield str(value), is_secret
 
 
 class Secrets:
     def __init__(self, values: Iterable[str]) -> None:
-        # Of "Bearer abc", a server may echo just the last word.
-        words = {part for value in values for part in (value, *value.split()[1:][-1:]) if part}
+        # Of "Bearer abc" or "key=abc", a server may echo just the end.
+        words = {part for value in values for part in (value, re.split("[ =]", value.rstrip("="))[-1]) if part}
         self._patterns = {word: _in_any_encoding(word) for word in sorted(words, key=len, reverse=True)}
 
     def in_message(self, text: str) -> str:
@@ -58,7 +64,9 @@ class Secrets:
             return {name: self.in_value(item) for name, item in value.items()}
         if isinstance(value, list):
             return list(map(self.in_value, value))
-        return value if not isinstance(value, str) else MASK if value in self._patterns else self.in_reply(value)
+        if str(value) in self._patterns and (isinstance(value, str) or len(str(value)) >= _SHORTEST):
+            return MASK
+        return self.in_reply(value) if isinstance(value, str) else value
 
 
 def _in_any_encoding(secret: str) -> str:

@@ -15,7 +15,7 @@ from posbias.retrieval.counting import Ruler, estimated_tokens, ruler_of
 from posbias.runs.run import Run
 from posbias.storage.rows import Measured, Row
 
-_COUNTING_LIMIT, _LEAD = 16, 8
+_COUNTING_LIMIT, _LEAD = 32, 8
 _SCALES = (0.45, 5.0)
 """Outside this range of its tokens to one of our estimate, a server does not count with a tokenizer."""
 

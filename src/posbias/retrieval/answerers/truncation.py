@@ -24,7 +24,7 @@ _LEAD = 24
 
 
 def with_cuts_marked(rows: Sequence[Row], count: Count) -> list[Row]:
-    """Each row that has the server's count gets `prompt_cut`. Each length is checked by itself."""
+    """Each row that has the server's count gets `prompt_cut`. A cut counts for all prompts of its length."""
     counted = [row for row in rows if row.get("server_tokens")]
     piled, by_length = {row["index"] for row in at_ceiling(counted)}, defaultdict(list)
     for row in counted:
@@ -32,29 +32,26 @@ def with_cuts_marked(rows: Sequence[Row], count: Count) -> list[Row]:
             by_length[row["length"]].append(row)
     marks = {}
     for group in by_length.values():
-        cut = _cut_among(group, piled, count)
-        marks.update({row["index"]: row["index"] in cut for row in group})
+        indices = [row["index"] for row in group]
+        marks.update(dict.fromkeys(indices, _is_cut(group, not piled.isdisjoint(indices), count)))
     return [{**row, "prompt_cut": marks[row["index"]]} if row["index"] in marks else row for row in rows]
 
 
-def _cut_among(rows: Sequence[Row], piled: set[int], count: Count) -> set[int]:
-    every = {row["index"] for row in rows}
-    low, piled = {row["index"] for row in rows if row["server_tokens"] < row["fewest_tokens"]}, piled & every
+def _is_cut(rows: Sequence[Row], is_piled: bool, count: Count) -> bool:
+    is_low = [row["server_tokens"] < row["fewest_tokens"] for row in rows]
     longest = max(rows, key=lambda row: row["token_count"])
     by_slot = defaultdict(list)
     for row in rows:
         by_slot[row["slot"]].append(is_roughly_right(row))
     shares = [mean(right) for right in by_slot.values()]
-    is_suspect = low or piled or len(longest["prompt"]) >= _LONG or max(shares) - min(shares) >= 0.5
+    is_suspect = any(is_low) or is_piled or len(longest["prompt"]) >= _LONG or max(shares) - min(shares) >= 0.5
     if min(shares) == 1 or not is_suspect:
-        return set()
+        return False
     if (whole := count(longest["prompt"])) is None:
-        return piled | (low if low == every else set())
-    if whole < longest["fewest_tokens"]:
-        return low | piled or every
-    if piled and whole <= max(row["server_tokens"] for row in rows) + _LEAD:
-        return piled
-    return every if _misses_the_middle(longest, whole, count) else set()
+        return is_piled or all(is_low)
+    if whole < longest["fewest_tokens"] or (is_piled and whole <= max(row["server_tokens"] for row in rows) + _LEAD):
+        return True
+    return _misses_the_middle(longest, whole, count)
 
 
 def _misses_the_middle(row: Row, whole: int, count: Count) -> bool:
@@ -68,7 +65,7 @@ def _misses_the_middle(row: Row, whole: int, count: Count) -> bool:
     if len(known := [one for one in counts if one is not None]) < len(counts):
         return False
     in_whole, in_short = whole - known[0], known[1] - known[2]
-    return abs(in_whole - in_short) > max(0.15 * in_short, 6)
+    return abs(in_whole - in_short) > max(0.05 * in_short, 6)
 
 
 def at_ceiling(rows: Sequence[Row]) -> list[Row]:

@@ -63,8 +63,7 @@ class Material:
     hops: int = 2
     has_own_scorer: bool = True
     """Whether the user chose the scorer, and so answers for its suiting the data."""
-    skipped: list[Unusable] = field(default_factory=list)
-    """The rows that have been passed over so far."""
+    skipped: "Skipped" = field(default_factory=lambda: Skipped())
 
 
 @dataclass(frozen=True)
@@ -109,15 +108,21 @@ class Task:
         return [name(number) for number in range(1, count + 1)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Skipped:
-    name: str
+    name: str = ""
     rows: list[Unusable] = field(default_factory=list)
+    read: int = 0
+
+    @property
+    def share(self) -> float:
+        return len(self.rows) / max(self.read, 1)
 
     def usable(self, rows: Iterable[T | Unusable]) -> Iterator[T]:
         """Notes the other rows. If there are only such, the data is refused."""
         is_empty = True
-        for row in rows:
+        for count, row in enumerate(rows, 1):
+            self.read = max(self.read, count)  # a task may sift the same rows twice
             if isinstance(row, Unusable):
                 self.rows.append(row)
             else:
@@ -130,7 +135,8 @@ class Skipped:
 @contextmanager
 def skipping(material: Material) -> Iterator[Skipped]:
     """Warns of the rows that were skipped, once the reading ends."""
-    skipped = Skipped(describe(material.data), material.skipped)
+    skipped = material.skipped
+    skipped.name = describe(material.data)
     with suppress(GeneratorExit):  # the reader has enough
         yield skipped
     if skipped.rows:
