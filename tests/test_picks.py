@@ -73,6 +73,11 @@ def ask(model, task="choice", **options):
     return posbias.retrieve(model, task=task, **{"data": quiz(), "trials": 12, "quiet": True, **options})
 
 
+def test_a_run_of_brackets_is_not_searched_from_each_of_them():
+    """Timing would not show it reliably, so this is of a size that only a linear search gets through."""
+    assert picked("(" * 1_000_000 + " Answer: (B)", "AB") == 1
+
+
 def test_changes_picks_and_unreadable_replies_are_counted_apart():
     def model(prompt):
         number = number_of(prompt)

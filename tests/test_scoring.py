@@ -81,6 +81,7 @@ RIGHT = [
     ),
     *(("no", reply) for reply in ("No (Document 3).", "No [3]", "It is no since it is inland.", "<answer>no</answer>")),
     ("True", "Yes, it is."),
+    ("Paris", "Paris\nAnswer:"),
     ("May", "It was in May."),
     ("twenty-five", "There are twenty-five."),
     ("no", "No."),

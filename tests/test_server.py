@@ -1,5 +1,6 @@
 """`retrieve` against a mock server on loopback, with each fault that real ones have."""
 
+import errno
 import json
 import re
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -183,6 +185,21 @@ def test_the_requests_in_flight_are_kept_when_the_run_must_stop(mock, tmp_path):
     with pytest.raises(posbias.InputError, match="quota"):
         ask(mock, concurrency=4, out=tmp_path)
     assert ask(mock, out=tmp_path, dry_run=True).to_dict()["plan"]["requests"] == 10 - 4
+
+
+def test_replies_go_to_a_temporary_folder_if_the_named_one_cannot_be_written(mock, tmp_path, monkeypatch):
+    rename = Path.replace
+
+    def full(path, target):
+        if tmp_path in path.parents and len(mock.bodies) == 10:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return rename(path, target)
+
+    monkeypatch.setattr(Path, "replace", full)
+    with pytest.raises(posbias.PosbiasError, match="No space left") as caught:
+        ask(mock, out=tmp_path)
+    folder = re.search(r"out='(.*)'", str(caught.value))[1]
+    assert ask(mock, out=folder, dry_run=True).to_dict()["plan"]["requests"] == 0
 
 
 def test_a_run_without_a_folder_leaves_nothing_behind(mock, temporary):

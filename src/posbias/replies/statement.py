@@ -82,7 +82,7 @@ def paragraphs_of(reply: str) -> list[str]:
 def statement_of(reply: str, question: str = "") -> Statement:
     """From the last mark of an answer, if any, to a paragraph that says something. Conclusions count too."""
     text = "\n\n".join(paragraphs_of(reply))
-    marks = [mark.start() for mark in _MARKED_ANSWER.finditer(text)]
+    marks = [mark.start() for mark in _MARKED_ANSWER.finditer(text) if mark.end() < len(text)]
     rest = text[max(marks, default=0) :].split("\n\n")
     count = next((count for count, paragraph in enumerate(rest, 1) if not leads_in(paragraph, question)), None)
     if count is None:

@@ -17,8 +17,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from posbias.errors import InputError, PosbiasError, brief
-from posbias.flags import for_caller, setting
+from posbias.flags import for_caller
 from posbias.runs.progress import progress
+from posbias.runs.stopping import say_how_to_go_on
 from posbias.runs.team import Team, current_team
 from posbias.storage import folder as files
 from posbias.storage import names
@@ -253,25 +254,11 @@ class Run:
             except PosbiasError:
                 if not self._has_paid:
                     raise
-                self._temporary_folder()
+                self._temporary_folder()  # which may be on a disk that still has room
                 self.save(even_unchanged=True)
-        if not self.folder or not (self.folder / names.PROGRESS).exists() or not self.staging.is_resumed:
-            return
-        changes = [] if self.folder == out else [f"with {setting('out', str(self.folder))}"]
-        if overwrite:
-            changes.append("without --overwrite")
-        if not changes and not self._has_paid:
-            return
-        note = for_caller(
-            f"The {'replies so far are' if self._has_paid else 'work so far is'} saved in {self.folder}. To go on, run "
-            f"the same command {' and '.join(changes) or 'again'}"
-        )
-        if isinstance(error, PosbiasError):
-            error.args = (f"{error} {note}",)
-        else:
-            error.add_note(note)
-        if isinstance(error, KeyboardInterrupt):  # whose notes the command line does not show
-            _log.warning(note)
+        if self.folder and self.staging.is_resumed and (self.folder / names.PROGRESS).exists():
+            is_out = self.folder == out
+            say_how_to_go_on(error, self.folder, is_out=is_out, overwrite=overwrite, has_paid=self._has_paid)
 
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
