@@ -67,7 +67,7 @@ def test_llama_cpp_gives_the_local_replies_and_counts(local, tmp_path):
     with running(["llama-server", "--model", tmp_path / "model.gguf", "--offline", *flags], tmp_path / "log") as url:
         chat = posbias.retrieve("any", base_url=url, **OPTIONS)
         bare = posbias.retrieve("any", base_url=url, chat_template=False, tokenizer=NAME, **OPTIONS)
-        longer = posbias.retrieve("any", base_url=url, **{**OPTIONS, "items": None, "length": [90, 2000]}).to_dict()
+        longer = posbias.retrieve("any", base_url=url, **{**OPTIONS, "items": None, "length": [150, 2000]}).to_dict()
     assert replies(chat) == replies(local)
     assert [row["server_tokens"] for row in chat.rows] == [row["token_count"] for row in local.rows]
     assert [row["server_tokens"] for row in bare.rows] == [row["token_count"] for row in bare.rows]
