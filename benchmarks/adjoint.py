@@ -6,9 +6,9 @@ import torch
 
 from benchmarks.common import model_and_prompts, race
 from benchmarks.profile import MODELS
-from posbias.measure.adjoint import Adjoint, loss_mix
+from posbias.influence.papers.adjoint.measurement import Adjoint, loss_mix
+from posbias.models.cpu.timing import onednn_is_faster
 from posbias.models.subject import tapped
-from posbias.models.timing import onednn_is_faster
 
 
 def compare(name: str) -> None:

@@ -3,9 +3,9 @@
 from unittest.mock import patch
 
 from benchmarks.common import all_profiles, model_and_prompts, race, verdict
-from posbias.models import attention_fused
+from posbias.models.cpu import attention_fused
+from posbias.models.cpu.timing import onednn_is_faster
 from posbias.models.subject import tapped
-from posbias.models.timing import onednn_is_faster
 
 SMOL, PYTHIA = "HuggingFaceTB/SmolLM2-135M", "EleutherAI/pythia-70m"
 

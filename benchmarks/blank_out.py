@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from benchmarks.common import model_and_prompts, verdict
-from posbias.measure.blank_out import BlankOut
+from posbias.influence.profile.blank_out import BlankOut
+from posbias.models.cpu.timing import onednn_is_faster
 from posbias.models.subject import tapped
-from posbias.models.timing import onednn_is_faster
 
 NAME, LENGTH = "distilbert/distilgpt2", 256
 

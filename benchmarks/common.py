@@ -50,7 +50,7 @@ def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dic
 
     from posbias.corpus.documents import Documents
     from posbias.corpus.windows import packed
-    from posbias.engine.prompts import encoder_of
+    from posbias.influence.prompts import encoder_of
 
     prompts = packed(Documents(None, print), encoder_of(AutoTokenizer.from_pretrained(name)), length)
     return AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval(), list(islice(prompts, count))
@@ -58,9 +58,9 @@ def model_and_prompts(name: str, length: int, count: int) -> tuple[Any, list[dic
 
 def all_profiles(subject: Any, length: int) -> Any:
     """The measurement that `posbias profile` makes by default."""
-    from posbias.measure.kernels import KERNELS
-    from posbias.measure.profile import ProfileMeasurement
-    from posbias.measure.rollout import Rollout
+    from posbias.influence.kernels import KERNELS
+    from posbias.influence.measurement import ProfileMeasurement
+    from posbias.influence.rollout import Rollout
 
     kind = KERNELS["contribution"]
     rollout = Rollout("contribution", rows=kind.default_rows if length > kind.exact_length else None)

@@ -11,7 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 from benchmarks.common import all_profiles, ceiling, race
-from posbias.measure.profile import ProfileMeasurement
+from posbias.influence.measurement import ProfileMeasurement
 from posbias.models.devices import find_device
 from posbias.models.memory import GB, is_out_of_memory, needs_checkpointing, passes_that_fit
 from posbias.models.subject import tapped

@@ -5,11 +5,11 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from benchmarks.common import race
-from posbias.measure.kernels import KERNELS
-from posbias.measure.profile import ProfileMeasurement
-from posbias.measure.rollout import Rollout
+from posbias.influence.kernels import KERNELS
+from posbias.influence.measurement import ProfileMeasurement
+from posbias.influence.rollout import Rollout
+from posbias.models.cpu.timing import onednn_is_faster
 from posbias.models.subject import tapped
-from posbias.models.timing import onednn_is_faster
 
 LENGTH, BATCH, MOST = 256, 2, 5
 # Each family's own pattern of layers and its proportions, at a width of 512.

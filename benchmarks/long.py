@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from benchmarks.common import all_profiles, ceiling, model_and_prompts, own_peak, race
-from posbias.measure.profile import ProfileMeasurement
-from posbias.measure.rollout import Rollout
+from posbias.influence.measurement import ProfileMeasurement
+from posbias.influence.profile.summary import ROLLOUTS
+from posbias.influence.rollout import Rollout
+from posbias.models.cpu.timing import onednn_is_faster
 from posbias.models.memory import needs_checkpointing, passes_that_fit
 from posbias.models.subject import Subject, tapped
-from posbias.models.timing import onednn_is_faster
-from posbias.results.profile import ROLLOUTS
 from posbias.stats.distances import normalise, w1
 
 NAME, ROUNDS, MOST = "HuggingFaceTB/SmolLM2-135M", {2048: 3, 8192: 1}, 1.25

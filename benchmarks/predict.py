@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.common import SHARED, in_own_process, race, verdict
-from posbias.settings.design import design_of
-from posbias.settings.rollout_yaml import read_rollout_yaml
 from posbias.theory.design import Design
+from posbias.theory.predict.options import design_of
+from posbias.theory.predict.rollout_yaml import read_rollout_yaml
 
 CONFIG = SHARED / "reference" / "rollout-configs" / "bloom.yaml"
 

@@ -25,8 +25,8 @@ def best_rate() -> float:
     """FLOP/s of the fastest float32 matrix product that torch offers here."""
     import torch
 
-    from posbias.models.fast import onednn_linear
-    from posbias.models.timing import best_times
+    from posbias.models.cpu.fast import onednn_linear
+    from posbias.models.cpu.timing import best_times
 
     a, b = torch.randn(2048, 1024), torch.randn(2048, 1024)
     packed = torch.ops.mkldnn._reorder_linear_weight(b, len(a))
@@ -53,9 +53,9 @@ def compare(name: str, rate: float) -> None:
     from captum.attr import Saliency
 
     from benchmarks import plain
-    from posbias.measure.profile import ProfileMeasurement
+    from posbias.influence.measurement import ProfileMeasurement
+    from posbias.models.cpu.timing import onednn_is_faster
     from posbias.models.subject import tapped
-    from posbias.models.timing import onednn_is_faster
 
     model, prompts = model_and_prompts(name, LENGTH, BATCH)
     untouched = copy.deepcopy(model)

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import posbias
 from benchmarks.common import verdict
-from posbias.retrieval.asking import DEFAULT_MODEL
+from posbias.accuracy.readers.local import DEFAULT_MODEL
 
 tokenizer = AutoTokenizer.from_pretrained(DEFAULT_MODEL)
 model = AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 STAGES = {
-    "posbias.api.profile.read_prompts": "tokenizer and text",
-    "posbias.models.source.ModelSource.load": "weights",
-    "posbias.engine.measuring.onednn_is_faster": "trial of libraries",
+    "posbias.influence.profile.command.read_prompts": "tokenizer and text",
+    "posbias.models.loading.source.ModelSource.load": "weights",
+    "posbias.models.loading.machine.onednn_is_faster": "trial of libraries",
     "posbias.models.subject.check_gradients": "self-checks",
     "posbias.models.subject.checked_layers": "self-checks",
-    "posbias.engine.measuring.try_bfloat16": "trial of bfloat16",
-    "posbias.api.profile.summarise": "summary and report",
-    "posbias.api.profile.finish": "summary and report",
+    "posbias.influence.measuring.try_bfloat16": "trial of bfloat16",
+    "posbias.influence.profile.command.summarise": "summary and report",
+    "posbias.runs.run.Run.finish": "summary and report",
 }
 
 
@@ -25,8 +25,8 @@ def one_run() -> None:
     from pkgutil import resolve_name
     from unittest.mock import patch
 
-    from posbias.api.profile import profile
-    from posbias.measure.profile import ProfileMeasurement
+    from posbias.influence.measurement import ProfileMeasurement
+    from posbias.influence.profile.command import profile
 
     seconds, batches = {"imports": time.perf_counter() - began}, []
 

@@ -11,10 +11,8 @@ PROMPTS, LENGTH, LAYERS, MOST_GB = 16, 32_768, 32, 0.7
 def summarise_and_save() -> None:
     import numpy as np
 
-    from posbias.engine.finish import finish
-    from posbias.results.profile import ROLLOUTS, summarise
+    from posbias.influence.profile.summary import ROLLOUTS, summarise
     from posbias.runs.run import started
-    from posbias.storage.rows import Measured
 
     generator, shape = np.random.default_rng(0), 0.1 + np.linspace(-1, 1, LENGTH) ** 4
     rows = [
@@ -37,8 +35,8 @@ def summarise_and_save() -> None:
         tempfile.TemporaryDirectory() as out,
         started("profile", settings, out=out, overwrite=False, quiet=True) as run,
     ):
-        run.measured = Measured(rows)
-        finish(run, {**summarise(run.measured, settings, [32] * LAYERS, None), "examples": []})
+        run.rewrite(rows)
+        run.finish(summarise(run.measured, LENGTH, 0, 0, [32] * LAYERS, {}, relative=False))
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ from typing import Any
 
 import griffe
 
+from posbias import signatures
+from posbias.registry import COMMANDS, FEATURES
+
 ROOT = Path(__file__).resolve().parents[1]
 MODULES = ("posbias", "posbias.corrections", "posbias.training", "posbias.theory", "posbias.langchain")
 FIRST = ("retrieve", "fix", "compare", "profile")
-KINDS = (*FIRST, "intervene", "adjoint", "study", "check", "predict", "birth", "train", "monitor")
 GENERATED = "`python -m scripts.api_reference` writes this page from the docstrings."
 
 
@@ -22,15 +24,20 @@ def package() -> Any:
     return griffe.load("posbias", search_paths=[ROOT / "src"], allow_inspection=False)
 
 
+def schemas_of(kind: str) -> list[str]:
+    own = f"posbias.{FEATURES[kind]}.schema"
+    return [own, "posbias.accuracy.schema"] if kind == "retrieve" else [own]
+
+
 def prose(thing: Any) -> str:
-    """Its docstring up to the list of arguments or of a row's fields."""
-    return re.split(r"^(?:Args|Rows):$", thing.docstring.value, flags=re.M)[0].strip()
+    return signatures.prose(thing.docstring.value)
 
 
 def entries(thing: Any, title: str) -> dict[str, str]:
-    """The list under `Args:` or `Rows:` in a docstring."""
-    block = textwrap.dedent(thing.docstring.value.partition(f"\n{title}:\n")[2])
-    return {name: " ".join(text.split()) for name, text in re.findall(r"^(\S+): (.*(?:\n .*)*)", block, flags=re.M)}
+    listed = signatures.entries(thing.docstring.value, title)
+    if title == "Args" and thing.name in COMMANDS:  # which also lists the choices of the registry
+        return {name: signatures.signature_of(thing.name).options[name].help for name in listed}
+    return listed
 
 
 def public(root: Any) -> Iterator[tuple[str, Any]]:
@@ -89,7 +96,7 @@ def api_page(root: Any) -> str:
     return "\n\n".join(["# Python reference", textwrap.fill(opening, 120), links, *parts]) + "\n"
 
 
-def _fields(module: Any) -> Iterator[str]:
+def _types(module: Any) -> Iterator[str]:
     for kind in sorted(module.classes.values(), key=lambda kind: not kind.name.endswith("Summary")):
         if kind.is_alias:
             continue
@@ -106,6 +113,9 @@ def _fields(module: Any) -> Iterator[str]:
             for key in methods(kind)
         ]
         yield from _table(["Key", "Type", "Meaning"], rows)
+
+
+def _rows(module: Any) -> Iterator[str]:
     if rows := [[f"`{name}`", text] for name, text in entries(module, "Rows").items()]:
         yield "### Fields of a row"
         yield from _table(["Field", "Meaning"], rows)
@@ -119,9 +129,11 @@ def fields_page(root: Any) -> str:
         "the name of a field, capitals stand for a name or a number."
     )
     parts = ["# Fields of a result", textwrap.fill(opening, 120), prose(schema).partition("\n\n")[2]]
-    parts += ["## Every kind", *_fields(schema["parts"])]
-    for kind in KINDS:
-        parts += [f"## `{kind}`", prose(schema[kind]), *_fields(schema[kind])]
+    parts += ["## Every kind", *_types(schema), *_rows(schema)]
+    for kind in FEATURES:
+        modules = [root.modules_collection[path] for path in schemas_of(kind)]
+        parts += [f"## `{kind}`", prose(modules[0]), *(part for module in modules for part in _types(module))]
+        parts += _rows(modules[0])
     return "\n\n".join(parts) + "\n"
 
 

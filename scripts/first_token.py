@@ -13,24 +13,24 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import posbias
-from posbias.measure.rollout import Rollout, Schedule
+from posbias.influence.rollout import Rollout, Weighting
 from posbias.models.subject import tapped
 from posbias.stats.distances import Floats, normalise, w1
 
 MODELS = ("distilbert/distilgpt2", "openai-community/gpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
 
 
-class WithoutFirstToken(Schedule):
+class WithoutFirstToken(Weighting):
     def shares(self, moments: Floats, t: int) -> Floats:
         return super().shares(moments * (np.arange(moments.shape[1]) > 0)[:, None], t)
 
 
 SCHEDULES = {
-    "paper's rule": Schedule("norm-shapley"),
+    "paper's rule": Weighting("norm-shapley"),
     "without the first token's norm": WithoutFirstToken("norm-shapley"),
-    "sink dropped": Schedule("norm-shapley", True),
-    "token-energy": Schedule("token-energy"),
-    "token-energy, sink dropped": Schedule("token-energy", True),
+    "sink dropped": Weighting("norm-shapley", True),
+    "token-energy": Weighting("token-energy"),
+    "token-energy, sink dropped": Weighting("token-energy", True),
 }
 
 for name in MODELS:

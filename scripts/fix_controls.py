@@ -1,7 +1,9 @@
 """Fits that `posbias fix` does not offer, as controls for scripts/fix_evidence.py. Each changes one thing in it."""
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -11,12 +13,13 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 import posbias
-from posbias.corrections.base import Switch
-from posbias.fixing.objective import TERMS, Objective
+from posbias.accuracy.tasks.wording import Wording
+from posbias.corrections.weights.base import Switch
+from posbias.fixing.fit.lessons import LookupLessons, PracticeLessons
+from posbias.fixing.fit.objective import TERMS, Objective
 from posbias.fixing.procedure import Procedure
-from posbias.measure.generation import as_batch
-from posbias.retrieval.context import prompt_text
-from posbias.retrieval.tasks.base import Task
+from posbias.models.decoding.generation import as_batch
+from posbias.runs.storage.names import CORRECTIONS, STAGE
 from posbias.training import balance
 
 
@@ -27,27 +30,29 @@ class _Fitted(Exception):
 def fit_only(out: Path, **options: Any) -> None:
     """Save the corrections of `posbias fix`, without choosing or proving."""
 
-    def only_the_loss(_: Procedure, examiner: Any, name: str, split: str, correction: Any) -> None:
-        if correction:
-            raise _Fitted
-        examiner.read(name, f"{split} text", gives=["loss"])
-
-    with suppress(_Fitted), patch.object(Procedure, "_examine", only_the_loss):
+    with suppress(_Fitted), patch.object(Procedure, "_choose", side_effect=_Fitted):
         posbias.fix(out=out, **options)
+    shutil.copytree(out / STAGE / CORRECTIONS, out / CORRECTIONS)
 
 
 @contextmanager
 def item_always_first() -> Iterator[None]:
     """The same questions and contexts, but each question gets its own pass, with its item moved to the front."""
 
-    def moved(task: Task, question: str, items: Sequence[str]) -> str:
+    plain = Wording.text
+
+    def moved(wording: Wording, question: str, items: Sequence[str]) -> str:
         # A look-up's item holds the key that is asked for. A passage begins with the name that its question has.
         ordered = sorted(items, key=lambda item: not (question in item or item.partition(":")[0] in question))
-        return prompt_text(task, question, ordered)
+        return plain(wording, question, ordered)
+
+    def lesson(lessons: Any, make: Callable[..., Any], generator: np.random.Generator) -> Any:
+        with patch.object(Wording, "text", moved):
+            return make(lessons, generator)
 
     with ExitStack() as stack:
-        for module in ("lessons", "lookups"):
-            stack.enter_context(patch(f"posbias.fixing.{module}.prompt_text", moved))
+        for kind in (LookupLessons, PracticeLessons):
+            stack.enter_context(patch.object(kind, "__call__", partialmethod(lesson, kind.__call__)))
         stack.enter_context(patch.object(Objective, "_passes", lambda _, lesson: [[one] for one in lesson]))
         yield
 

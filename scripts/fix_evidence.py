@@ -25,10 +25,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from xopen import xopen
 
 import posbias
-from posbias.replies.scoring import contains_value
-from posbias.retrieval.asking import DEFAULT_MODEL
-from posbias.retrieval.tasks import TASKS
-from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
+from posbias.accuracy.readers.local import DEFAULT_MODEL
+from posbias.accuracy.tasks import TASKS
+from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.trials import Source, Trial, Trials
+from posbias.accuracy.tasks.wording import Wording
 from posbias.stats import paired
 from posbias.stats.bootstrap import Bootstrap, interval
 from scripts.fix_controls import fit_only, item_always_first, with_balance
@@ -53,12 +54,12 @@ def _unseen(template: str, item: str, key: str, value: str) -> Task:
                 used.update(pair)
                 yield pair[0], pair[1]
 
-    def trials(material: Material) -> Trials:
+    def trials(source: Source) -> Trials:
         for number in count():
-            first = next(others := entries(np.random.default_rng([material.seed, number])))
+            first = next(others := entries(np.random.default_rng([source.seed, number])))
             yield Trial(first[0], [first[1]], [item.format(*first)], (item.format(*entry) for entry in others))
 
-    return Task(trials, template, contains_value, "\n", length=450)
+    return Task(trials, Wording(template), default_length=450)
 
 
 UNSEEN = {

@@ -15,10 +15,10 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import posbias
-from posbias.measure.intervention import Intervention
+from posbias.influence.heads.summary import ENDS, mass_slopes
+from posbias.influence.intervene.measurement import Intervention
 from posbias.models.subject import tapped
-from posbias.results.estimates import resampling
-from posbias.results.heads import ENDS, mass_slopes
+from posbias.stats.estimates import resampling
 from posbias.stats.regions import prefix_mass, recency_mass
 
 MODELS = ("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M")

@@ -18,9 +18,9 @@ import torch
 from xopen import xopen
 
 import posbias
-from posbias.replies.words import holds_answer
+from posbias.scoring.words import holds_answer
+from tests.accuracy.test_real_servers import running
 from tests.gguf_model import write_gguf
-from tests.test_real_servers import running
 
 MODEL, PORT = "HuggingFaceTB/SmolLM2-360M-Instruct", 18473
 

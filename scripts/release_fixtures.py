@@ -11,9 +11,9 @@ import json
 import sys
 from pathlib import Path
 
-from posbias.models.tiny import byte_tokenizer
-from tests.models import tiny
+from posbias.models.loading.tiny import byte_tokenizer
 from tests.release import interface, runs
+from tests.tiny_models import tiny
 
 TOWNS = ("Ely", "Bath", "York", "Hull", "Ayr", "Rye")
 

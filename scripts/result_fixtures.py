@@ -12,11 +12,11 @@ from pathlib import Path
 from unittest import mock
 
 import posbias
-from posbias.storage.folder import FORMAT
-from posbias.storage.names import ROWS, SUMMARY
+from posbias.runs.storage.folder import FORMAT
+from posbias.runs.storage.names import ROWS, SUMMARY
 from posbias.training import ProfileCallback
-from tests.models import texts, tiny, tokenizer
-from tests.test_trainer import trainer_of
+from tests.tiny_models import texts, tiny, tokenizer
+from tests.training.test_trainer import trainer_of
 
 TARGET = Path(__file__).resolve().parents[1] / "tests" / "results" / f"format{FORMAT}"
 
@@ -43,7 +43,7 @@ def make() -> None:
     )
     for part in (tiny("llama", max_position_embeddings=4096), tokenizer()):
         part.save_pretrained("long")
-    with mock.patch.multiple("posbias.fixing.plan", _VALIDATION=8, _READING=8, _READING_ITEMS=2):
+    with mock.patch.multiple("posbias.fixing.harm", READING_QUESTIONS=8, READING_ITEMS=2):
         posbias.fix("long", steps=1, trials=8, positions=2, items=6, max_new_tokens=2, out="fix")
     posbias.profile(tiny("lfm2"), tokenizer=tokenizer(), heads=True, out="profile-hybrid", **small)
     choices = [{"question": f"Which is {n}?", "choices": [str(n), str(n + 1)], "answer": "A"} for n in range(20)]

@@ -20,17 +20,17 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 import posbias
-from posbias.corrections.base import Method, NoFold
-from posbias.corrections.correction import correction_of
-from posbias.corrections.export import checked_fold
-from posbias.corrections.gains import Gains
-from posbias.corrections.lora import Lora, adapter_on
+from posbias.corrections.weights.base import Method, NoFold
+from posbias.corrections.weights.correction import correction_of
+from posbias.corrections.weights.export import checked_fold
+from posbias.corrections.weights.gains import Gains
+from posbias.corrections.weights.lora import Lora, adapter_on
 from posbias.errors import first_line
-from posbias.families.shrink import VOCABULARY
 from posbias.models.blocks import Untappable
-from posbias.models.tiny import byte_tokenizer, tiny_copy
+from posbias.models.families.shrink import VOCABULARY
+from posbias.models.loading.tiny import byte_tokenizer, tiny_copy
 from tests import jacobian_oracle, oracle
-from tests.models import run
+from tests.tiny_models import run
 
 NO_CHANNELS = "no adjoint channels: the stream is not a plain sum"
 PAGE = """# Supported models

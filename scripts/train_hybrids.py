@@ -17,7 +17,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from xopen import xopen
 
 import posbias
-from posbias.models.tiny import byte_tokenizer
+from posbias.models.loading.tiny import byte_tokenizer
 
 VOCABULARY, LENGTH, BATCH, STEPS, RATE, PROMPTS, SEEDS = 2048, 256, 4, 600, 3e-3, 96, (0, 1)
 SHAPE = {

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -7,9 +8,10 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from posbias.results.result import Result, summary_of
+from posbias.render.figures import as_bytes
+from posbias.runs.result import Result, summary_of
 from tests import schema
-from tests.models import LATELY_ROUTED, is_routed, texts, tiny, tokenizer
+from tests.tiny_models import LATELY_ROUTED, is_routed, texts, tiny, tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -23,7 +25,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """The files that take longest start first, so that no worker is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.stem not in ("test_fix", "test_real_servers", "test_runs"))
+    items.sort(key=lambda item: item.path.stem not in ("test_weights", "test_real_servers", "test_runs", "test_manual"))
 
 
 def pytest_runtest_setup(item):
@@ -40,7 +42,24 @@ def every_result_is_as_documented():
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("posbias.engine.finish.Result", checked)
+        patch.setattr("posbias.runs.run.Result", checked)
+        yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def each_kind_of_figure_is_drawn_once_in_a_file(request):
+    """Drawing takes longer than most runs do. The tests of the reports draw every figure."""
+    drawn = {}
+
+    def once(figure, form):
+        kind = figure.name, re.sub(r"\d", "", figure.caption), len(figure.panels)
+        if kind not in drawn:
+            drawn[kind] = as_bytes(figure, form)
+        return drawn[kind]
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.stem != "test_results":
+            patch.setattr("posbias.render.html.as_bytes", once)
         yield
 
 

@@ -19,7 +19,7 @@ from posbias.values import check_length, listed
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"), key=lambda page: (page.stem != "fix", page))]
 NOTEBOOK = ROOT / "examples" / "measure-and-fix.ipynb"
-COMMANDS = [command.callback.__name__ for command in app.registered_commands]
+COMMANDS = [command.name for command in app.registered_commands]
 
 
 class Block(NamedTuple):
@@ -87,7 +87,7 @@ def readers_names(name):
     """What the blocks of Python take for granted."""
     from langchain_core.documents import Document
 
-    from tests.test_trainer import trainer_of
+    from tests.training.test_trainer import trainer_of
 
     model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
     inputs = tokenizer("Here is a sentence.", return_tensors="pt")

@@ -1,4 +1,4 @@
-"""Holding a result against `posbias.schema`. conftest.py does so for every result that any test makes."""
+"""Holding a result against its schema. conftest.py does so for every result that any test makes."""
 
 import re
 import types
@@ -6,7 +6,7 @@ import typing
 from functools import cache
 from importlib import import_module
 
-from posbias import schema
+from scripts.api_reference import schemas_of
 
 
 def problems(value, kind, where):
@@ -39,15 +39,17 @@ _hints = cache(typing.get_type_hints)
 @cache
 def row_fields(kind):
     """A pattern for the fields that the docstrings explain."""
-    modules = ("parts", kind, *["retrieve"] * (kind == "fix"))
-    texts = (import_module(f"posbias.schema.{name}").__doc__.partition("Rows:")[2] for name in modules)
+    modules = ["posbias.schema", *schemas_of(kind), *(schemas_of("retrieve") if kind == "fix" else ())]
+    texts = (import_module(name).__doc__.partition("Rows:")[2] for name in modules)
     names = [name for text in texts for name in re.findall(r"^    (\S+): ", text, flags=re.M)]
     return re.compile("|".join(re.sub("[A-Z]+", "[^/]+", name) for name in names))
 
 
 def check(summary, rows):
-    (kind,) = (one for one in typing.get_args(schema.Summary) if one.__module__.endswith(f".{summary['kind']}"))
+    module = schemas_of(summary["kind"])[0]
+    kind = getattr(import_module(module), f"{summary['kind'].capitalize()}Summary")
     found = list(problems(summary, kind, "the summary"))
+    found += [f"the summary lacks {key}" for key in ("format", "settings") if key not in summary]
     fields = {field for row in rows for field in row}
     found += [f"a row has {field}" for field in fields if not row_fields(summary["kind"]).fullmatch(field)]
-    assert not found, f"posbias/schema/{summary['kind']}.py does not describe this result: {'; '.join(found)}"
+    assert not found, f"{module} does not describe this result: {'; '.join(found)}"

@@ -6,8 +6,8 @@ import torch
 from transformers import CONFIG_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM
 from transformers.models.auto import modeling_auto as auto
 
-from posbias.families.shrink import shrunk
-from posbias.models.tiny import randomise
+from posbias.models.families.shrink import shrunk
+from posbias.models.loading.tiny import randomise
 
 # Fields that some default configs leave empty, and every real one fills.
 UNSET = {"num_key_value_heads": 2, "num_experts_per_tok": 2, "n_routed_experts": 4, "n_shared_experts": 1}

@@ -16,11 +16,11 @@ import yaml
 import posbias
 from scripts import api_reference
 from tests import manual
+from tests.fixing.small import small  # noqa: F401
 from tests.manual import PAGES, ROOT
 from tests.mock_server import completion, serving
-from tests.models import tiny, tokenizer
 from tests.release import interface
-from tests.test_fix import small  # noqa: F401
+from tests.tiny_models import tiny, tokenizer
 
 EVERY_PAGE = [*PAGES, ROOT / "CONTRIBUTING.md"]
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,9 +50,10 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
     most = {"prompts": 2, "length": 32, "trials": 8, "steps": 1, "influence_trials": 1, "reply": 2}
     for name in manual.COMMANDS:
         monkeypatch.setattr(posbias, name, manual.shrunk(name, model_for, most), raising=False)
-    monkeypatch.setattr("posbias.fixing.procedure.chosen_of", lambda _: "lora")
+    monkeypatch.setattr("posbias.fixing.choice.ruled_out", lambda *_: None)
+    monkeypatch.setattr("posbias.fixing.choice.best", lambda passed: "lora" if "lora" in passed else "none")
     monkeypatch.setattr("posbias.corpus.sources._SHORT_NAMES", {})
-    for module in ("render.html", "api.report") if models == "tiny" else ():  # drawing would take half of the time
+    for module in ("render.html", "runs.report") if models == "tiny" else ():  # drawing would take half of the time
         monkeypatch.setattr(f"posbias.{module}.as_bytes", lambda *_: b"")
     monkeypatch.setitem(matplotlib.rcParams, "backend", "agg")
     monkeypatch.chdir(tmp_path)
@@ -90,27 +91,47 @@ def test_the_rows_in_the_help_are_read(task, row):
 
 
 def test_the_examples_of_contributing_each_take_one_file_and_one_line(long_model, tmp_path):
-    guide = (ROOT / "CONTRIBUTING.md").read_text()
+    guide, source = (ROOT / "CONTRIBUTING.md").read_text(), tmp_path / "src" / "posbias"
     shutil.copytree(ROOT / "src", tmp_path / "src", ignore=shutil.ignore_patterns("*.egg-info"))
     for block in manual.blocks_of(ROOT / "CONTRIBUTING.md"):
-        (tmp_path / block.text.partition("\n")[0].removeprefix("# ")).write_text(block.text)
-    registry = tmp_path / "src" / "posbias" / "registry.py"
-    for line, name in re.findall(r'`("\w+": [^`]+)`\s+to\s+`(\w+)`', guide):
-        registry.write_text(registry.read_text().replace(f"{name} = {{\n", f"{name} = {{\n    {line}\n"))
+        path = tmp_path / block.text.partition("\n")[0].removeprefix("# ")
+        path.write_text(block.text if block.language == "python" else patched(path.read_text(), block.text))
+    for line, name in re.findall(r'`("\w+": [^`]+)`\s+to\s+(?:the\s+top\s+of\s+)?`(\w+)`', guide):
+        text = (source / "registry.py").read_text()
+        (source / "registry.py").write_text(text.replace(f"\n{name} = {{\n", f"\n{name} = {{\n    {line}\n"))
     code = f"""
+        import json, pathlib, sys
         import posbias
-        from posbias.fixing import examining, fitting, plan
-        plan._VALIDATION, plan._READING, plan._READING_ITEMS = 8, 8, 2
-        examining.WRITTEN_TOKENS = fitting.SEARCH_LESSONS = 1
+        from posbias.cli.main import app
+        from posbias.fixing import harm
+        from posbias.fixing.fit import fitting, syllabus
+        harm.READING_QUESTIONS, harm.READING_ITEMS, syllabus.WRITTEN_TOKENS, fitting.SEARCH_LESSONS = 8, 2, 1, 1
         assert "adaptive" in posbias.profile({long_model!r}, kernel="strongest", length=16, prompts=1).profiles
-        options = dict(task="lockers", items=2, positions=2, trials=8, steps=1, max_new_tokens=1, out="fixed")
-        result = posbias.fix({long_model!r}, method="sharpen", **options)
-        assert result.to_dict()["candidates"]["sharpen"]["harm"]["kl"] > 0 and "Locker" in result.rows[0]["prompt"]
+        options = dict(task="lockers", items=2, positions=2, trials=8, max_new_tokens=1)
+        result = posbias.fix({long_model!r}, method="sharpen,backwards", steps=1, out="fixed", **options)
+        candidates = result.to_dict()["candidates"]
+        assert candidates["sharpen"]["harm"]["kl"] > 0 and candidates["backwards"]["trials"] == 8
         assert posbias.corrections.load("fixed/corrections/sharpen").method == "sharpen"
+        assert posbias.corrections.load("fixed/corrections/backwards").arrange([1, 2, 3]) == [3, 2, 1]
+        rows = posbias.retrieve(str, **options).rows
+        assert "Locker" in rows[0]["prompt"]
+        pathlib.Path("replies.json").write_text(json.dumps({{row["prompt"]: row["answers"][0] for row in rows[::2]}}))
+        assert posbias.retrieve("replay:replies.json", **options).to_dict()["accuracy"] == [1, 0]
+        words = ["check", {long_model!r}, "--length", "16", "--note", "first try", "--out", "checked"]
+        app(words, standalone_mode=False)
+        assert posbias.load("checked").to_dict()["settings"]["note"] == "first try"
     """
     paths = {**os.environ, "PYTHONPATH": str(tmp_path / "src")}
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(code)], cwd=tmp_path, env=paths, capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
+
+
+def patched(text, diff):
+    """Each added line goes after the unchanged line above it."""
+    for before, added in re.findall(r"^ (.*\n)\+(.*\n)", diff, flags=re.M):
+        assert text.count(before) == 1
+        text = text.replace(before, before + added)
+    return text
 
 
 def anchors(page):

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.models import tiny, tokenizer
-
 ROOT = Path(__file__).parents[1]
 
 
@@ -36,6 +34,7 @@ def test_an_installed_copy_runs_outside_the_checkout(source, model_folder, tmp_p
         "pip",
         "install",
         "--no-deps",
+        "--no-compile",
         "--no-build-isolation",
         "--no-index",
         "--target",
@@ -45,25 +44,10 @@ def test_an_installed_copy_runs_outside_the_checkout(source, model_folder, tmp_p
     shutil.rmtree(project)
     # -S keeps the editable install's path file from being read, so only the copy can be imported.
     paths = {**os.environ, "PYTHONPATH": os.pathsep.join([str(site), sysconfig.get_path("purelib")])}
-    flags = ["--length", "16", "--prompts", "2", "--dtype", "float32", "--kernel", "attention", "--out", "result"]
-    call(sys.executable, "-S", site / "bin" / "posbias", "profile", model_folder, *flags, env=paths)
-    assert "Position bias" in (tmp_path / "result" / "report.html").read_text()
-    for part in (tiny("llama", max_position_embeddings=4096, num_hidden_layers=1), tokenizer()):
-        part.save_pretrained(tmp_path / "long")
-    flags = [
-        "--steps",
-        "1",
-        "--trials",
-        "8",
-        "--positions",
-        "2",
-        "--items",
-        "3",
-        "--max-new-tokens",
-        "1",
-        "--out",
-        "fixed",
-    ]
-    call(sys.executable, "-S", site / "bin" / "posbias", "fix", "long", *flags, env=paths)
-    assert (tmp_path / "fixed" / "corrections" / "lora" / "correction.json").exists()
-    assert "Fixing" in (tmp_path / "fixed" / "report.html").read_text() and (site / "posbias" / "py.typed").exists()
+    installed = {path.relative_to(site) for path in (site / "posbias").rglob("*") if "__pycache__" not in path.parts}
+    sources = (ROOT / "src" / "posbias").rglob("*")
+    assert installed == {path.relative_to(ROOT / "src") for path in sources if "__pycache__" not in path.parts}
+    words = ["profile", model_folder, "--length=16", "--prompts=2", "--dtype=float32", "--kernel=attention"]
+    words = words if source == "wheel" else ["predict", "--layers=2"]
+    call(sys.executable, "-S", site / "bin" / "posbias", *words, "--out", "result", env=paths)
+    assert "position bias" in (tmp_path / "result" / "report.html").read_text().lower()

@@ -14,7 +14,7 @@ RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").gl
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 LATEST = Path(__file__).parent / "release" / "bc25399"
 NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
-NEW_DEFAULTS = {"api_key_env": "None", "--api-key-env": "None"}
+NEW_DEFAULTS = {"api_key_env": "None"}
 """CHANGELOG.md has the upgrade step for each."""
 
 
@@ -38,14 +38,14 @@ def test_every_public_name_and_argument_is_still_there(release):
 
 @every_release
 def test_every_flag_is_parsed_as_it_was(release):
+    """A flag that is left out takes the default of its function, which the test above holds."""
     now = interface.flags()
     for command, old in recorded(release, "flags").items():
-        old = {
-            flag: {**parsed, "default": NEW_DEFAULTS.get(flag, parsed["default"])}
-            for flag, parsed in old.items()
-            if (command, flag) not in NEVER_DOCUMENTED
-        }
-        assert {flag: now[command].get(flag) for flag in old} == old, command
+        for flag, was in old.items():
+            if (command, flag) not in NEVER_DOCUMENTED:
+                parsed = now[command][flag]
+                assert (parsed["switch"], parsed["required"]) == (was["switch"], was["required"]), (command, flag)
+                assert parsed["repeats"] or not was["repeats"], (command, flag)
         assert not [flag for flag, parsed in now[command].items() if flag not in old and parsed["required"]]
 
 

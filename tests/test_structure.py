@@ -2,12 +2,14 @@
 
 import ast
 import re
+from collections import Counter
 from pathlib import Path
 from pkgutil import resolve_name
 
 import pytest
 
 import posbias
+from posbias.registry import TASKS
 
 TREES = {path: ast.parse(path.read_text()) for path in Path(posbias.__file__).parent.rglob("*.py")}
 
@@ -46,13 +48,32 @@ def test_no_private_name_crosses_a_module():
     assert {path.name: found for path, tree in TREES.items() if (found := list(crossings(tree, ours)))} == {}
 
 
-@pytest.mark.parametrize(
-    "path", [p for p in TREES if p.parent.name == "api" and p.stem != "__init__"], ids=lambda p: p.stem
-)
-def test_the_api_only_wires_and_never_measures(path):
+@pytest.mark.parametrize("path", [p for p in TREES if p.stem == "command"], ids=lambda p: p.parent.name)
+def test_a_command_only_wires_and_never_measures(path):
     imported = {node.module for node in ast.walk(TREES[path]) if isinstance(node, ast.ImportFrom)}
     called = {node.attr for node in ast.walk(TREES[path]) if isinstance(node, ast.Attribute)}
     assert not any(name.startswith(("torch", "transformers")) for name in imported) and "measure" not in called
+
+
+def imported_by(folder):
+    trees = (tree for path, tree in TREES.items() if folder(path))
+    return {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+
+
+def test_no_code_outside_the_tasks_knows_a_kind_of_task():
+    kinds = {f"posbias.accuracy.tasks.{name}" for name in (*TASKS, "picking")}
+    assert imported_by(lambda path: path.parent.name == "tasks") & kinds
+    assert not imported_by(lambda path: path.parent.name != "tasks") & kinds
+
+
+def test_a_reader_never_sees_a_run():
+    imported = imported_by(lambda path: "readers" in path.parts)
+    assert "posbias.runs.logbook" in imported and "posbias.runs.run" not in imported
+
+
+def test_no_two_classes_share_a_name():
+    classes = Counter(node.name for tree in TREES.values() for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in classes.items() if count > 1 and not is_private(name)] == []
 
 
 @pytest.mark.parametrize("folder", ["benchmarks", "scripts"])

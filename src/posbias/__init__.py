@@ -8,24 +8,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from posbias.errors import GateError, InputError, PosbiasError
+from posbias.registry import COMMANDS
 from posbias.version import VERSION
 
 if TYPE_CHECKING:
-    from posbias.api.adjoint import adjoint
-    from posbias.api.birth import birth
-    from posbias.api.check import check
-    from posbias.api.compare import compare
-    from posbias.api.fix import fix
-    from posbias.api.intervene import intervene
-    from posbias.api.load import load
-    from posbias.api.predict import predict
-    from posbias.api.profile import profile
-    from posbias.api.reorder import reorder
-    from posbias.api.report import report
-    from posbias.api.retrieve import retrieve
-    from posbias.api.study import study
-    from posbias.api.train import train
-    from posbias.results.result import Result
+    from posbias.accuracy.compare.command import compare
+    from posbias.accuracy.reorder import reorder
+    from posbias.accuracy.retrieve.command import retrieve
+    from posbias.fixing.command import fix
+    from posbias.influence.check.command import check
+    from posbias.influence.intervene.command import intervene
+    from posbias.influence.papers.adjoint.command import adjoint
+    from posbias.influence.papers.birth.command import birth
+    from posbias.influence.papers.study.command import study
+    from posbias.influence.profile.command import profile
+    from posbias.runs.load import load
+    from posbias.runs.report import report
+    from posbias.runs.result import Result
+    from posbias.theory.predict.command import predict
+    from posbias.training.train.command import train
 
 __version__ = VERSION
 __all__ = [
@@ -56,8 +57,8 @@ def __getattr__(name: str) -> object:
         return import_module(f"posbias.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'posbias' has no attribute {name!r}")
-    module = "posbias.results.result" if name == "Result" else f"posbias.api.{name}"
-    return getattr(import_module(module), name)
+    modules = {**COMMANDS, "Result": "runs.result", "load": "runs.load", "reorder": "accuracy.reorder"}
+    return getattr(import_module(f"posbias.{modules[name]}"), name)
 
 
 def __dir__() -> list[str]:

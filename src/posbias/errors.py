@@ -25,12 +25,20 @@ class GateError(PosbiasError):
         self.result = result
 
 
+class NotApplicable(Exception):
+    """A method of correction cannot be used here. The message is a clause that says why."""
+
+
 def brief(value: object, width: int = 60) -> str:
     """A value as it can be quoted in a message, however large it is."""
     if isinstance(value, list | tuple | dict) and len(value) > 0:
         return f"a {type(value).__name__} of {len(value):,}"
     text = repr(value)
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def function_name(function: object) -> str | None:

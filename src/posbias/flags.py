@@ -5,29 +5,11 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
-from posbias.registry import CORRECTIONS, KERNELS, TASKS
+from posbias.registry import COMMANDS, KERNELS, METHODS, TASKS
+from posbias.signatures import signature_of
 
-# Only these are reworded, since a message may quote another program's flags, or the user's own text.
-SWITCHES = """ablations alibi blank-out drop-sink dry-run fail-on-regression flatten no-chat-template no-rollout
-overwrite pack rate trust-remote-code whole-prompts""".split()  # noqa: SIM905
-OPTIONS = """api-key-env base-url batch-size blank-out-prompts column columns concurrency config correction data device
-device-map distances dtype encoding every extra-body fail-gap fail-under figures half-life head-dim head-scales heads
-hops influence-trials item-template items kernel labels last-token-weight layer-scales layer-types layers
-learning-rate length lengths lora mask max-harm
-max-new-tokens method mixing mixing-bounds mixing-from mixing-rule models out positions precision probes profile prompts
-remedy retries rollout-rows rope-strength rope-theta scales scorer seed skip-first slope-bounds steps system
-target-column task template template-options text timeout tokenizer trials weight window""".split()  # noqa: SIM905
-
-_WORDS = "|".join(["auto", "cpu", r"b?float\d+", "all", "prompt", "gradient", *TASKS, *KERNELS, *CORRECTIONS])
-_FLAG = re.compile(
-    rf"""`[^`]*`  # a command to type stays as it is
-    | (?<![\w/'"-]) -- (?: (?P<switch>{"|".join(SWITCHES)}) (?![\w-])
-                         | (?P<option>{"|".join(OPTIONS)}) (?![\w-])
-                           (?: \ (?: (?P<word>{_WORDS})\b | (?P<number>\d+(?:[.,]\d+)*) | (?P<json>'\{{.*?\}}') ) )? )
-    """,
-    re.VERBOSE,
-)
 _IN_SHELL = ContextVar("in_shell", default=False)
 
 
@@ -42,7 +24,23 @@ def in_shell() -> Iterator[None]:
 
 
 def for_caller(message: str) -> str:
-    return message if _IN_SHELL.get() else _FLAG.sub(_as_argument, message)
+    return message if _IN_SHELL.get() or "--" not in message else _our_flags().sub(_as_argument, message)
+
+
+@cache
+def _our_flags() -> re.Pattern[str]:
+    """Only these are reworded, since a message may quote another program's flags, or the user's own text."""
+    options = [option for name in COMMANDS for option in signature_of(name).options.values() if option.is_keyword]
+    switches = "|".join({option.flag for option in options if option.is_switch})
+    others = "|".join({option.flag for option in options if not option.is_switch})
+    words = "|".join(["auto", "cpu", r"b?float\d+", "all", "prompt", "gradient", *TASKS, *KERNELS, *METHODS])
+    value = rf"""(?P<word>{words})\b | (?P<number>\d+(?:[.,]\d+)*) | (?P<json>'\{{.*?\}}')"""
+    return re.compile(
+        rf"""`[^`]*`  # a command to type stays as it is
+        | (?<![\w/'"-]) -- (?: (?P<switch>(?:no-)?(?:{switches})) (?![\w-])
+                             | (?P<option>{others}) (?![\w-]) (?: \ (?: {value} ) )? )""",
+        re.VERBOSE,
+    )
 
 
 def _as_argument(match: re.Match[str]) -> str:

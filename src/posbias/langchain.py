@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from posbias.api.load import load
-from posbias.api.reorder import reorder
-from posbias.corrections.guides import Guide, correction_in
+from posbias.accuracy.guides import Guide, correction_in
+from posbias.accuracy.reorder import reorder
 from posbias.errors import InputError, import_extra
+from posbias.runs.load import load
 
 if TYPE_CHECKING:
     from langchain_core.documents import BaseDocumentTransformer, Document
@@ -43,4 +43,5 @@ class PositionReorder(BaseDocumentTransformer):
         if correction.lead("") and given["question"] is None:
             raise InputError("This correction puts the question before the documents. Pass it as question=.")
         lead = correction.lead(given["question"] or "").strip()
-        return [Document(lead)] * bool(lead) + correction.arrange(documents, **given)
+        arranged = correction.arrange(documents, **given)
+        return [Document(lead), *arranged] if lead else arranged

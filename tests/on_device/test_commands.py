@@ -6,15 +6,15 @@ import torch
 
 import posbias
 from posbias.corrections import load
-from posbias.measure.calibrated import calibrated_attention
-from posbias.models.source import ModelSource
-from posbias.registry import CORRECTIONS
+from posbias.corrections.prompts.calibrated import calibrated_attention
+from posbias.models.loading.source import ModelSource
+from posbias.registry import WEIGHT_METHODS
 from posbias.training import ProfileCallback, balance
 from tests import jacobian_oracle, oracle
-from tests.models import run, texts, tiny, tokenizer
-from tests.test_corrections import made
-from tests.test_fix import SMALL, build, force, small  # noqa: F401 - `small` is a fixture
-from tests.test_trainer import trainer_of, weights_of
+from tests.corrections.test_corrections import made
+from tests.fixing.small import SMALL, build, force, small  # noqa: F401 - `small` is a fixture
+from tests.tiny_models import run, texts, tiny, tokenizer
+from tests.training.test_trainer import trainer_of, weights_of
 
 
 def assert_same_rows(found, expected, tolerance=2e-3):
@@ -78,14 +78,14 @@ def test_retrieve(task, device):
 
 def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch):  # noqa: F811
     force(monkeypatch, "gains")
-    monkeypatch.setattr("posbias.fixing.fitting.SEARCH_LESSONS", 1)
-    monkeypatch.setattr("posbias.corrections.rope._RATIOS", [1.5])
-    monkeypatch.setattr("posbias.corrections.bias._STRENGTHS", [0.5])
+    monkeypatch.setattr("posbias.fixing.fit.fitting.SEARCH_LESSONS", 1)
+    monkeypatch.setattr("posbias.corrections.weights.rope._RATIOS", [1.5])
+    monkeypatch.setattr("posbias.corrections.weights.bias._STRENGTHS", [0.5])
     for part in (build(), tokenizer()):
         part.save_pretrained(tmp_path / "model")
-    options = {**SMALL, "steps": 1, "items": 3, "max_new_tokens": 1, "method": list(CORRECTIONS)}
+    options = {**SMALL, "steps": 1, "items": 3, "max_new_tokens": 1, "method": list(WEIGHT_METHODS)}
     summary = posbias.fix(tmp_path / "model", device=device, out=tmp_path / "out", **options).to_dict()
-    assert summary["exported"] and len(summary["candidates"]) == 1 + len(CORRECTIONS)
+    assert summary["exported"] and len(summary["candidates"]) == 1 + len(WEIGHT_METHODS)
     tokens, model = torch.arange(20)[None], build()
     with load(tmp_path / "out/corrections/gains")(model):
         expected = model(tokens).logits
@@ -94,7 +94,7 @@ def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch)
     torch.testing.assert_close(exported(tokens).logits, expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("method", CORRECTIONS)
+@pytest.mark.parametrize("method", WEIGHT_METHODS)
 def test_a_correction_made_on_the_cpu_applies_on_the_device(method, device):
     correction = made(method, tiny("llama"))
     options = {"prompts": 1, "rollout": False, "correction": correction}

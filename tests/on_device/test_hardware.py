@@ -8,11 +8,11 @@ import torch
 from transformers import AttentionInterface
 
 import posbias
-from posbias.measure import dtype_trial
+from posbias.influence import dtype_trial
 from posbias.training import observe
 from tests import oracle
-from tests.models import run, tiny, tokenizer
-from tests.test_remedies import TOKENS, gradient_of
+from tests.tiny_models import run, tiny, tokenizer
+from tests.training.test_remedies import TOKENS, gradient_of
 
 backends = torch.backends
 
@@ -109,7 +109,7 @@ def test_grouped_queries_never_reach_the_float32_kernel(device, monkeypatch):
         grouped.append(query.shape[1] != key.shape[1])
         return plain(query, key, *args, **options)
 
-    for place in ("torch.nn.functional", "posbias.models.attention"):
+    for place in ("torch.nn.functional", "posbias.models.tap.attention"):
         monkeypatch.setattr(f"{place}.scaled_dot_product_attention", watched)
     model = tiny("llama", max_position_embeddings=512).to(device)
     posbias.retrieve(model, tokenizer=tokenizer(), trials=1, positions=2, items=2, max_new_tokens=2, quiet=True)

@@ -27,9 +27,9 @@ def _retrieve(model, **options):
 
 
 def _fix_weights(count, **more):
-    small = mock.patch.multiple("posbias.fixing.plan", _VALIDATION=8, _READING=8, _READING_ITEMS=2)
+    small = mock.patch.multiple("posbias.fixing.harm", READING_QUESTIONS=8, READING_ITEMS=2)
     options = {"method": "lora,rope", "steps": 1, "trials": 8, "positions": 2, "items": 4, "max_new_tokens": 1}
-    with small, mock.patch("posbias.fixing.procedure.chosen_of", lambda _: "lora"):  # a random model finds nothing
+    with small, mock.patch("posbias.fixing.choice.best", lambda _: "lora"):  # a random model finds nothing
         return posbias.fix("model", quiet=True, **options, **more)
 
 

@@ -1,9 +1,13 @@
-"""What the help of several commands shares. Lines that are shown as they stand fit a terminal of 80 columns."""
+"""How `--help` shows the docstrings. Lines that are shown as they stand fit a terminal of 80 columns."""
 
+import re
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
+
+from posbias.signatures import Option, Signature
 
 TEXT_ROWS = """\
 Rows of --data:
@@ -23,11 +27,50 @@ Rows of --data, as JSON Lines or as the columns of a table:
   needle  {"text": "Any text to hide the sentence in."}
 The tasks kv, needle and chain also run without --data.
 """
+_PANELS = {
+    "Data": "task data column columns encoding positions items length hops distances trials prompts pack precision",
+    "Prompt and reply": "system template item_template chat_template template_options max_new_tokens scorer",
+    "Failing a build": "fail_under fail_gap fail_on_regression",
+    "Server": "base_url api_key_env concurrency timeout retries extra_body dry_run",
+    "Model and machine": "seed tokenizer batch_size dtype device device_map correction revision trust_remote_code",
+    "Output": "out overwrite json quiet",
+}
+"""An option that is not listed here comes first."""
+_METAVARS = {"Sequence": "A,B", "dict": "JSON", "Data": "PATH", "os.PathLike": "PATH", "int": "N", "float": "X"}
 
 
-def described(entries: Mapping[str, str]) -> str:
-    """A sentence for each entry of a registry."""
-    return " ".join(f"{name} {does}." for name, does in entries.items())
+def panel_of(command: str, option: Option) -> str | None:
+    panel = next((title for title, names in _PANELS.items() if option.name in names.split()), None)
+    return None if (command, panel) == ("predict", "Data") else panel
+
+
+def metavar_of(option: Option) -> str:
+    if option.name in ("system", "template", "item_template"):
+        return "TEXT|PATH"
+    members = {member.partition("[")[0] for member in option.types}
+    return next((metavar for member, metavar in _METAVARS.items() if member in members), "TEXT")
+
+
+def for_shell(text: str, options: Mapping[str, Option]) -> str:
+    """Leave out the sentences that begin with "In Python", and turn the names of arguments into flags."""
+
+    def plain(quoted: re.Match[str]) -> str:
+        if option := options.get(quoted[1]):
+            return f"--{option.flag}" if option.is_keyword else option.name.upper()
+        return quoted[1].strip('"')
+
+    paragraphs = []
+    for paragraph in text.split("\n\n"):
+        sentences = re.split(r"(?<=\.) (?=[A-Z`])", " ".join(paragraph.split()))
+        paragraphs.append(" ".join(sentence for sentence in sentences if not sentence.startswith("In Python")))
+    return re.sub(r"`([^`]+)`", plain, "\n\n".join(paragraphs)).replace("[", r"\[")  # a bracket would open a style
+
+
+def epilog_of(signature: Signature) -> str:
+    examples = f"Examples:\n{textwrap.indent(signature.examples.strip(), '  ')}\n"
+    if "data" not in signature.options:
+        return examples
+    return f"{examples}\n{TASK_ROWS if 'task' in signature.options else TEXT_ROWS}"
 
 
 class _PlainHelp:

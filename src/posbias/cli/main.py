@@ -8,17 +8,18 @@ from typing import Annotated
 
 import typer
 
-from posbias.cli import adjoint, birth, check, compare, fix, intervene, predict, profile, report, retrieve, study, train
-from posbias.cli.help import Command, Program
+from posbias.cli.commands import command_for
+from posbias.cli.help import Command, Program, epilog_of, for_shell
 from posbias.errors import GateError, InputError, PosbiasError
 from posbias.flags import in_shell
+from posbias.signatures import signature_of
 from posbias.version import VERSION
 
 _GROUPS = {
-    "Measure": (retrieve, profile, check),
-    "Fix": (fix, train),
-    "Prove": (compare, report),
-    "Explain and predict": (intervene, adjoint, predict, birth, study),
+    "Measure": ("retrieve", "profile", "check"),
+    "Fix": ("fix", "train"),
+    "Prove": ("compare", "report"),
+    "Explain and predict": ("intervene", "adjoint", "predict", "birth", "study"),
 }
 _START = """\
 Examples:
@@ -37,10 +38,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode="rich",
 )
-for group, modules in _GROUPS.items():
-    for module in modules:
-        command = getattr(module, module.__name__.rpartition(".")[2])
-        app.command(cls=Command, epilog=module.EXAMPLES, rich_help_panel=group)(command)
+for group, names in _GROUPS.items():
+    for name in names:
+        signature = signature_of(name)
+        description, epilog = for_shell(signature.description, signature.options), epilog_of(signature)
+        app.command(name, cls=Command, help=description, epilog=epilog, rich_help_panel=group)(command_for(name))
 
 
 def _print_version(asked: bool) -> None:

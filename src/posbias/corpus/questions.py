@@ -28,7 +28,7 @@ _NO_ANSWER = "no answer present."  # MS MARCO
 
 
 @dataclass(frozen=True)
-class Question:
+class QuestionRow:
     where: str
     text: str
     answers: list[str]
@@ -60,7 +60,7 @@ class _Columns(NamedTuple):
 
 def questions_of(
     data: Data, encoding: str | None, warn: Warn, tell: Warn, given: Mapping[str, str] | None = None
-) -> Iterator[Question | Unusable]:
+) -> Iterator[QuestionRow | Unusable]:
     """`given` names the columns of any of the `ROLES`."""
     told, given = set[str](), given or {}
     for table in source_tables(
@@ -95,7 +95,8 @@ def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> 
     question = columns_for("question", _QUESTIONS, sample, given)
     documents = columns_for("documents", _DOCUMENTS, sample, given)
     # Where the truth has a column of its own, as in RAGAS, `answer` is what a model wrote.
-    truths = [name for name in (*_TRUTHS, *["reference"] * ("user_input" in present)) if filled(sample, name)]
+    possible = (*_TRUTHS, "reference") if "user_input" in present else _TRUTHS
+    truths = [name for name in possible if filled(sample, name)]
     if truths and not filled(sample, "answers") and "answers" not in given:
         if "answer" in present:
             warn(f"The answers are taken from the column {truths[0]}, since answer may be what a model wrote.")
@@ -104,7 +105,7 @@ def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> 
     return _Columns(question, [name for name in answers if name.startswith("answer")] or answers, documents)
 
 
-def _question(record: Record, columns: _Columns, warn: Warn) -> Question | Unusable:
+def _question(record: Record, columns: _Columns, warn: Warn) -> QuestionRow | Unusable:
     row, where = record.value if isinstance(record.value, dict) else {}, record.where
     if (text := first_filled(row, columns.question)) is None:
         return Unusable(where, "there is no question")
@@ -128,7 +129,7 @@ def _question(record: Record, columns: _Columns, warn: Warn) -> Question | Unusa
     if not documents:
         return Unusable(where, "there is no document")
     distractors = items(passages_in(field(row, "distractors"), where))
-    return Question(where, whole_characters(str(text).strip()), answers, documents, marked, distractors, row)
+    return QuestionRow(where, whole_characters(str(text).strip()), answers, documents, marked, distractors, row)
 
 
 def _answers(cell: Any, where: str) -> list[str]:

@@ -8,16 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from posbias.corpus.delimited import delimited_rows
-from posbias.corpus.files import (
-    RECORD_LIMIT,
-    Reading,
-    leading_text,
-    pieces,
-    shown,
-    suffix_of,
-    too_long,
-    whole_lines,
-)
+from posbias.corpus.files import RECORD_LIMIT, Reading, leading_text, pieces, shown, suffix_of, too_long, whole_lines
 from posbias.corpus.json_tables import rows_within
 from posbias.corpus.workbook import workbook_rows
 from posbias.errors import InputError, first_line, import_extra

@@ -10,7 +10,7 @@ from posbias.corpus.files import STDIN, Reading, Warn, shown, suffix_of
 from posbias.corpus.objects import is_splits, rows_of
 from posbias.corpus.records import TABLE_SUFFIXES, TEXT_SUFFIXES, Record, read_records
 from posbias.errors import InputError, PosbiasError, first_line, import_extra
-from posbias.storage.names import LOCK
+from posbias.runs.storage.names import LOCK
 
 Data: TypeAlias = str | os.PathLike[str] | Iterable[str] | Iterable[dict[str, Any]] | None
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ from posbias.errors import InputError
 Prompt: TypeAlias = dict[str, Any]
 """`document` and `tokens`; if packed, also the `boundaries` where documents begin; perhaps a `target`."""
 
+CHARACTERS_A_TOKEN = 32  # far more than any real text averages
 # Cutting a text can change the tokens just before the cut, so the last ones of a prefix are not used.
 _UNSETTLED = 64
 
@@ -28,6 +29,23 @@ class Encoder:
     """What the tokenizer puts before every text."""
     separator: Sequence[int] = ()
     """What goes between packed documents."""
+
+
+def encoder_of(tokenizer: Any) -> Encoder:
+    def encode(text: str) -> list[int]:
+        return list(tokenizer(text, add_special_tokens=False, truncation=False, verbose=False)["input_ids"])
+
+    # Of the special tokens that an empty text gets, those that also lead a real one are the start.
+    start = list(tokenizer("")["input_ids"])
+    if start:
+        start = [
+            token
+            for token, _ in takewhile(
+                lambda pair: pair[0] == pair[1], zip(start, tokenizer("a")["input_ids"], strict=False)
+            )
+        ]
+    end = tokenizer.eos_token_id
+    return Encoder(encode, start, encode("\n\n") if end is None else [end])
 
 
 class _Tokens:

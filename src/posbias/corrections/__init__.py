@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from posbias.corrections.loading import load
-from posbias.corrections.prompt import PromptCorrection
+from posbias.corrections.prompts.correction import PromptCorrection
 
 if TYPE_CHECKING:
-    from posbias.corrections.correction import Correction
+    from posbias.corrections.weights.correction import Correction
 
 __all__ = ["Correction", "PromptCorrection", "load"]
 
@@ -15,4 +15,4 @@ __all__ = ["Correction", "PromptCorrection", "load"]
 def __getattr__(name: str) -> object:
     if name != "Correction":
         raise AttributeError(f"module 'posbias.corrections' has no attribute {name!r}")
-    return import_module("posbias.corrections.correction").Correction  # only this needs torch
+    return import_module("posbias.corrections.weights.correction").Correction  # only this needs torch

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from posbias.storage.atomic import replacing, write_text, writing
+from posbias.runs.storage.atomic import replacing, write_text, writing
 
 FORMAT = 1
 CONFIG, VALUES = "correction.json", "correction.safetensors"

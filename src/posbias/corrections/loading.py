@@ -3,11 +3,15 @@
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from posbias.corrections.files import CONFIG, FORMAT, VALUES
-from posbias.corrections.prompt import PROMPT_METHODS, PromptCorrection
-from posbias.errors import InputError, first_line
+from posbias.corrections.prompts.correction import PromptCorrection
+from posbias.errors import InputError, brief, first_line
+from posbias.registry import PROMPT_METHODS
+
+if TYPE_CHECKING:
+    from posbias.corrections.weights.correction import Correction
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -27,7 +31,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             raise newer
         if config["method"] in PROMPT_METHODS:
             return PromptCorrection(config["method"], dict(config["options"]), str(config["model"]))
-        from posbias.corrections.correction import restored
+        from posbias.corrections.weights.correction import restored
 
         if correction := restored(config, folder / VALUES):
             return correction
@@ -36,3 +40,18 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"The correction in {folder} is damaged ({first_line(error)}). Copy it again.") from error
+
+
+def model_correction(given: Any) -> "Correction | None":
+    """Give the correction that `--correction` names."""
+    from posbias.corrections.weights.correction import Correction
+
+    correction = load(given) if isinstance(given, str | os.PathLike) else given
+    if isinstance(correction, PromptCorrection):
+        raise InputError(
+            f"The correction {correction.method} changes the prompt, and --correction takes one that changes the "
+            "model. Apply it in your own code, as docs/corrections.md shows."
+        )
+    if not isinstance(correction, Correction | None):
+        raise InputError(f"correction must be a folder, or come from posbias.corrections.load, not {brief(given)}.")
+    return correction

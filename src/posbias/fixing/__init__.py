@@ -1,1 +1,1 @@
-"""Finding a correction for a model, choosing it and proving it."""
+"""The command `fix`: one procedure that tries corrections of the weights and of the prompt."""

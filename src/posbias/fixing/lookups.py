@@ -6,15 +6,17 @@ None of them is JSON or uses the wording of `kv`, which is kept for the proof.
 import string
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
-from posbias.replies.scoring import contains_value
-from posbias.retrieval.context import prompt_text
-from posbias.retrieval.counting import Ruler
-from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
+from posbias.accuracy.counting import Ruler
+from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.trials import Source, Trial, Trials
+from posbias.accuracy.tasks.wording import Wording
+from posbias.fixing.splits import Question
 
 T = TypeVar("T")
 
@@ -59,8 +61,7 @@ _MOST_DRAWS = 100_000
 
 @dataclass(frozen=True)
 class Lookup:
-    template: str
-    separator: str
+    wording: Wording
     item: str
     """With `{0}` for a key and `{1}` for its value."""
     reply: str
@@ -68,26 +69,36 @@ class Lookup:
     entries: Iterator[tuple[str, str]]
 
     def prompt(self, key: str, entries: Sequence[tuple[str, str]]) -> str:
-        return prompt_text(self.task(entries), key, [self.item.format(*entry) for entry in entries])
+        return self.wording.text(key, [self.item.format(*entry) for entry in entries])
 
     def fill(self, length: int, ruler: Ruler, *, least: int) -> list[tuple[str, str]]:
         """New entries: enough for a prompt of about `length` tokens, and at `least` so many."""
         entries = list(islice(self.entries, least))
         size = ruler.count_prompt(self.prompt(entries[0][0], entries))
         for entry in self.entries:
-            if (size := size + ruler.count(self.separator + self.item.format(*entry))) > length:
+            if (size := size + ruler.count(self.wording.separator + self.item.format(*entry))) > length:
                 break
             entries.append(entry)
         return entries
 
-    def task(self, entries: Sequence[tuple[str, str]]) -> Task:
-        """Its one trial asks for the first of `entries`."""
+    def trial(self, entries: Sequence[tuple[str, str]]) -> Trial:
+        """It asks for the first of `entries`."""
+        first, *others = (self.item.format(*entry) for entry in entries)
+        return Trial(entries[0][0], [entries[0][1]], [first], iter(others), len(entries))
 
-        def trials(_: Material) -> Trials:
-            first, *others = (self.item.format(*entry) for entry in entries)
-            yield Trial(entries[0][0], [entries[0][1]], [first], iter(others), len(entries))
 
-        return Task(trials, self.template, contains_value, self.separator)
+def lookup_questions(split: str, count: int, length: int, positions: int, ruler: Ruler, seed: int) -> list[Question]:
+    """Each has a format of its own, and so a task of its own."""
+    questions = []
+    for number in range(count):
+        form = lookup(np.random.default_rng([seed, number, *split.encode()]))
+        trial = form.trial(form.fill(length, ruler, least=positions))
+        questions.append(Question(split, number, Task(partial(_only, trial), form.wording, positions=positions), trial))
+    return questions
+
+
+def _only(trial: Trial, _: Source) -> Trials:
+    yield trial
 
 
 def lookup(generator: np.random.Generator) -> Lookup:
@@ -100,8 +111,7 @@ def lookup(generator: np.random.Generator) -> Lookup:
 
     template = filled(heading) + "{context}\n\n" + filled(question, quote + "{question}" + quote)
     return Lookup(
-        template,
-        separator,
+        Wording(template, separator),
         filled(item, "{0}", "{1}"),
         filled(wording, quote + "{0}" + quote) + f" {quote}{{1}}{quote}.",
         _entries(_codes(generator), _codes(generator)),

@@ -1,207 +1,143 @@
-"""The stages of a fix, each of which is skipped once its outcome is saved."""
+"""The stages of a fix: find the candidates, choose one on the validation questions, and prove it on the test questions.
 
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cache, partial
-from typing import Any
+Each stage asks only what the saved rows lack, and each decision follows from the scores. So the same procedure resumes
+a run, extends it by more trials, and chooses anew for another scorer.
+"""
 
-import numpy as np
-import torch
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
-from posbias.corrections import Correction, load
-from posbias.corrections.correction import correction_of
-from posbias.corrections.methods import METHODS
-from posbias.engine.measuring import loaded
-from posbias.errors import InputError
-from posbias.fixing.examining import WRITTEN_TOKENS, Examiner
-from posbias.fixing.fitting import SEARCH_LESSONS, Fit
-from posbias.fixing.lessons import LookupLessons, practice_lessons
-from posbias.fixing.objective import Objective
-from posbias.fixing.plan import Plan
-from posbias.measure.divergence import log_probabilities
-from posbias.measure.generation import as_batch
-from posbias.models.blocks import Untappable
-from posbias.models.checkpoint.source import SourceFolder
-from posbias.models.dtypes import DTYPES
-from posbias.models.source import ModelSource
-from posbias.replies.copies import without_copies
-from posbias.replies.reasoning import answer_of
-from posbias.replies.scoring import words
-from posbias.results.fix import candidates_of, chosen_of, harm_in_proof
-from posbias.retrieval.answerers.local import Local
-from posbias.retrieval.grading import Grader
-from posbias.runs.progress import duration
+from posbias.accuracy.asking import asker_for
+from posbias.accuracy.grading import Grader
+from posbias.accuracy.readers.base import Reader
+from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.trials import Source
+from posbias.corrections import PromptCorrection
+from posbias.errors import InputError, NotApplicable
+from posbias.fixing import choice
+from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange, OptionChange
+from posbias.fixing.casebook import Casebook
+from posbias.fixing.examiner import Examiner, check_replies
+from posbias.fixing.options import FixOptions
+from posbias.fixing.practice import RealPractice
+from posbias.fixing.rows import Rows
+from posbias.fixing.schema import FixSummary
+from posbias.fixing.splits import TEST, TRAIN, VALIDATION
+from posbias.fixing.summary import Evidence, dry_summary
 from posbias.runs.run import Run
-from posbias.storage.names import CORRECTIONS, MODEL
-from posbias.storage.rows import Measured
+from posbias.runs.storage.names import CORRECTIONS
 
-_SHARE_OF_HARM = 0.5
-"""A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
-_SEARCHED_SETTINGS = 6
-_ASKED_SHARE = 0.7
-"""Of a whole forward pass, what a prompt costs: it needs no logits, and shares its start with others."""
+if TYPE_CHECKING:
+    from posbias.fixing.weights import Weights
 
 
-@dataclass(frozen=True)
 class Procedure:
-    run: Run
-    plan: Plan
-    local: Local
-    grader: Grader
+    def __init__(
+        self, run: Run, options: FixOptions, task: Task, source: Source, reader: Reader, grader: Grader
+    ) -> None:
+        """Make the prompts and check them against the saved run. Nothing is loaded yet."""
+        self._run, self._options, self._reader = run, options, reader
+        self._book = book = Casebook(run, options, task, source, reader)
+        self._rows = Rows(run)
+        self._rows.expect(question for split in book.questions.values() for question in split)
+        self._weights: Weights | None = None
+        if options.weight_methods:
+            from posbias.fixing import weights
 
-    def __call__(self, methods: Sequence[str]) -> None:
-        """Fill the rows, and record in the settings what was `tried` and `chosen`, and whether it was `exported`."""
-        run, rows = self.run, self.run.measured.rows
-        new = [{"index": index, **self.plan.prompts[index]} for index in range(len(rows), len(self.plan.prompts))]
-        run.measured = Measured([*rows, *new]) if new else run.measured
-        with self._examining(self.local.source) as examiner:
-            self._announce(examiner.model, methods)
-            self._examine(examiner, "none", "validation", None)
-            run.settings["tried"] = dict(run.earlier.get("tried", {}))
-            corrections = self._corrections(examiner, methods)
-            for name, correction in corrections.items():
-                if correction:
-                    self._examine(examiner, name, "validation", correction)
-            self._score()
-            self._choose(chosen_of(candidates_of(run.measured.rows, run.settings)))
-            self._examine(examiner, "none", "test", None)
-            if correction := corrections.get(run.settings["chosen"]):
-                examiner.read("after", "test text", correction, gives=["kl"])
-                run.settings["exported"] = run.team.first(lambda: self._export(correction, examiner.model))
-                run.save(even_unchanged=True)
-                if not run.settings["exported"]:
-                    self._examine(examiner, "after", "test", correction)
-        del examiner  # it holds the model, whose memory the checkpoint needs
-        if run.settings["exported"]:
-            checkpoint = ModelSource(run.staging.keep(MODEL), trust_remote_code=self.local.source.trusted)
-            with self._examining(checkpoint) as examiner:
-                self._examine(examiner, "after", "test", None)
-        self._score()
-        if harm_in_proof(run.measured.rows, run.settings):
-            self._drop_model()
+            self._weights = weights.Weights(run, options, reader, book)
+        self._most = book.most_prompts()
+        known = [*self._most, *self._weights.prompts] if self._weights else self._most
+        asker = asker_for(run, reader, known, is_extended=options.trials > run.recall("trials", 0))
+        self._examiner = Examiner(asker, self._rows, grader, options.seed)
+        self._evidence = Evidence(self._examiner.scores, task, book.is_ranked, options.max_harm, options.seed)
 
-    def _choose(self, chosen: str) -> None:
-        """Another scorer can lead to another choice, for which the saved proof and checkpoint do not stand."""
-        run = self.run
-        run.settings.update(chosen=chosen, exported=run.earlier.get("exported", False))
-        if chosen != run.earlier.get("chosen", chosen):
-            rows = [{k: v for k, v in row.items() if not k.startswith("after/")} for row in run.measured.rows]
-            run.measured = Measured(rows)
-            self._drop_model()
+    def __call__(self) -> FixSummary:
+        weights = self._weights
+        if not weights:
+            plan = self._examiner.asker.announce(self._rows.unanswered(self._most), at_most=True)
+            if self._run.is_dry:
+                return dry_summary(plan)
+        with self._reader.opened():
+            if weights:
+                weights.announce()
+            candidates, refusals = self._find()
+            chosen, reasons = self._choose(candidates)
+            is_exported = weights is not None and weights.export(self._examiner, chosen)
+            self._examine(TEST, [NO_CHANGE] if is_exported or chosen is NO_CHANGE else [NO_CHANGE, chosen])
+        if weights and is_exported:
+            with weights.checkpoint(chosen) as exported:
+                self._examine(TEST, [exported])
+        self._rows.close(chosen.column)
+        if reason := choice.rejected(self._evidence.comparison(TEST, chosen), self._options.max_harm):
+            reasons[chosen.name] = reason
+            chosen, is_exported = NO_CHANGE, False
+            if weights:
+                weights.drop_export()
+        self._save([one for one in candidates if isinstance(one, DocumentChange | OptionChange)])
+        return self._summary(chosen, candidates, {**refusals, **reasons}, is_exported)
 
-    def _drop_model(self) -> None:
-        run = self.run
-        run.settings["exported"] = False
-        run.earlier.pop("exported_weights", None)
-        run.save(even_unchanged=True)
-        run.team.first(lambda: run.staging.drop(MODEL))
-
-    @contextmanager
-    def _examining(self, source: ModelSource) -> Iterator[Examiner]:
-        key = "weights" if source is self.local.source else "exported_weights"
-        with loaded(self.run, source, self.local.machine, recorded_as=key) as model, self.local.answering(model):
-            yield Examiner(self.run, self.plan, self.local, model)
-
-    def _examine(self, examiner: Examiner, name: str, split: str, correction: Correction | None) -> None:
-        examiner.read(name, f"{split} text", correction, gives=["loss", *["kl"] * (correction is not None)])
-        examiner.ask(name, split, correction)
-        examiner.ask(name, f"{split} reading", correction)
-
-    def _corrections(self, examiner: Examiner, methods: Sequence[str]) -> dict[str, Correction | None]:
-        objective = cache(partial(self._objective, examiner))
-        return {name: self._correction(name, objective) for name in methods}
-
-    def _correction(self, name: str, objective: Callable[[], Objective]) -> Correction | None:
-        """None if the method does not apply to this model."""
-        run, tried, folder = self.run, self.run.settings["tried"], f"{CORRECTIONS}/{name}"
-        if name in tried:
-            return None if tried[name]["refusal"] else run.team.first(lambda: load(run.staging.keep(folder)))
-        run.save(even_unchanged=True)
-        loss = float(np.mean([run.measured.rows[i]["none/loss"] for i in self.plan.indices("validation text")]))
-        allowed = _SHARE_OF_HARM * run.settings["max_harm"] * loss
-        fit = Fit(run, name, objective(), run.settings["steps"], allowed, run.staging.scratch / f"{name}.fit")
-        began = time.monotonic()
-        try:
-            correction = correction_of(fit.model, METHODS[name].found(fit))
-        except Untappable as reason:
-            run.warn(f"The method {name} cannot be used on this model, because {reason}.")
-            tried[name] = {"refusal": str(reason)}
-            return None
-        run.team.first(lambda: correction.save(run.staging.new(folder)))
-        tried[name] = {"refusal": None, "seconds": round(time.monotonic() - began)}
-        run.save(even_unchanged=True)
-        run.team.first(lambda: fit.saved.unlink(missing_ok=True))
-        return correction
-
-    def _objective(self, examiner: Examiner) -> Objective:
-        for part in ("practice", "practice reading"):
-            examiner.ask("none", part)
-        examiner.write(self.local.source.tokenizer)
-        rows, settings = self.run.measured.rows, self.run.settings
-        finding = (
-            practice_lessons(self.plan, rows, "practice", self.local.prompter, whole=False)
-            if settings["own_task"]
-            else LookupLessons(self.local.prompter, self.plan.length)
-        )
-        reading = practice_lessons(self.plan, rows, "practice reading", self.local.prompter, whole=True)
-        texts = [rows[index]["tokens"].tolist() for index in self.plan.indices("practice text")]
-        texts += [rows[index]["written"].tolist() for index in self.plan.indices("openings")]
-        return Objective(examiner.model, finding, reading, texts, self.plan.length, settings["seed"])
-
-    def _export(self, correction: Correction, model: Any) -> bool:
-        """Whether the correction folds, and is now in the folder `model`."""
-        run, source = self.run, self.local.source
-        if run.settings["exported"] and (run.staging.keep(MODEL) / "config.json").exists():
-            return True
-        run.save(even_unchanged=True)
-        tokenizer, revision = source.named_tokenizer, source.weights_revision
-        # A model that exists only in memory is saved as the caller has it, and not as it was cast for this run.
-        dtype = None if SourceFolder.of(model.name_or_path, revision) else DTYPES.get(source.stored_dtype)
-        try:
-            correction.export(model, run.staging.new(MODEL), tokenizer=tokenizer, dtype=dtype, revision=revision)
-        except InputError as error:
-            self.run.warn(str(error))
-            return False
-        return True
-
-    def _score(self) -> None:
-        """A reply without an answer counts as wrong: a correction must not gain by losing replies."""
-        opened = self.run.settings["opens_reasoning"]
-
-        def score(answer: str, row: dict[str, Any]) -> float:
-            if (source := self.plan.sources.get(row["index"])) is None:  # a built-in task
-                return float(words(without_copies(answer, row), row["answers"]))
-            return self.grader.score(answer, row, source)
-
-        def scores(row: dict[str, Any]) -> dict[str, float]:
-            return {
-                f"{key.removesuffix('/reply')}/score": score(answer_of(reply, opened=opened), row)
-                for key, reply in row.items()
-                if key.endswith("/reply") and not row["part"].startswith("practice")
-            }
-
-        self.run.measured = Measured([{**row, **scores(row)} for row in self.run.measured.rows])
-
-    def _announce(self, model: Any, methods: Sequence[str]) -> None:
-        """Say how long all will take, from the time of one forward pass and the tokens that each stage reads."""
-        if self.run.earlier:
-            return
-        plan, fitted = self.plan, sum(METHODS[name].is_fitted for name in methods)
-        tokens = as_batch(model, plan.prompts[plan.indices("test")[0]]["tokens"].tolist()[:512])
-        with torch.no_grad():
-            for _ in range(2):
-                began = time.perf_counter()
-                log_probabilities(model, tokens).sum().item()
-
-        def asked(split: str) -> int:
-            return sum(
-                len(plan.prompts[i]["tokens"]) + 50 for i in plan.indices(split, f"{split} reading", f"{split} text")
+    def _find(self) -> tuple[list[Candidate], dict[str, str]]:
+        """Give the candidates, and for each other method why it cannot be used."""
+        run, candidates, refusals = self._run, [], {}
+        tried: dict[str, Any] = dict(run.recall("tried", {}))
+        if self._options.prompt_methods:
+            is_settled = run.recall("practice_cases") == len(self._book.cases[TRAIN])
+            practice = RealPractice(
+                self._examiner, self._book.cases[TRAIN], self._book.documents, is_settled=is_settled
             )
+        for name in self._options.methods:
+            try:
+                if self._weights and name not in self._options.prompt_methods:
+                    candidates.append(self._weights.candidate(self._examiner, name, tried))
+                else:
+                    candidates.append(change := practice.candidate(name))
+                    tried[name] = asdict(change.method)
+            except NotApplicable as reason:
+                refusals[name] = f"it cannot be used, because {reason}"
+                tried[name] = str(reason) if name in self._options.prompt_methods else {"refusal": str(reason)}
+            run.note(tried=dict(tried))
+        run.note(practice_cases=len(self._book.cases[TRAIN]))
+        if not candidates and not self._weights:
+            listing = " ".join(f"{name} cannot be used, because {tried[name]}." for name in refusals)
+            raise InputError(f"There is nothing to try. {listing} Choose another --method.")
+        return candidates, refusals
 
-        asking = _ASKED_SHARE * (asked("practice") + (1 + len(methods)) * asked("validation") + 2 * asked("test"))
-        fitting = fitted * self.run.settings["steps"] * (2 * plan.length + 4 * WRITTEN_TOKENS)
-        searching = (len(methods) - fitted) * _SEARCHED_SETTINGS * SEARCH_LESSONS * 2 * plan.length
-        seconds = (time.perf_counter() - began) / tokens.shape[1] * (asking + fitting + searching) / self.run.team.size
-        self.run.tell(f"Trying {', '.join(methods)}. This will take about {duration(seconds)}, and can be resumed.")
+    def _choose(self, candidates: Sequence[Candidate]) -> tuple[Candidate, dict[str, str | None]]:
+        """Once a choice stands on some requests, those that failed are not sent again."""
+        self._examine(VALIDATION, [NO_CHANGE, *candidates], settled=self._run.recall("validation_cases", 0))
+        self._run.note(validation_cases=len(self._book.cases[VALIDATION]))
+        reasons = self._evidence.reasons(candidates)
+        passed = {one.name: self._evidence.comparison(VALIDATION, one) for one in candidates if not reasons[one.name]}
+        name = choice.best(passed)
+        self._run.note(chosen=name, exported=False)
+        return next(one for one in (NO_CHANGE, *candidates) if one.name == name), reasons
+
+    def _examine(self, split: str, candidates: Sequence[Candidate], settled: int = 0) -> None:
+        if self._weights:
+            self._weights.harm.measure(self._examiner, split, candidates)
+        self._examiner.examine(self._book.cases[split], candidates, is_bare=bool(self._weights), settled=settled)
+        # In the validation, a candidate whose own prompts fail is only ruled out.
+        for one in candidates if split == TEST else [NO_CHANGE]:
+            check_replies(self._examiner.scores.records(split, one.name))
+
+    def _save(self, changes: Sequence[DocumentChange | OptionChange]) -> None:
+        run = self._run
+        run.save(even_unchanged=True)
+        if not run.folder:  # only the first process writes
+            return
+        for change in changes:
+            correction = PromptCorrection(change.name, asdict(change.method), self._reader.name)
+            correction.save(run.staging.new(f"{CORRECTIONS}/{change.name}"))
+
+    def _summary(
+        self, chosen: Candidate, candidates: Sequence[Candidate], reasons: dict[str, str | None], is_exported: bool
+    ) -> FixSummary:
+        summary = self._evidence.summary(chosen, candidates, {name: reasons[name] for name in self._options.methods})
+        summary["exported"] = is_exported
+        summary["by_prompt"] = not self._weights or chosen.name in self._options.prompt_methods
+        summary["requests"] = self._rows.count_replies()
+        if self._weights:
+            for name, seconds in self._weights.seconds.items():
+                summary["candidates"][name]["seconds"] = seconds
+        return summary

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import count
+from itertools import count, cycle
 
 import numpy as np
 
+from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.trials import Source, Trial, Trials
+from posbias.accuracy.tasks.wording import Wording
 from posbias.fixing.lookups import made_up_word
-from posbias.replies.scoring import first_line_mentions
-from posbias.replies.words import holds_answer
-from posbias.retrieval.tasks.base import Material, Task, Trial, Trials
+from posbias.scoring.rules import first_line_mentions
+from posbias.scoring.words import holds_answer
 
 _CHOICES = {
     "colour": "crimson, amber, violet, turquoise, silver, olive, indigo, scarlet, ochre, ivory",
@@ -82,13 +84,13 @@ def _passage(generator: np.random.Generator) -> tuple[str, str, str]:
     return " ".join([f"{name}:", opening.format(name), *sentences]), facts[asked][2].format(name), values[asked]
 
 
-def _trials(style: int, material: Material) -> Trials:
+def _trials(style: int, source: Source) -> Trials:
     def distractors(generator: np.random.Generator, answer: str) -> Iterator[str]:
         passages = (_passage(generator)[0] for _ in count())
         return (passage for passage in passages if not holds_answer(passage, [answer]))
 
     for number in count():
-        generator = np.random.default_rng([material.seed, number, style])
+        generator = np.random.default_rng([source.seed, number, style])
         passage, question, answer = _passage(generator)
         yield Trial(question, [answer], [passage], distractors(generator, answer))
 
@@ -98,7 +100,13 @@ _STYLES = (
     ("{context}\n\nGoing by the passages above: {question}", "\n\n", ""),
     ("Here are some search results.\n\n{context}\n\nIn a few words, {question}", "\n", "[{number}] "),
 )
-READING = [
-    Task(partial(_trials, style), template, first_line_mentions, separator, label=label)
-    for style, (template, separator, label) in enumerate(_STYLES)
-]
+
+
+def reading_trials(seed: int) -> Iterator[tuple[Task, Trial]]:
+    """Give endless trials, in each wording in turn."""
+    tasks = [
+        Task(partial(_trials, style), Wording(template, separator, label=label), first_line_mentions)
+        for style, (template, separator, label) in enumerate(_STYLES)
+    ]
+    streams = [(task, task.trials(Source(None, seed))) for task in tasks]
+    return ((task, next(trials)) for task, trials in cycle(streams))

@@ -10,8 +10,8 @@ import psutil
 import torch
 
 from posbias.errors import InputError, PosbiasError
-from posbias.families.config import Config, size
 from posbias.models.calling import input_device
+from posbias.models.families.config import Config, size
 
 GB = 1e9
 PASS_GROWTH = 3

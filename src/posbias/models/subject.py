@@ -10,21 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from posbias.models.attention import Attention
+from posbias.models.anatomy.checks import SHORT, check_gradients, checked_layers, failing_as
+from posbias.models.anatomy.layout import Layer
+from posbias.models.anatomy.mixers import Mixer, checked_mixers, repeatable_calls
+from posbias.models.anatomy.paths import probe_like
+from posbias.models.anatomy.recording import Pass, keep_attention, record_layer
+from posbias.models.anatomy.sites import Sites, find_heads
 from posbias.models.blocks import Untappable, calls_of, check_repeat, find_blocks, recomputing, why_not
 from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
-from posbias.models.checks import SHORT, check_gradients, checked_layers, failing_as
+from posbias.models.cpu.fast import fast_layers
 from posbias.models.dtypes import dtype_of
-from posbias.models.fast import fast_layers
-from posbias.models.layout import Layer
 from posbias.models.memory import is_offloaded, needing_memory
-from posbias.models.mixers import Mixer, checked_mixers, repeatable_calls
 from posbias.models.patching import evaluating, patched
-from posbias.models.paths import probe_like
-from posbias.models.recording import Pass, keep_attention, record_layer
-from posbias.models.routing import own_attention
-from posbias.models.sites import Sites, find_heads
-from posbias.models.tap import Tap, tap_on, unedited, working_route
+from posbias.models.tap.attention import Attention
+from posbias.models.tap.edits import Tap, tap_on, unedited, working_route
+from posbias.models.tap.routing import own_attention
 
 _LONG_PROMPT = 2048
 
@@ -160,7 +160,7 @@ def _fastest_output(attention: Attention, *, onednn: bool) -> Tensor:
     is_long = attention.length >= _LONG_PROMPT and attention.query.dtype == torch.float32
     # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
     if attention.query.is_cpu and (onednn or is_long) and torch.backends.cuda.flash_sdp_enabled():
-        from posbias.models import attention_fused  # which loads a compiler
+        from posbias.models.cpu import attention_fused  # which loads a compiler
 
         if attention_fused.suits(attention):
             return attention_fused.output(attention)

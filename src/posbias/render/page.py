@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from importlib.util import find_spec
+from types import ModuleType
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from posbias.errors import InputError
-from posbias.schema import Summary
+from posbias.registry import FEATURES
+from posbias.schema import Fields
 
 
 @dataclass(frozen=True)
@@ -139,9 +140,13 @@ class Page:
         return [block for block in self.blocks if isinstance(block, Figure)]
 
 
-def page_of(summary: Summary) -> Page:
-    kind = summary["kind"]
-    if not kind.isalpha() or find_spec(f"posbias.render.pages.{kind}") is None:
+def page_module(kind: str) -> ModuleType:
+    """The module of a kind of result has `page(summary)`, and may have `table(summary, rows)`."""
+    if kind not in FEATURES:
         raise InputError(f"This posbias has no report for a result of kind {kind!r}. Upgrade posbias.")
-    page: Page = import_module(f"posbias.render.pages.{kind}").page(summary)
+    return import_module(f"posbias.{FEATURES[kind]}.page")
+
+
+def page_of(summary: Fields) -> Page:
+    page: Page = page_module(summary["kind"]).page(summary)
     return page

@@ -1,13 +1,14 @@
 """Pieces that the pages of several commands share."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from posbias.errors import counted
 from posbias.render.page import Lines, Section, Series, Table
-from posbias.schema.parts import Fields
+from posbias.schema import Fields, Row
 from posbias.stats.regions import NEGLIGIBLE, Regions
 
 NOT_ACCURACY = (
@@ -61,7 +62,7 @@ def in_points(values: Mapping[str, Any], name: str, form: str = "+.0f") -> str:
 def points(values: Mapping[str, Any], name: str, form: str = "+.0f") -> str:
     """The same within a sentence."""
     value, _, bounds = in_points(values, name, form).partition("\n")
-    return f"{value} point{'s' * (value.lstrip('+−') != '1')} {bounds}".rstrip()
+    return f"{value} {'point' if value.lstrip('+−') == '1' else 'points'} {bounds}".rstrip()
 
 
 def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
@@ -72,7 +73,7 @@ def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
 
 def plan_sentence(plan: Fields) -> str:
     tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
-    requests = f"{'At most ' * plan.get('at_most', False)}{plan['requests']:,} requests"
+    requests = f"{'At most ' if plan.get('at_most') else ''}{plan['requests']:,} requests"
     sentence = f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones"
     if "most_room" not in plan:
         return f"{sentence}."
@@ -147,7 +148,7 @@ def percent(share: float) -> str:
 def sample_line(summary: Fields) -> str:
     settings, sample = summary["settings"], summary["sample"]
     size = "whole prompts" if settings.get("whole_prompts") else f"prompts of {settings['length']:,} tokens"
-    documents = f"{sample['documents']:,} document{'s' * (sample['documents'] > 1)}"
+    documents = counted(sample["documents"], "document")
     return f"{sample['prompts']:,} {size} from {documents} of {settings['data']}, {settings['dtype']}"
 
 
@@ -173,3 +174,12 @@ def short_names(paths: Sequence[str]) -> list[str]:
     """The last part of each name or path, unless that would make two different ones alike."""
     last = [path.rstrip("/").rpartition("/")[2] for path in paths]
     return last if len(set(last)) == len(set(paths)) else list(paths)
+
+
+def profile_rows(summary: Fields, **shared: Any) -> Iterator[Row]:
+    """Give a table row for each profile and position."""
+    for name, shares in summary.get("profiles", {}).items():
+        band = summary.get("bands", {}).get(name)
+        for place, share in enumerate(shares):
+            bounds = {side: band[side][place] if band else float("nan") for side in ("low", "high")}
+            yield {**shared, "profile": name, "position": place + 1, "share": share, **bounds}

@@ -1,1 +1,1 @@
-"""The loop that runs any measurement: batches, progress, resuming and processes."""
+"""Running a command and keeping its result: settings, rows, resuming, processes and files."""

@@ -1,188 +1,174 @@
-"""One run of a command: its settings, its rows so far, and the loop that adds to them."""
+"""One run of a command: its rows so far, the loops that add to them, and the result that it ends with."""
 
-import json
-import logging
 import os
+import platform
 import shutil
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
-from itertools import groupby
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from posbias.errors import InputError, PosbiasError, brief
-from posbias.flags import for_caller
+from posbias.errors import InputError, PosbiasError
+from posbias.runs.logbook import REMEDY, Logbook
 from posbias.runs.progress import progress
+from posbias.runs.result import Result, write_files
 from posbias.runs.stopping import say_how_to_go_on
-from posbias.runs.team import Team, current_team
-from posbias.storage import folder as files
-from posbias.storage import names
-from posbias.storage.atomic import writing
-from posbias.storage.inputs import refuse_inputs_in
-from posbias.storage.journal import Journal
-from posbias.storage.rows import Measured, Row, add_sums, place_rows, write_rows
-from posbias.storage.staging import Staging
-from posbias.version import RULES
+from posbias.runs.storage import folder as files
+from posbias.runs.storage import names
+from posbias.runs.storage.atomic import writing
+from posbias.runs.storage.inputs import refuse_inputs_in
+from posbias.runs.storage.journal import Journal
+from posbias.runs.storage.rows import Measured, add_sums, place_rows, write_rows
+from posbias.runs.storage.staging import Staging
+from posbias.runs.team import Team, aligned_batches, current_team
+from posbias.schema import Base, Row
+from posbias.version import VERSION
 
-T = TypeVar("T")
 Measurement: TypeAlias = Callable[[Sequence[Row]], Measured]
-"""Turns a batch of prompts into one row of new values for each."""
+"""It turns a batch of prompts into one row of new values for each."""
+Prompts: TypeAlias = Sequence[Row] | Mapping[int, Row]
+"""Each is at the index of its row."""
 
-_log = logging.getLogger("posbias")
 _SAVING_SHARE = 0.05
-_REMEDY = "Name another --out folder, or pass --overwrite to start afresh."
 
 
-class Run:
-    """Use through `started`. Only the first process of a team has a `folder`."""
+class Run(Logbook):
+    """Use it through `started`. Only the first process of a team has a `folder`."""
 
-    def __init__(self, kind: str, team: Team, *, quiet: bool, out: Path | None) -> None:
-        self.kind, self.team, self.persistent = kind, team, out is not None
-        self.quiet = quiet or team.rank > 0
+    def __init__(self, kind: str, team: Team, *, quiet: bool, is_dry: bool, out: Path | None) -> None:
+        super().__init__(team, quiet=quiet, is_dry=is_dry)
+        self.kind, self.persistent = kind, out is not None
         self.folder: Path | None = None
         """Where the rows are saved. Without `out`, paid replies get a temporary one."""
         self._staging = None if out is None else Staging(out)
-        self.masked: Callable[[Row], Row] = lambda row: row
-        """A row as it may be saved or shown, without secrets."""
+        self._masked: Callable[[Row], Row] = lambda row: row
         self._has_measured = self._has_paid = False
-        self.is_dry = False
-        """Whether the run may neither write nor ask anything."""
-        self.settings: dict[str, Any] = {"rules": RULES}
-        self.warnings: list[str] = []
-        self.measured = Measured([])
-        self.earlier: dict[str, Any] = {}
-        """The settings of the run that this one resumes."""
-        self._saved = self.measured
+        self._measured = self._saved = Measured([])
         self._next_save = 0.0
         self._adding: tuple[dict[int, Row], Measured] | None = None
 
     @property
+    def measured(self) -> Measured:
+        return self._measured
+
+    @property
+    def rows(self) -> Sequence[Row]:
+        return self._measured.rows
+
+    @property
     def staging(self) -> Staging:
-        """For further files of the result. `save` must come before the first of them."""
+        """This takes the further files of the result. `save` must come before the first of them."""
         assert self._staging, "this run has no folder"
         return self._staging
 
-    def tell(self, message: str) -> None:
-        if self.quiet:
-            return
-        message = for_caller(message)
-        if _log.isEnabledFor(logging.INFO):
-            _log.info(message)
-        else:  # like the progress bar, this is shown without any set-up of logging
-            print(message, file=sys.stderr)
+    def mask_with(self, masked: Callable[[Row], Row]) -> None:
+        """Save each row only as `masked` gives it, without secrets."""
+        self._masked = masked
 
-    def warn(self, message: str) -> None:
-        """Say something now, and keep it for the summary."""
-        if (message := for_caller(message)) not in self.warnings:
-            self.warnings.append(message)
-            if self.team.rank == 0:
-                _log.warning(message)
-
-    def require(self, settings: Mapping[str, Any]) -> None:
-        """Record settings that the rows depend on, and refuse to resume rows made with others."""
-        settings = json.loads(json.dumps(settings, default=lambda value: value.item()))  # as they will be stored
-        changes = [
-            f"{name} was {_shown(self.earlier[name])} and is now {_shown(value)}"
-            for name, value in settings.items()
-            if name in self.earlier and self.earlier[name] != value
-        ]
-        if changes:
-            raise InputError(f"The output folder holds another run: {'; '.join(changes)}. {_REMEDY}")
-        self.settings.update(settings)
-
-    def choose(self, name: str, decide: Callable[[], T]) -> T:
-        """An automatic choice: made once, and reused by every process and every resume."""
-        choice: T = self.earlier[name] if name in self.earlier else self.team.first(decide)
-        self.settings[name] = choice
-        return choice
+    def rewrite(self, changed: Iterable[Row]) -> None:
+        """Put each of these rows in the place of its `index`. This is for values that cost nothing to make again."""
+        rows = list(self.rows)
+        place_rows(rows, {row["index"]: row for row in changed})
+        self._measured = Measured(rows, self._measured.sums)
 
     def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = ()) -> None:
         """Refuse to resume rows that were made from other prompts than these."""
-        rows = self.measured.rows
-        if len(rows) > len(prompts):
+        if len(self.rows) > len(prompts):
             raise InputError(
-                f"The output folder holds {len(rows):,} prompts, more than the {len(prompts):,} of this run. " + _REMEDY
+                f"The output folder holds {len(self.rows):,} prompts, more than the {len(prompts):,} of this run. "
+                + REMEDY
             )
-        for index, (row, prompt) in enumerate(zip(rows, prompts, strict=False)):
+        for index, (row, prompt) in enumerate(zip(self.rows, prompts, strict=False)):
             for name, value in prompt.items() if row.keys() != {"index"} else ():
-                stored = row.get(name)
-                same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value  # type: ignore[arg-type]
-                if not same and name not in apart_from:
+                stored: Any = row.get(name)
+                is_same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value
+                if not is_same and name not in apart_from:
                     raise InputError(
-                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. {_REMEDY}"
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. {REMEDY}"
                     )
 
-    def missing(self, prompts: Sequence[Row], name: str) -> list[int]:
-        """The indices of the prompts whose rows lack the value `name`."""
-        rows = self.measured.rows
-        return [index for index in range(len(prompts)) if index >= len(rows) or name not in rows[index]]
+    def missing(self, prompts: Prompts, name: str) -> list[int]:
+        """Give the indices of the prompts whose rows lack the value `name`."""
+        return [index for index in _indices(prompts) if index >= len(self.rows) or name not in self.rows[index]]
 
     def measure(
         self,
-        prompts: Sequence[Row],
+        prompts: Prompts,
         measurement: Measurement,
         *,
         gives: str,
         batch_size: int,
         label: str = "Measuring",
-        enough: Callable[[list[Row]], bool] | None = None,
-        only: Sequence[int] | None = None,
-    ) -> list[Row]:
-        """Add a measurement's values to the row of each prompt that lacks the value `gives`.
+        enough: Callable[[Sequence[Row]], bool] | None = None,
+    ) -> Sequence[Row]:
+        """Add a measurement's values to the row of each prompt that lacks the value `gives`, and give those rows.
 
-        Several measurements can fill the same rows in turn. `enough` sees the rows after each batch, and
-        can end the loop early. Batches start at multiples of `batch_size`, so a resumed or shared run
-        repeats the arithmetic of an unbroken one. With `only`, just the prompts of those indices are measured.
+        Several measurements can fill the same rows in turn. `enough` sees the first rows after each batch, and can end
+        the loop early.
         """
-        rows = self.measured.rows
-        order = {index: place for place, index in enumerate(range(len(prompts)) if only is None else only)}
-        left = [index for index in self.missing(prompts, gives) if index in order]
-        done = left[0] if left else len(prompts)
-        if not left or (done and enough and enough(rows[:done])):
-            return rows[:done]
-        done = self._resuming(len(order), len(left))
-        batches = [list(batch) for _, batch in groupby(left, key=lambda index: order[index] // batch_size)]
-        with progress(label, len(order), done, quiet=self.quiet) as advance:
-            for batch, new in self._results(prompts, batches, measurement):
-                self._add(prompts, batch, new)
-                done += len(batch)
-                advance(len(batch))
-                if time.monotonic() >= self._next_save:
-                    self.save()
-                if enough and enough(self.measured.rows[:done]):
-                    break
-        self.save()
-        return self.measured.rows[:done]
+        indices, left = _indices(prompts), self.missing(prompts, gives)
+        done = len(indices) - len(left)
+        if left and not (done and enough and enough(self.rows[:done])):
+            batches = aligned_batches(indices, left, batch_size)
+            with self._progress(label, len(indices), len(left)) as advance:
+                for batch, new in self.team.shared(batches, lambda own: measurement([prompts[i] for i in own])):
+                    self._add(prompts, batch, new)
+                    done += len(batch)
+                    advance(len(batch))
+                    self._save_if_due()
+                    if enough and enough(self.rows[:done]):
+                        break
+            self.save()
+        return [self.rows[index] for index in indices[:done]]
 
-    def collect(self, prompts: Sequence[Row], arrivals: Iterable[tuple[int, Row]], *, left: int, label: str) -> None:
-        """Add `left` rows of values that JSON can hold, which arrive in any order with their prompts' indices.
+    def collect(
+        self, prompts: Prompts, arrivals: Iterable[Mapping[int, Row]], *, left: int, label: str, is_paid: bool
+    ) -> None:
+        """Add `left` rows of values. They arrive in batches and in any order, under their prompts' indices.
 
-        Each is on disk before the next is taken, for rows that are too dear to make twice.
+        A row that `is_paid` for is on disk before the next is taken, and JSON must be able to hold it.
         """
-        if not left:
-            return
-        done = self._resuming(len(prompts), left)
         with ExitStack() as stack:
-            advance = stack.enter_context(progress(label, len(prompts), done, quiet=self.quiet))
-            journal = None
-            for index, values in arrivals:
-                self._add(prompts, [index], Measured([values]))
-                self._has_paid = True
-                if journal:
-                    journal.append(self.masked(self.measured.rows[index]))
+            advance, journal = stack.enter_context(self._progress(label, len(prompts), left)), None
+            for batch in arrivals:
+                self._add(prompts, list(batch), Measured(list(batch.values())))
+                self._has_paid |= is_paid
+                if not is_paid:
+                    self._save_if_due()
+                elif journal:
+                    for index in batch:
+                        journal.append(self._masked(self.rows[index]))
                 elif self.team.rank == 0:
                     # Only now, so that a run which is refused at its first request leaves nothing behind.
                     journal = Journal((self.folder or self._temporary_folder()) / names.JOURNAL)
                     self.save(journal=journal.name)
                     stack.enter_context(journal)
-                advance(1)
+                advance(len(batch))
         self.save()
+
+    def finish(self, summary: Base) -> Result:
+        """Complete the summary, and save the result if the run has a folder."""
+        for warning in summary["warnings"]:
+            self.warn(warning)
+        versions = {"posbias": VERSION, "python": platform.python_version()}
+        for name in ("numpy", "torch", "transformers"):
+            if module := sys.modules.get(name):
+                versions[name] = str(module.__version__)
+        header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self._settings, "versions": versions}}
+        result = Result(
+            {**header, **summary, "warnings": self.warnings}, Measured([]) if self.is_dry else self._shown()
+        )
+        if self.folder and self.persistent:
+            write_files(result, self.staging)
+        return result
+
+    def _shown(self) -> Measured:
+        return Measured(list(map(self._masked, self.rows)), self._measured.sums)
 
     def _temporary_folder(self) -> Path:
         with writing(Path(tempfile.gettempdir())):
@@ -191,57 +177,45 @@ class Run:
         self.tell(f"Until the run is complete, its replies are kept in {self.folder}.")
         return self.folder
 
-    def shared_out(
-        self, prompts: Sequence[Row], left: Sequence[int], measure: Callable[[Row], Row]
-    ) -> Iterator[tuple[int, Row]]:
-        """Arrivals for `collect`, from one prompt at a time in each process."""
-        turns = self._results(prompts, [[index] for index in left], lambda own: Measured([measure(own[0])]))
-        return ((batch[0], new.rows[0]) for batch, new in turns)
+    def _progress(self, label: str, total: int, left: int) -> AbstractContextManager[Callable[[int], None]]:
+        if left < total:
+            self.tell(f"Resuming after {total - left:,} of {total:,} prompts.")
+        return progress(label, total, total - left, quiet=self.quiet)
 
-    def _resuming(self, total: int, left: int) -> int:
-        if done := total - left:
-            self.tell(f"Resuming after {done:,} of {total:,} prompts.")
-        return done
+    def _save_if_due(self) -> None:
+        if time.monotonic() >= self._next_save:
+            self.save()
 
-    def _results(
-        self, prompts: Sequence[Row], batches: list[list[int]], measurement: Measurement
-    ) -> Iterator[tuple[list[int], Measured]]:
-        for start in range(0, len(batches), self.team.size):
-            turn = batches[start : start + self.team.size]
-            own = [prompts[index] for batch in turn[self.team.rank : self.team.rank + 1] for index in batch]
-            yield from zip(turn, self.team.each(partial(measurement, own) if own else _nothing), strict=False)
-
-    def _add(self, prompts: Sequence[Row], batch: list[int], new: Measured) -> None:
-        rows = self.measured.rows
+    def _add(self, prompts: Prompts, batch: list[int], new: Measured) -> None:
+        rows = self._measured.rows
         changed = {
             index: {"index": index, **prompts[index], **(rows[index] if index < len(rows) else {}), **values}
             for index, values in zip(batch, new.rows, strict=True)
         }
         # Noted in one assignment, and finished by `save` after a Ctrl-C, so that the sums never part from their rows.
         self._has_measured = True
-        self._adding = changed, Measured(rows, add_sums(self.measured.sums, new.sums))
+        self._adding = changed, Measured(rows, add_sums(self._measured.sums, new.sums))
         self._finish_adding()
 
     def _finish_adding(self) -> None:
         if self._adding:
             changed, measured = self._adding
             place_rows(measured.rows, changed)
-            self.measured = measured
+            self._measured = measured
             self._adding = None
 
     def save(self, *, even_unchanged: bool = False, journal: str | None = None) -> None:
         """Put the rows so far on disk. `even_unchanged` marks the folder as ours before there are rows."""
         self._finish_adding()
-        if self.folder is None or (self.measured is self._saved and not even_unchanged):
+        if self.folder is None or (self._measured is self._saved and not even_unchanged):
             return
         began = time.monotonic()
-        header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self.earlier, **self.settings}}
+        header = {"format": files.FORMAT, "kind": self.kind, "settings": {**self._earlier, **self._settings}}
         self.staging.begin()
-        rows = Measured(list(map(self.masked, self.measured.rows)), self.measured.sums)
-        write_rows(self.folder / names.PROGRESS, rows, {**header, "journal": journal})
+        write_rows(self.folder / names.PROGRESS, self._shown(), {**header, "journal": journal})
         with writing(self.folder / names.JOURNAL):
             (self.folder / names.JOURNAL).unlink(missing_ok=True)
-        self._saved = self.measured
+        self._saved = self._measured
         self._next_save = began + (time.monotonic() - began) / _SAVING_SHARE
 
     def _stop(self, error: BaseException, *, overwrite: bool) -> None:
@@ -262,23 +236,13 @@ class Run:
 
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
-            raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {_REMEDY}")
-        if header["settings"].get("rules") != RULES:
-            raise InputError(
-                "The output folder holds a run of another version of posbias, which made its prompts or rows by other "
-                f"rules. A finished one still opens, but it cannot be extended. {_REMEDY}"
-            )
-        self.earlier = header["settings"]
-        self.measured = self._saved = measured
+            raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {REMEDY}")
+        self._resume_settings(header["settings"])
+        self._measured = self._saved = measured
 
 
-def _nothing() -> Measured:
-    return Measured([])
-
-
-def _shown(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else brief(value)
+def _indices(prompts: Prompts) -> Sequence[int]:
+    return list(prompts) if isinstance(prompts, Mapping) else range(len(prompts))
 
 
 @contextmanager
@@ -292,23 +256,22 @@ def started(
     inputs: Iterable[object] = (),
     alone: bool = False,
     joined: bool = False,
-    read_only: bool = False,
+    is_dry: bool = False,
 ) -> Iterator[Run]:
     """Begin or resume a run. `settings` are required to match; `alone` ignores a launcher's processes.
 
-    None of the `inputs` may lie in `out`. `joined` is that of `current_team`. A `read_only` run sees what `out` holds,
-    and writes nothing.
+    None of the `inputs` may lie in `out`. `joined` is that of `current_team`. A run that `is_dry` sees what `out`
+    holds, and writes nothing.
     """
     folder = None if out is None else Path(out).expanduser()
-    run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, out=folder)
-    run.is_dry = read_only
+    run = Run(kind, Team() if alone else current_team(joined), quiet=quiet, is_dry=is_dry, out=folder)
     with ExitStack() as stack:
 
         def open_folder() -> tuple[dict[str, Any], Measured] | None:
             if folder is None:
                 return None
             refuse_inputs_in(folder, inputs)
-            if not read_only:
+            if not is_dry:
                 stack.enter_context(files.claimed(folder))
                 run.folder = folder
                 run.staging.is_resumed = not overwrite and (folder / names.PROGRESS).exists()
@@ -316,7 +279,7 @@ def started(
 
         if earlier := run.team.first(open_folder):
             run._resume(*earlier)
-        run.require(settings)
+        run.require(**settings)
         try:
             yield run
         except BaseException as error:

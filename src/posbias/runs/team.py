@@ -2,14 +2,17 @@
 
 import atexit
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 from posbias.errors import PosbiasError
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Team:
@@ -26,6 +29,22 @@ class Team:
         """The first process's value of `work`, which the others do not run."""
         value: Any = self.each(lambda: work() if self.rank == 0 else None)[0]
         return value  # type: ignore[no-any-return]
+
+    def from_first(self, items: Generator[T, None, None]) -> Generator[T, None, None]:
+        """Give every process the items as the first one makes them."""
+        with closing(items):
+            while (item := self.first(lambda: next(items, None))) is not None:
+                yield item
+
+    def shared(self, jobs: Sequence[U], work: Callable[[U], T]) -> Generator[tuple[U, T], None, None]:
+        """Give every process each job with its value. The processes take one job each in every turn."""
+
+        def share(turn: Sequence[U]) -> Any:
+            return work(turn[self.rank]) if self.rank < len(turn) else None
+
+        for start in range(0, len(jobs), self.size):
+            turn = jobs[start : start + self.size]
+            yield from zip(turn, self.each(partial(share, turn)), strict=False)
 
 
 class _Launched(Team):
@@ -56,6 +75,12 @@ class _Launched(Team):
             if isinstance(other, PosbiasError):
                 raise other
         return outcomes
+
+
+def aligned_batches(indices: Sequence[int], left: Sequence[int], size: int) -> list[list[int]]:
+    """Batch those that are `left` as an unbroken run would, so that a resumed or shared one repeats its arithmetic."""
+    places = {index: place for place, index in enumerate(indices)}
+    return [list(batch) for _, batch in groupby(left, key=lambda index: places[index] // size)]
 
 
 def is_first_process() -> bool:

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from posbias.families.layers import LayerType
+from posbias.models.families.layers import LayerType
 from posbias.stats.distances import Floats
-from posbias.theory.kernels import Alibi, Chunked, Distance, Kernel, rope_scores
+from posbias.theory.kernels import Alibi, ByDistance, Chunked, PositionalKernel, rope_scores
 from posbias.theory.rollout import last_position, rollout, through_layer
 
 _MOST_DEPTHS, _DEPTHS_IF_ORDER_MATTERS = 128, 12
@@ -32,9 +32,9 @@ class Design:
     distance_scores: Floats | None = None
 
     @cached_property
-    def kernels(self) -> list[Kernel | Chunked]:
+    def kernels(self) -> list[PositionalKernel | Chunked]:
         """Equal layers share one object."""
-        made: dict[object, Kernel | Chunked] = {}
+        made: dict[object, PositionalKernel | Chunked] = {}
         kernels = []
         for t, kind in enumerate(self.layer_types):
             heads = self.slopes[t] / self.temperature, self.diagonal[t] / self.temperature, self.weights[t]
@@ -47,16 +47,16 @@ class Design:
 
     def _attention(
         self, kind: LayerType, heads: tuple[Floats, Floats, Floats], rope: tuple[float, ...]
-    ) -> Kernel | Chunked:
+    ) -> PositionalKernel | Chunked:
         scores = self._scores(rope, min(kind.size or self.length, self.length))
         kernel = (
             Alibi(*heads, window=kind.size, causal=self.causal)
             if scores is None
-            else Distance(scores / self.temperature, *heads, window=kind.size, causal=self.causal)
+            else ByDistance(scores / self.temperature, *heads, window=kind.size, causal=self.causal)
         )
         return Chunked(kernel, kind.size) if kind.kind == "chunk" and kind.size else kernel
 
-    def _without_heads(self, kind: LayerType) -> Kernel:
+    def _without_heads(self, kind: LayerType) -> PositionalKernel:
         if kind.kind == "decay":
             return Alibi(np.log(2) / (kind.size or self.half_life))
         return Alibi(window=kind.size or 1)

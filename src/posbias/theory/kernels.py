@@ -20,7 +20,7 @@ _Ahead = Callable[[Floats], Floats]
 """For each j, one head's weighted sum of the values after j."""
 
 
-class Kernel(ABC):
+class PositionalKernel(ABC):
     """The weighted mean over heads of `softmax_j(diagonal·δ_ij − slope·|i − j| + …)`."""
 
     def __init__(
@@ -66,7 +66,7 @@ def _behind(ahead: _Ahead, values: Floats) -> Floats:
     return ahead(values[::-1].copy())[::-1]
 
 
-class Alibi(Kernel):
+class Alibi(PositionalKernel):
     """Slopes and diagonal scores only, in linear time. By default, the uniform causal mean."""
 
     def __init__(
@@ -100,7 +100,7 @@ class Alibi(Kernel):
         return loop(np.ascontiguousarray(vector, dtype=np.float64), self._slopes.copy(), self._own, self._weights)
 
 
-class Distance(Kernel):
+class ByDistance(PositionalKernel):
     """Adds `scores[|i − j|]` in every head. Tokens further apart than there are scores do not see each other."""
 
     def __init__(
@@ -132,7 +132,7 @@ class Distance(Kernel):
 class Chunked:
     """A causal kernel that starts anew every `size` tokens, counting from the first."""
 
-    def __init__(self, inner: Kernel, size: int) -> None:
+    def __init__(self, inner: PositionalKernel, size: int) -> None:
         self._inner, self._size = inner, size
         # Short chunks are many, and one product with a chunk's matrix serves them all.
         self._matrix = np.array([inner.product(row) for row in np.eye(size)]) if size <= _DENSE_CHUNK else None

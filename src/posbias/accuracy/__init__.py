@@ -1,0 +1,1 @@
+"""How often a model finds an answer at each position of its prompt."""

@@ -1,0 +1,102 @@
+"""From replies to outcomes. Nothing here asks a model, so a run can be scored again at any time."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from posbias import version
+from posbias.accuracy.identity import identity_of
+from posbias.accuracy.tasks import TASKS
+from posbias.accuracy.tasks.base import Task, unanswered
+from posbias.errors import InputError, function_name
+from posbias.runs.logbook import Logbook
+from posbias.schema import Fields, Row
+from posbias.scoring.reasoning import answer_of, ends_unopened
+from posbias.scoring.room import AT_LIMIT
+from posbias.scoring.rules import RULES
+from posbias.values import check_choice, check_number
+
+_SEEN = ("question", "answers", "prompt", "slot", "place", "items", "length", "distance", "options")
+
+
+@dataclass(frozen=True)
+class Grader:
+    task: Task
+    scorer: Callable[..., float] | str
+    """It names one of the task's rules, or is a caller's function, which may also ask for the row and the slot."""
+    is_new: bool = False
+    """Whether the saved replies were scored by another."""
+    sources: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    """This has the data's row of each trial, by its number."""
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        with suppress(TypeError, ValueError):  # a rule has no signature, and nor have some built-in functions
+            names = list(inspect.signature(self.scorer).parameters)[2:]  # type: ignore[arg-type]
+            return [name for name in names if name in ("row", "slot")]
+        return []
+
+    def scored(self, rows: Sequence[Row], *, opened: bool) -> list[Row]:
+        """Give the rows with their `outcome` and `score`. `opened` says that the chat template began a think block.
+
+        A reply without an answer scores 0. A request that the model never saw whole, or whose reply the server
+        withheld, has no score.
+        """
+        # A server's template is not ours to see. That it opens a block shows in the replies which go on to close it.
+        shown_open = any(ends_unopened(row["reply"]) for row in rows)
+        grades = (self._graded(row, opened, shown_open) for row in self.task.side_by_side(rows))
+        return [{"error": None, **row, **self.task.ungraded(), **own} for row, own in zip(rows, grades, strict=True)]
+
+    def _graded(self, row: Row, opened: bool, shown_open: bool) -> Row:
+        if row.get("prompt_cut"):
+            return {"outcome": "prompt_cut"}
+        if row["ended"] in ("failed", "filtered"):
+            return {"outcome": row["ended"]}
+        if row["ended"] in ("empty", "refused"):
+            return unanswered(row, row["ended"])
+        at_limit = row["ended"] in AT_LIMIT
+        answer = answer_of(row["reply"], opened=opened or (shown_open and at_limit))
+        reasoned = answer != row["reply"]
+        if not answer.strip():
+            return {**unanswered(row, "cut_off" if at_limit else "empty"), "reasoned": reasoned}
+        answer = answer.lstrip() if reasoned else answer
+        is_unfinished = row["ended"] == "cut_off" or (at_limit and reasoned)
+        rule = self.scorer if isinstance(self.scorer, str) else self._by_function
+        return {"reasoned": reasoned, **self.task.graded(answer, row, rule, is_unfinished=is_unfinished)}
+
+    def _by_function(self, answer: str, row: Row) -> float:
+        assert callable(self.scorer)
+        seen = {**{name: row[name] for name in _SEEN if name in row}, **self.sources.get(row["document"], {})}
+        more = {"slot": row.get("slot"), "row": seen}
+        value = self.scorer(answer, row["answers"], **{name: more[name] for name in self.wanted})
+        return check_number("The scorer's value", float(value) if isinstance(value, bool | np.bool_) else value, 0, 1)
+
+
+def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | None) -> Grader:
+    """Without one `given`, a saved run keeps its own."""
+    saved, code = logbook.recall("scorer", task.rules[0]), identity_of(given) if callable(given) else None
+    if given is None and logbook.recall("scorer_is_function"):
+        raise InputError(
+            f"The run in the output folder was scored by the function {saved}. Pass it as scorer= again, "
+            f"or score the saved replies by a rule with --scorer ({', '.join(task.rules)})."
+        )
+    if not callable(given) and len(task.rules) == 1 and given not in (None, *task.rules):
+        raise InputError("In this task a reply is right if it picks the right option. Leave out --scorer.")
+    scorer = given if callable(given) else check_choice("--scorer", saved if given is None else given, task.rules)
+    name = scorer if isinstance(scorer, str) else function_name(scorer)
+    logbook.note(scorer=name, scorer_is_function=callable(given), scorer_code=code)
+    return Grader(task, scorer, is_new=logbook.is_resumed and (saved, logbook.recall("scorer_code")) != (name, code))
+
+
+def by_todays_rule(rows: Sequence[Row], settings: Fields) -> Sequence[Row]:
+    """Give a saved result's rows, scored again if another version's rule scored them, so that they can be compared."""
+    if settings.get("rules") == version.RULES or settings.get("scorer") not in RULES or settings["scorer_is_function"]:
+        return rows
+    marked = [{**row, "prompt_cut": row["outcome"] == "prompt_cut"} for row in rows]
+    grader = Grader(TASKS[settings["task"]], settings["scorer"])
+    return grader.scored(marked, opened=settings.get("opens_reasoning", False))

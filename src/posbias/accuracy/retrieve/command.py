@@ -1,0 +1,201 @@
+"""`posbias.retrieve`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from posbias.accuracy.asking import asker_for, inputs_of, set_up
+from posbias.accuracy.gates import retrieval_misses
+from posbias.accuracy.readers import reader_type
+from posbias.accuracy.readers.base import ReaderOptions
+from posbias.accuracy.retrieve.next_step import fix_command
+from posbias.accuracy.retrieve.prompts import prompts_of
+from posbias.accuracy.retrieve.summary import dry_summary, summarise
+from posbias.accuracy.tasks import task_of
+from posbias.accuracy.tasks.base import TaskOptions
+from posbias.accuracy.tasks.context import TOKEN_FIELDS
+from posbias.corpus.sources import Data
+from posbias.errors import GateError, InputError
+from posbias.runs.result import Result
+from posbias.runs.run import started
+from posbias.values import check_count, check_number
+
+
+def retrieve(
+    model: Any = None,
+    *,
+    task: str = "kv",
+    data: Data = None,
+    column: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    positions: int = 5,
+    items: int | None = None,
+    length: int | str | Sequence[int | str] | None = None,
+    hops: int | None = None,
+    distances: str | Sequence[float] | None = None,
+    trials: int = 24,
+    system: str | os.PathLike[str] | None = None,
+    template: str | os.PathLike[str] | None = None,
+    item_template: str | os.PathLike[str] | None = None,
+    chat_template: bool = True,
+    template_options: str | dict[str, Any] | None = None,
+    scorer: str | Callable[..., float] | None = None,
+    max_new_tokens: int | None = None,
+    influence_trials: int = 4,
+    fail_under: float | None = None,
+    fail_gap: float | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    concurrency: int = 4,
+    timeout: float = 120.0,
+    retries: int = 4,
+    extra_body: str | dict[str, Any] | None = None,
+    dry_run: bool = False,
+    same_function: bool = False,
+    tokenizer: Any = None,
+    batch_size: int | str = "auto",
+    dtype: Any = "auto",
+    device: Any = "auto",
+    device_map: Any = None,
+    correction: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Find where in the prompt a model misses facts.
+
+    Each trial asks one question several times. The item that holds the answer moves through the prompt from one slot to
+    the next, and all else stays. The report gives the accuracy in each slot.
+
+    The other arguments are those of `profile`.
+
+    Args:
+        model: A name on the Hugging Face Hub or on the server, or a folder. The default is SmolLM2-135M-Instruct. In
+            Python it can be a loaded model, or a function that returns a reply. In Python that function takes a prompt,
+            or else a question and the list of documents in their order.
+        task: What the model is asked.
+        data: The task's rows, or the filler text of `needle`.
+        columns: Which column plays which role, as in `"question=query,documents=hits"`. In Python it can be a mapping.
+        positions: How many slots the item takes, evenly spaced from first to last.
+        items: How many items each prompt has. The default is the row's own number, or else 10 for `qa` and 24 for `kv`
+            and `chain`.
+        length: How many tokens to fill, such as `"8k"`, in place of `items`. Several lengths give a heat map.
+        hops: How many facts a `chain` has. The default is 2.
+        distances: The shares of the other facts that come between the first fact of a `chain` and its last. The default
+            is none, a third and two thirds.
+        trials: How many questions to ask. Each is asked at every slot.
+        system: A system message, as a text or a file.
+        template: The wording of the prompt, as a text or a file with `{context}` and `{question}`.
+        item_template: The wording of each item, with `{number}`, `{letter}`, `{title}`, `{text}` or other fields.
+        chat_template: Whether to wrap the prompt in the model's chat template. Without it, a server is asked at
+            `/completions`, as a base model needs.
+        template_options: Variables of the chat template, such as `'{"enable_thinking": false}'`.
+        scorer: When a reply is right. `words` needs it to state the answer as whole words, `exact` needs the answer
+            alone, and `study` accepts it even inside a word. The default is that of a saved run, or else `words`. Saved
+            replies are scored again, and not asked again. In Python it can be a function from a reply and the list of
+            accepted answers to true, false or a score from 0 to 1, which also gets the data's `row` and the `slot` if
+            it has arguments of those names.
+        max_new_tokens: A fixed limit on the tokens of a reply. Raising it asks again only where a reply ran into it.
+            Without it, a reply that runs out of room before its answer is asked again with more, up to 32,768.
+        influence_trials: On a local model, also measure each token's influence on the answer in this many trials.
+        fail_under: Fail, once the result is saved, if the worst slot's accuracy is below this share, such as 0.8. The
+            exit code is then 3. In Python it raises `GateError`.
+        fail_gap: Fail in the same way if the best and the worst slot are further apart than this.
+        base_url: The address of an OpenAI-compatible server.
+        api_key_env: The name of the environment variable that holds its key. Without it, only OpenAI's own address
+            gets a key, from `OPENAI_API_KEY`.
+        concurrency: How many requests to send at a time.
+        timeout: How many seconds to wait for a whole reply.
+        retries: How often to repeat a request that fails.
+        extra_body: Further fields to send with each request. A null removes a field, such as `temperature`.
+        dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
+        same_function: In Python, this keeps the replies that are saved in `out` although the function `model` has
+            changed since, unless a gate finds them to differ.
+        dtype: The number type: `float32`, `bfloat16`, `float16` or `float64`. `auto` is float32 where that fits.
+
+    Examples:
+        posbias retrieve --out results/kv
+        posbias retrieve MODEL --base-url URL --task qa --data questions.jsonl
+    """
+    options = TaskOptions(
+        task=task,
+        data=data,
+        column=column,
+        columns=columns,
+        encoding=encoding,
+        positions=positions,
+        items=items,
+        length=length,
+        hops=hops,
+        distances=distances,
+        template=template,
+        item_template=item_template,
+        seed=seed,
+    )
+    reading = ReaderOptions(
+        model=model,
+        system=system,
+        chat_template=chat_template,
+        template_options=template_options,
+        max_new_tokens=max_new_tokens,
+        base_url=base_url,
+        api_key_env=api_key_env,
+        concurrency=concurrency,
+        timeout=timeout,
+        retries=retries,
+        extra_body=extra_body,
+        same_function=same_function,
+        tokenizer=tokenizer,
+        batch_size=batch_size,
+        dtype=dtype,
+        device=device,
+        device_map=device_map,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+        correction=correction,
+    )
+    chosen, kind = task_of(options), reader_type(reading, options)
+    wanted, explained = check_count("--trials", trials), check_count("--influence-trials", influence_trials, least=0)
+    under = None if fail_under is None else check_number("--fail-under", fail_under, 0, 1)
+    gap = None if fail_gap is None else check_number("--fail-gap", fail_gap, 0, 1)
+    is_gate, settings, inputs = (
+        (under, gap) != (None, None),
+        chosen.settings(options),
+        inputs_of(options, reading, kind),
+    )
+    with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
+        chosen, source, grader = set_up(run, chosen, options, scorer)
+        reader = kind(run, reading, chosen)
+        built = prompts_of(run, chosen, source, reader, wanted, with_sources="row" in grader.wanted)
+        run.expect(built.rows, apart_from=TOKEN_FIELDS)
+        if is_gate and not any(prompt["answers"] for prompt in built.rows):
+            raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
+        asker = asker_for(run, reader, built.rows, is_extended=len(built.rows) > len(run.rows))
+        prompts, only_scores = dict(enumerate(built.rows)), grader.is_new and not is_gate
+        asker.forget(prompts, failures=not only_scores)
+        plan = asker.announce([prompts[index] for index in run.missing(prompts, "reply")])
+        if dry_run:
+            return run.finish(dry_summary(plan))
+        if plan["requests"] or not only_scores:
+            reader.recheck(run.rows, seed, is_gate=is_gate)
+        if reader.has_weights:
+            from posbias.accuracy.retrieve.influence import ask_and_explain
+
+            ask_and_explain(asker, prompts, explained if chosen.has_influence else 0)
+        else:
+            with reader.opened():
+                asker.ask(prompts)
+        asker.score(prompts, replace(grader, sources=built.sources))
+        summary = summarise(run.rows, chosen, seed, is_limit_fixed=asker.decoding.is_fixed)
+        summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer)
+        result = run.finish(summary)
+    if is_gate and (
+        misses := retrieval_misses(result.rows, under, gap, wanted=wanted, skipped_share=built.skipped_share)
+    ):
+        raise GateError(" ".join(misses), result)
+    return result

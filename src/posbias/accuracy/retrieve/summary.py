@@ -1,0 +1,106 @@
+"""The summary of `posbias retrieve`, from its scored rows."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from posbias.accuracy import replies
+from posbias.accuracy.figures import findings, trial_scores
+from posbias.accuracy.retrieve.schema import RetrieveSummary
+from posbias.accuracy.scores import lengths_left_out, table_of
+from posbias.accuracy.tasks.base import Task
+from posbias.schema import Plan, Row
+from posbias.stats import estimates
+from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
+from posbias.stats.distances import Floats, spearman
+from posbias.stats.regions import ratio
+from posbias.stats.slots import p_value, paired_errors
+
+_BINS = 128
+
+
+def dry_summary(plan: Plan) -> RetrieveSummary:
+    return {
+        "kind": "retrieve",
+        "profiles": {},
+        "dry_run": True,
+        "plan": plan,
+        "positions": [],
+        "accuracy": [],
+        "warnings": [],
+    }
+
+
+def summarise(rows: Sequence[Row], task: Task, seed: int, *, is_limit_fixed: bool = False) -> RetrieveSummary:
+    """The main figures pool the lengths, but leave out any length of which too little could be scored."""
+    left_out = lengths_left_out(rows)
+    kept = [row for row in rows if row["length"] not in left_out]
+    by_length = {length: [row for row in rows if row["length"] == length] for length in task.lengths}
+
+    def table(name: str) -> Floats:
+        return table_of(kept, [row[name] for row in kept])
+
+    starts, stops, sizes = table("token_start"), table("token_stop"), table("token_count")
+    summary: RetrieveSummary = {
+        "kind": "retrieve",
+        "profiles": {},
+        "positions": task.depths(kept),
+        "token_positions": (starts.mean(axis=(0, 1)) + 1).tolist(),
+        "prompt_tokens": sizes.mean(),
+        "trials": len(starts),
+        "noun": task.noun,
+        "by_length": [{"length": length, **findings(part, seed)} for length, part in by_length.items()],
+        "lengths_left_out": left_out,
+        "failures": replies.failures(rows),
+        "warnings": replies.warnings(rows, left_out, is_fixed=is_limit_fixed),
+    }
+    summary = {**summary, **findings(kept, seed), **task.figures(kept, seed)}
+    if len(task.rules) > 1:
+        summary["scorers"] = replies.by_scorer(rows)
+    if counts := replies.server_tokens(rows):
+        summary["server_tokens"] = counts
+    if starts.shape[1] == 1:
+        places, items = table("place")[:, 0] + 1, table("items")
+        summary["places"], summary["items"] = places.mean(axis=0).tolist(), items.mean()
+        summary["items_vary"] = bool(np.ptp(places, axis=0).any() or np.ptp(items))
+    if len(starts) < ENOUGH_UNITS:
+        summary["warnings"].append(f"Intervals need {ENOUGH_UNITS} trials, so none are given. Raise --trials.")
+    scores, bootstrap = trial_scores(kept), Bootstrap(range(len(starts)), seed)
+    curves = {"accuracy": ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))}
+    # After reasoning, the start of the reply is not where the answer goes.
+    if all("log_probability" in row and not row["reasoned"] for row in kept):
+        logs = table("log_probability").mean(axis=1)
+        curves["log_probability"] = draws = bootstrap.mean(logs)
+        summary["log_probability"], summary["log_probability_interval"] = draws[0].tolist(), estimates.bounds(draws)
+        summary["log_probability_p_value"] = p_value(logs, seed)
+        summary["log_probability_error"] = paired_errors(logs).tolist()
+    if measured := [row for row in kept if "gradient" in row]:
+        spans = [(ends / sizes).mean(axis=(0, 1)) for ends in (starts, stops)]
+        _add_influence(summary, measured, spans[0], spans[1], curves, seed)
+    return summary
+
+
+def _add_influence(
+    summary: RetrieveSummary,
+    rows: Sequence[Row],
+    starts: Floats,
+    stops: Floats,
+    curves: Mapping[str, Floats],
+    seed: int,
+) -> None:
+    """Add the prompts' mean profile, its density where the item sits in each slot, and how that ranks the slots."""
+    trials = len({row["document"] for row in rows})
+    # The prompts of a trial share their text, so only whole trials are units, and never blocks of them.
+    resampled = estimates.resampling(rows, seed).profile(estimates.masses(rows, "gradient", _BINS))
+    draws = resampled[: None if trials >= ENOUGH_UNITS else 1]
+    borders = np.linspace(0, 1, draws.shape[1] + 1)
+    overlap = np.clip(np.minimum(stops[:, None], borders[1:]) - np.maximum(starts[:, None], borders[:-1]), 0, None)
+    density = draws @ (overlap / overlap.sum(axis=1, keepdims=True)).T * draws.shape[1]
+    agreement: dict[str, Any] = {}
+    for name, curve in curves.items():
+        agreement.update(estimates.estimate(name, spearman(density, curve) if len(draws) > 1 else np.array([np.nan])))
+    estimates.with_profiles(summary, {"gradient": draws})
+    summary["influence"], summary["influence_interval"] = density[0].tolist(), estimates.bounds(density)
+    summary["influence_prompts"], summary["item_positions"] = len(rows), ((starts + stops) / 2).tolist()
+    summary["agreement"] = agreement

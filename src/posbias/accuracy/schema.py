@@ -1,0 +1,68 @@
+"""The figures that `retrieve`, `compare` and `fix` share."""
+
+from typing import Any, TypedDict
+
+from posbias.schema import Interval, Number
+
+
+class Accuracy(TypedDict, total=False):
+    """How often the replies are right."""
+
+    accuracy: list[Number]
+    """The share of right replies in each slot."""
+    accuracy_interval: list[Interval]
+    overall: Number
+    """The mean of the slots."""
+    overall_interval: Interval
+    worst: Number
+    """The accuracy of the worst slot."""
+    worst_interval: Interval
+    gap: Number
+    """The accuracy of the best slot minus that of the worst."""
+    gap_interval: Interval
+
+
+class Picks(TypedDict, total=False):
+    """How the picks of `choice` and `judge` depend on the order of the options."""
+
+    compared: int
+    """How many questions got a readable reply in every order."""
+    changed: Number
+    """The share of those whose answer changes with the order."""
+    changed_interval: Interval
+    picks: list[Number]
+    """How often each letter is picked."""
+    picks_interval: list[Interval]
+    first_picks: Number
+    """How often the first letter is."""
+    picks_p_value: float
+    """The chance of picks this uneven from a model without order bias."""
+
+
+class Findings(Accuracy, total=False):
+    """What the accuracy says about position."""
+
+    verdict: dict[str, str]
+    """Its `shape` is `u-shaped`, `primacy`, `recency`, `uneven`, `no difference`, `fails everywhere`,
+    `succeeds everywhere`, `unscored` or `unlabelled`."""
+    p_value: float
+    """The chance of slots this different if position did not matter."""
+    accuracy_error: list[Number]
+    """The standard error of each slot, without the part that all slots share."""
+    counts: dict[str, list[int]]
+    """For each outcome, how many replies have it in each slot."""
+
+
+class TaskFigures(Picks, total=False):
+    """The figures that only some tasks have."""
+
+    by_distance: list[dict[str, Any]]
+    """For a chain, the accuracy and the verdict at each `distance`."""
+    distance_p_value: float
+    """The chance of distances this different if the distance did not matter."""
+    labels: list[str]
+    """In `choice` and `judge`, the letters."""
+    unreadable: int
+    """How many replies did not clearly pick one."""
+    by_probability: dict[str, Any]
+    """The accuracy and the picks if the likeliest letter is taken in place of the reply."""

@@ -1,0 +1,1 @@
+"""The corrections of a prompt, with one file for each method."""

@@ -1,0 +1,26 @@
+"""The question also stands before the documents."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from posbias.corrections.prompts.base import DocumentMethod, Practice
+from posbias.errors import NotApplicable
+
+
+@dataclass(frozen=True)
+class QuestionFirst(DocumentMethod):
+    lead: str
+
+    needs_ranking = False
+
+    @classmethod
+    def find(cls, practice: Practice) -> Self:
+        if practice.builds_prompt:
+            raise NotApplicable("the function builds its own prompt")
+        return cls("Question: {question}\n\n")
+
+    def opening(self, question: str) -> str:
+        return self.lead.replace("{question}", question)
+
+
+METHOD = QuestionFirst

@@ -1,0 +1,1 @@
+"""The corrections of a model, with one file for each method."""

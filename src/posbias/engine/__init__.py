@@ -1,1 +1,0 @@
-"""From a command's options to its prompts and a loaded, checked model."""

@@ -1,0 +1,101 @@
+"""A candidate is no change, a change of the prompt, or a change of the weights."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from posbias.accuracy.columns import PLAIN, Column
+from posbias.accuracy.readers.base import Reader
+from posbias.accuracy.scores import score_of
+from posbias.corrections.prompts.base import DocumentMethod, OptionMethod
+from posbias.corrections.prompts.voting import Ballot
+from posbias.fixing.cases import Case
+from posbias.schema import Row
+
+if TYPE_CHECKING:
+    from posbias.corrections.weights.correction import Correction
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """By itself, this changes nothing."""
+
+    name: str
+
+    @property
+    def column(self) -> Column:
+        """Its replies go here. Candidates that leave the model alone share one, and so share their equal prompts."""
+        return PLAIN
+
+    @property
+    def requests(self) -> int:
+        """One question takes so many."""
+        return 1
+
+    def applied(self, model: Any) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def prompt(self, case: Case, reader: Reader, attention: Sequence[float] | None) -> Row:
+        return case.prompt
+
+    def judged(self, case: Case, row: Row, others: Sequence[Row]) -> Row:
+        """Give its `score` and any `pick`, from the scored `row` of its prompt and the `others` of that question."""
+        return {"score": score_of(row), **({"pick": row["pick"]} if "pick" in row else {})}
+
+
+NO_CHANGE = Candidate("none")
+
+
+@dataclass(frozen=True)
+class WeightChange(Candidate):
+    correction: "Correction | None"
+    """It is None for a checkpoint that has the change in its weights."""
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name)
+
+    def applied(self, model: Any) -> AbstractContextManager[object]:
+        return self.correction(model) if self.correction else nullcontext()
+
+
+@dataclass(frozen=True)
+class DocumentChange(Candidate):
+    method: DocumentMethod
+
+    @property
+    def requests(self) -> int:
+        return self.method.requests
+
+    def prompt(self, case: Case, reader: Reader, attention: Sequence[float] | None) -> Row:
+        ranks = self.method.ranks(len(case.documents))
+        if self.method.reads_attention and attention:
+            ranks = np.argsort(np.negative(attention), kind="stable")[ranks].tolist()
+        return case.changed(ranks, self.method.opening(case.question.trial.question), reader)
+
+
+@dataclass(frozen=True)
+class OptionChange(Candidate):
+    """Every rotation of a question is asked anyway, so this needs no prompts of its own."""
+
+    method: OptionMethod
+
+    @property
+    def requests(self) -> int:
+        return self.method.requests
+
+    def judged(self, case: Case, row: Row, others: Sequence[Row]) -> Row:
+        options = case.question.trial.ranking
+        by_order = {tuple(options[index] for index in other["order"]): other for other in others}
+
+        def ask(shown: list[str]) -> Ballot:
+            asked = by_order[tuple(shown)]
+            if logs := asked.get("label_log_probabilities"):
+                return np.array(logs)
+            return None if self.method.needs_probabilities else asked["pick"]
+
+        pick = self.method.choose(case.documents, ask)
+        return {"score": None if score_of(row) is None else float(pick == row["slot"]), "pick": pick}

@@ -1,0 +1,157 @@
+"""`posbias.fix`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from posbias.accuracy.asking import inputs_of, set_up
+from posbias.accuracy.readers import reader_type
+from posbias.accuracy.readers.base import ReaderOptions
+from posbias.accuracy.tasks import task_of
+from posbias.accuracy.tasks.base import TaskOptions
+from posbias.corpus.sources import Data, describe
+from posbias.errors import InputError
+from posbias.fixing.options import FixOptions, methods_to_try, of_weights, starts_from_ranking
+from posbias.fixing.procedure import Procedure
+from posbias.runs.result import Result
+from posbias.runs.run import started
+from posbias.stats.bootstrap import ENOUGH_UNITS
+from posbias.values import check_count, check_number
+
+
+def fix(
+    model: Any = None,
+    *,
+    out: str | os.PathLike[str],
+    method: str | Sequence[str] | None = None,
+    steps: int = 80,
+    max_harm: float = 0.01,
+    text: Data = None,
+    task: str | None = None,
+    data: Data = None,
+    column: str | None = None,
+    columns: str | Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    positions: int = 5,
+    items: int | None = None,
+    length: int | str | None = None,
+    hops: int | None = None,
+    distances: str | Sequence[float] | None = None,
+    trials: int | None = None,
+    system: str | os.PathLike[str] | None = None,
+    template: str | os.PathLike[str] | None = None,
+    item_template: str | os.PathLike[str] | None = None,
+    chat_template: bool = True,
+    template_options: str | dict[str, Any] | None = None,
+    scorer: str | Callable[..., float] | None = None,
+    max_new_tokens: int | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    concurrency: int = 4,
+    timeout: float = 120.0,
+    retries: int = 4,
+    extra_body: str | dict[str, Any] | None = None,
+    dry_run: bool = False,
+    same_function: bool = False,
+    tokenizer: Any = None,
+    batch_size: int | str = "auto",
+    dtype: Any = "auto",
+    device: Any = "auto",
+    device_map: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+    seed: int = 0,
+    overwrite: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Win back the answers that a model loses, and prove the gain.
+
+    This tries corrections of the model and of the prompt. It chooses one on some trials, or none if none clearly helps.
+    It then measures the accuracy before and after on other trials, which are used for nothing else.
+
+    The other arguments are those of `retrieve`.
+
+    Args:
+        out: The folder for the result, for each correction that is tried, and for the corrected checkpoint.
+        method: What to try. `prompt` stands for all changes of the prompt that apply. The default is `lora`, but it is
+            `prompt` for a server, for a function, and for the tasks `choice` and `judge`.
+        steps: How many steps `gains` and `lora` are fitted for.
+        max_harm: By what share a change to the model may raise the loss on ordinary text.
+        text: That ordinary text, as a file or a folder. The default is built-in English text. In Python it can have
+            any form that `profile` takes as `data`.
+        task: What the model is asked. With this or `data`, corrections are fitted, chosen and proved on separate trials
+            of your task. Without them, a model is fitted and chosen on built-in look-ups, and proved on `kv`.
+        length: How many tokens to fill, such as `"8k"`, in place of `items`.
+        trials: How many questions the proof asks, and as many again are used for choosing. The default is 100, or 24
+            where changes of the model are asked at every slot. More extend a finished fix.
+        dry_run: For changes to the prompt, only count the requests and tokens that they can take.
+
+    Examples:
+        posbias fix --out results/fix
+        posbias fix MODEL --task qa --data questions.jsonl --out results/qa-fix
+    """
+    options = TaskOptions(
+        task=task or "kv",
+        data=data,
+        column=column,
+        columns=columns,
+        encoding=encoding,
+        positions=positions,
+        items=items,
+        length=length,
+        hops=hops,
+        distances=distances,
+        template=template,
+        item_template=item_template,
+        seed=seed,
+    )
+    reading = ReaderOptions(
+        model=model,
+        system=system,
+        chat_template=chat_template,
+        template_options=template_options,
+        max_new_tokens=max_new_tokens,
+        base_url=base_url,
+        api_key_env=api_key_env,
+        concurrency=concurrency,
+        timeout=timeout,
+        retries=retries,
+        extra_body=extra_body,
+        same_function=same_function,
+        tokenizer=tokenizer,
+        batch_size=batch_size,
+        dtype=dtype,
+        device=device,
+        device_map=device_map,
+        revision=revision,
+        trust_remote_code=trust_remote_code,
+    )
+    chosen, kind = task_of(options), reader_type(reading, options)
+    methods = methods_to_try(method, chosen, kind)
+    if trials is None:
+        trials = 24 if of_weights(methods) and not starts_from_ranking(methods) else 100
+    fixing = FixOptions(
+        methods=methods,
+        trials=check_count("--trials", trials, ENOUGH_UNITS),
+        steps=check_count("--steps", steps),
+        max_harm=check_number("--max-harm", max_harm, least=0),
+        text=text,
+        is_own_task=task is not None or data is not None,
+        seed=seed,
+    )
+    settings = {**chosen.settings(options), "methods": methods}
+    if of_weights(methods):
+        settings.update(own_task=fixing.is_own_task, steps=fixing.steps, max_harm=fixing.max_harm, text=describe(text))
+    if out is None:
+        raise InputError("fix needs an --out folder for what it finds.")
+    if len(chosen.lengths) > 1:
+        raise InputError("fix takes one --length. To see others, run retrieve on its result.")
+    if dry_run and of_weights(methods):
+        raise InputError("--dry-run counts the requests of --method prompt. A fit says its time when it starts.")
+    if callable(scorer) and "options" in chosen.correctable:
+        raise InputError("These corrections work on the option that a reply picks. Leave out --scorer.")
+    inputs = [*inputs_of(options, reading, kind), text]
+    with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
+        run.require_no_less(trials=fixing.trials)
+        chosen, source, grader = set_up(run, chosen, options, scorer)
+        return run.finish(Procedure(run, fixing, chosen, source, kind(run, reading, chosen), grader)())

@@ -1,0 +1,1 @@
+"""Finding the values of a correction of the weights."""

@@ -1,0 +1,86 @@
+"""What a fit learns from: the unchanged model's replies to the training questions, and its own writing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from posbias.accuracy.readers.base import Decoding
+from posbias.accuracy.readers.local import Local
+from posbias.fixing.examiner import Examiner
+from posbias.fixing.fit.lessons import Lessons, LookupLessons, practice_lessons
+from posbias.fixing.fit.objective import Objective
+from posbias.fixing.splits import Question
+from posbias.models.decoding.generation import as_batch, generate, stop_tokens
+from posbias.models.devices import keeping_random_state
+from posbias.runs.storage.rows import Measured
+from posbias.schema import Row
+
+WRITTEN_TOKENS = 128
+_TOPICS = (
+    *("the history of a port city", "how vaccines work", "a famous football match", "a mountain range"),
+    *("a classic film", "the causes of inflation", "an ancient empire", "baking bread"),
+    *("a planet's moons", "a rock band's first album", "a general election", "the life of bees"),
+    *("a school system", "the steam engine", "a great river", "a world religion"),
+)
+
+
+class Syllabus:
+    def __init__(
+        self,
+        local: Local,
+        finding: Sequence[Question],
+        reading: Sequence[Question],
+        texts: Sequence[Row],
+        length: int,
+        seed: int,
+    ) -> None:
+        """Without `finding` questions, it takes built-in look-ups. Its prompts have at most `length` tokens."""
+        self._local, self._texts, self.length, self._seed = local, texts, length, seed
+        self._finding, self._reading = finding, reading
+        self.prompts = [self._alone(question) for question in (*finding, *reading)]
+
+    def _alone(self, question: Question) -> Row:
+        """Give the prompt with the relevant item and no other."""
+        row = question.context(self._local.ruler).prompt(question.number, 0, 0)
+        return self._local.prepared({**row, "part": question.split})
+
+    def objective(self, examiner: Examiner) -> Objective:
+        asker, prompter, split = examiner.asker, self._local.prompter, len(self._finding)
+        indices = examiner.rows.place(self.prompts)
+        # These replies are learnt from, and so must stay short.
+        short = replace(asker, decoding=Decoding(asker.decoding.limit, is_fixed=True, is_bare=True))
+        short.ask(examiner.rows.at(indices), label="Asking (practice)")
+        rows = [asker.run.rows[index] for index in indices]
+        finding: Lessons = LookupLessons(prompter, self.length)
+        if self._finding:
+            finding = practice_lessons(self._finding, rows[:split], prompter, self.length, whole=False)
+        reading = practice_lessons(self._reading, rows[split:], prompter, self.length, whole=True)
+        examiner.rows.place(self._texts)
+        texts = [row["tokens"].tolist() for row in self._texts] + self._written(examiner)
+        return Objective(self._local.model, finding, reading, texts, self.length, self._seed)
+
+    def _written(self, examiner: Examiner) -> list[list[int]]:
+        """The model's own writing, sampled as plain text and in a chat, covers more ground than any one file."""
+        model, prompter = self._local.model, self._local.prompter
+        stops = stop_tokens(model, self._local.source.tokenizer)
+
+        @torch.no_grad()
+        def written(batch: Sequence[Row]) -> Measured:
+            openings = [prompt["tokens"].tolist() for prompt in batch]
+            pads = [max(map(len, openings)) - len(opening) for opening in openings]
+            tokens = torch.cat([as_batch(model, [o[0]] * n + o) for o, n in zip(openings, pads, strict=True)])
+            mask = torch.cat([as_batch(model, [0] * n + [1] * len(o)) for o, n in zip(openings, pads, strict=True)])
+            with keeping_random_state(tokens.device):
+                torch.manual_seed(self._seed)
+                texts = generate(model, tokens, mask, WRITTEN_TOKENS, stops, do_sample=True, top_k=50).tolist()
+            ends = [next((at + 1 for at in range(tokens.shape[1], len(t)) if t[at] in stops), None) for t in texts]
+            return Measured([{"written": np.array(t[n:end])} for t, n, end in zip(texts, pads, ends, strict=True)])
+
+        starts = [prompter.plain_tokens(f"This article is about {topic}.") for topic in _TOPICS]
+        starts += [prompter.prompt_tokens(f"Tell me about {topic}.") for topic in _TOPICS]
+        prompts = [{"part": "openings", "document": n, "tokens": np.array(tokens)} for n, tokens in enumerate(starts)]
+        at = examiner.rows.at(examiner.rows.place(prompts))
+        rows = examiner.asker.run.measure(at, written, gives="written", batch_size=len(at), label="Sampling text")
+        return [row["written"].tolist() for row in rows]

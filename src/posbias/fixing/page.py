@@ -1,0 +1,202 @@
+"""The report of `posbias fix`."""
+
+from collections.abc import Iterator, Sequence
+
+from posbias.accuracy import slots
+from posbias.accuracy.columns import PLAIN, columns_in
+from posbias.accuracy.retrieve import page as retrieval
+from posbias.fixing.schema import FixSummary, Harm, Side
+from posbias.registry import METHODS
+from posbias.render import parts
+from posbias.render.page import Block, Figure, Lines, Page, Section, Table, Verbatim
+from posbias.render.parts import in_points, inline, number, plan_sentence, points, with_interval
+from posbias.render.tables import as_csv
+from posbias.schema import Fields, Row
+
+_METHOD = (
+    "Corrections are fitted or measured on one set of trials, and chosen on a second. The figures before and after "
+    "come from a third, which was used for nothing else. A correction is chosen only if its paired interval shows a "
+    "gain, at a level that allows for the number of candidates. A reply without an answer counts as wrong. Brackets "
+    "are 95% intervals. Changes are paired by trial, and allow for picking the worst and the best slot. Cost is the "
+    "prompt tokens for one question, as a multiple of those without a change."
+)
+_HARM = (
+    "Harm to the model. KL is how far its predictions of ordinary text move. Drift is the share of words that changed "
+    "in its replies to reading questions."
+)
+_OF_THE_REPLY = ("outcome", "reasoned", "right_by")
+"""A row has these only for the reply of the unchanged model."""
+_FIGURES = {"overall": "Mean", "worst": "Worst slot", "gap": "Best minus worst, points"}
+
+
+def page(summary: FixSummary) -> Page:
+    settings, is_dry = summary["settings"], summary.get("dry_run")
+    title = f"Fixing the {'prompt' if is_dry or summary.get('by_prompt') else 'position bias'} of {settings['model']}"
+    if is_dry:
+        verdict = [plan_sentence(summary["plan"])]
+        return Page(title, "Dry run: nothing was sent", verdict, [parts.method_section(summary)], summary["warnings"])
+    trials = f"{summary['trials']:,} questions, each in its ranking" if "ranks" in summary else slots.trials(summary)
+    subtitle = f"Proved on the task {settings['task']}: {trials}, on average {summary['prompt_tokens']:,.0f} tokens"
+    sections = [_proof(summary), _candidates(summary), parts.method_section(summary, _METHOD)]
+    return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], files=_files(summary))
+
+
+def table(summary: FixSummary, rows: Sequence[Row]) -> Iterator[Row]:
+    """Give one row for each prompt and each candidate that was judged on it."""
+    for row in retrieval.table(summary, rows):
+        shared = {key: value for key, value in PLAIN.read(row).items() if key != "candidates"}
+        for column in columns_in(row):
+            if {"score", "loss"} & (own := column.read(row)).keys():
+                name = summary["settings"]["chosen"] if column.name == "after" else column.name
+                has_own_reply = column.name != "none" and "reply" in own
+                kept = {key: value for key, value in shared.items() if not (has_own_reply and key in _OF_THE_REPLY)}
+                yield {"candidate": name, **kept, **own}
+
+
+def _files(summary: FixSummary) -> dict[str, str]:
+    def figures(one: Fields) -> list[float | None]:
+        change = one.get("change", {})
+        low, high = change.get("overall_interval", [None, None])
+        return [one.get("overall"), change.get("overall"), low, high, one.get("cost", {}).get("ratio")]
+
+    rows = [[name, *figures(one), one["ruled_out"]] for name, one in summary["candidates"].items()]
+    files = {"candidates.csv": as_csv(["candidate", "accuracy", "gain", "low", "high", "cost", "ruled_out"], rows)}
+    if depths := summary.get("positions"):
+        columns = range(1, len(depths) + 1), depths, summary["before"]["accuracy"], summary["after"]["accuracy"]
+        files["accuracy.csv"] = as_csv(["slot", "depth", "before", "after"], zip(*columns, strict=True))
+    return files
+
+
+def _verdict(summary: FixSummary) -> list[str]:
+    chosen, before, after, harm = summary["chosen"], summary["before"], summary["after"], summary["harm"]
+    caveats = (
+        ["The ranking was simulated, so a real retriever's may give another result."]
+        if summary.get("simulated")
+        else []
+    )
+    if chosen == "none":
+        reasons = [
+            f"{name} was not chosen: {one['ruled_out']}."
+            for name, one in summary["candidates"].items()
+            if name != "none"
+        ]
+        return [
+            f"No change: no correction was shown to help{' within the bounds on harm' if harm else ''}.",
+            f"Accuracy on the test trials is {inline(before, 'overall', '.0%')}.",
+            *reasons,
+            "More --trials extend this run, and can show a smaller gain.",
+            *caveats,
+        ]
+    low, high = summary["change"]["overall_interval"]
+    effect = "raises accuracy on" if low > 0 else "lowers accuracy on" if high < 0 else "shows no clear gain on"
+    sentences = [
+        f"The correction {chosen} {effect} the test trials.",
+        f"It {METHODS.get(chosen, 'is not known to this version')}.",
+        f"Accuracy goes from {before['overall']:.0%} to {after['overall']:.0%}, a change of "
+        f"{points(summary['change'], 'overall')}.",
+    ]
+    if "worst" in summary["change"]:
+        sentences.append(f"In the worst slot it goes from {before['worst']:.0%} to {after['worst']:.0%}.")
+    if None not in (before.get("changed"), after.get("changed")):
+        sentences.append(
+            f"The share of answers that change with the order goes from {before['changed']:.0%} to "
+            f"{after['changed']:.0%}."
+        )
+    if harm:
+        sentences.append(
+            f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading "
+            f"questions goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}."
+        )
+    else:
+        sentences.append(f"A question then takes {summary['cost']['ratio']:.2f} times the prompt tokens.")
+    checkpoint = " The corrected checkpoint is in the folder model." if summary["exported"] else ""
+    return [*sentences, *caveats, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
+
+
+def _proof(summary: FixSummary) -> Section:
+    sides = {"before": summary["before"]}
+    if is_changed := summary["chosen"] != "none":
+        sides["after"] = summary["after"]
+    lines, names = _curves(summary, sides)
+    rows = [
+        [
+            name,
+            *(with_interval(slots.at_slot(side, "accuracy", slot), "accuracy", ".0%") for side in sides.values()),
+            "",
+        ]
+        for slot, name in enumerate(names)
+    ]
+    for name, title in _FIGURES.items():
+        if name in summary["change"] and name in summary["before"]:
+            rows.append(
+                [title, *(slots.figure(side, name) for side in sides.values()), in_points(summary["change"], name)]
+            )
+    header, width = ["", *map(str.capitalize, sides), "Change, points"], None if is_changed else -1
+    blocks: list[Block] = [
+        Figure("accuracy", f"Accuracy on the test trials{parts.with_bounds([lines], 'intervals')}.", [lines]),
+        Table(header[:width], [row[:width] for row in rows], "Accuracy on the test trials", in_terminal=True),
+    ]
+    if is_changed:
+        blocks.append(_harm(summary["harm"]) if summary["harm"] else Verbatim("How to apply it", _usage(summary)))
+    return Section("Before and after", blocks)
+
+
+def _curves(summary: FixSummary, sides: dict[str, Side]) -> tuple[Lines, list[str]]:
+    """Give the figure, and a name for each of its points."""
+    depths = summary.get("positions")
+    series = [slots.curve(side, "accuracy", name, depths) for name, side in sides.items()]
+    if depths:
+        return Lines(series, slots.DEPTH, "accuracy", y_range=slots.SHARES), [f"Depth {depth:.0%}" for depth in depths]
+    if ranks := summary.get("ranks"):
+        axis, ticks = f"rank of the relevant {summary['noun']} before any change", [one["rank"] for one in ranks]
+        names = [f"Ranked {one['rank']} ({one['trials']:,} trials)" for one in ranks]
+        return Lines(series, axis, "accuracy", y_range=slots.SHARES, x_ticks=ticks), names
+    return slots.by_letter(summary, series, "accuracy"), [f"Right at {label}" for label in summary["labels"]]
+
+
+def _harm(harm: Harm) -> Table:
+    reading = f"{harm['reading_before']:.0%}", f"{harm['reading']:.0%}", in_points(harm, "reading_change")
+    rows = [
+        ["Loss on text", number(harm["loss_before"]), number(harm["loss"]), with_interval(harm, "loss_change", "+.2%")],
+        ["KL on text, nats", "", with_interval(harm, "kl", ".4f"), ""],
+        ["Reading accuracy (change in points)", *reading],
+        ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
+    ]
+    return Table(["", "Before", "After", "Change"], rows, _HARM, in_terminal=True)
+
+
+def _usage(summary: FixSummary) -> str:
+    more = ", question=question, model=model, tokenizer=tokenizer" if summary["chosen"] == "attention" else ""
+    use = f'context = correction.lead(question) + "\\n".join(correction.arrange(documents{more}))'
+    if "labels" in summary:
+        use = "index = correction.choose(options, ask)  # ask(options) shows them to the model in that order"
+    return f'correction = posbias.corrections.load("FOLDER/corrections/{summary["chosen"]}")\n{use}'
+
+
+def _candidates(summary: FixSummary) -> Section:
+    def cells(name: str, one: Fields) -> dict[str, str]:
+        row = {"Candidate": f"{name} (chosen)" if name == summary["chosen"] else name, "Mean": f"{one['overall']:.0%}"}
+        if "ranks" not in summary:
+            row["Worst"] = f"{one['worst']:.0%}"
+        if name != "none":
+            row["Gain, points"] = in_points(one["change"], "overall")
+        if "changed" in one:
+            row["Changes with order"] = number(one["changed"], ".0%")
+        if name != "none" and (harm := one.get("harm")):
+            row["Text loss"], row["Reading, points"] = (
+                number(harm["loss_change"], "+.2%"),
+                in_points(harm, "reading_change"),
+            )
+        elif name != "none":
+            row["Cost"] = f"{one['cost']['ratio']:.2f}×"
+        return row
+
+    candidates = summary["candidates"]
+    rows = [cells(name, one) for name, one in candidates.items() if "overall" in one]
+    header = list(dict.fromkeys(title for row in reversed(rows) for title in row))
+    caption = "The candidates on the validation trials, which are used only for choosing"
+    blocks: list[Block] = [Table(header, [[row.get(title, "") for title in header] for row in rows], caption, True)]
+    for name, one in candidates.items():
+        if name in METHODS:
+            blocks.append(f"{name} {METHODS[name]}." + (f" But {one['ruled_out']}." if one["ruled_out"] else ""))
+    return Section("Candidates", blocks)

@@ -1,1 +1,0 @@
-"""A fix that changes only the prompt, for any model that can be asked."""

@@ -1,0 +1,100 @@
+"""A result of `fix`. It has no profiles.
+
+A row that asks a question also has the fields of a row of `retrieve`. NAME below is a method, or `none` for no change.
+For a chosen correction of the model, it is `after` on the test rows. A row keeps its replies when a later run no longer
+judges anything on it.
+
+Rows:
+    part: What the row serves: `practice` for fitting, `validation` for choosing, or `test` for the proof. With
+        `reading` or `text` after it, the row watches for harm. `openings` are texts that the model is to continue.
+    NAME/reply: The reply with that correction of the model.
+    NAME/reply_tokens: Its token ids.
+    NAME/max_new_tokens: The token limit under which it was written.
+    reply_tokens: In a fix of the model, the token ids of the unchanged model's reply.
+    NAME/ended: How that reply ended.
+    NAME/score: The reply's score, from 0 to 1.
+    NAME/pick: The letter that this candidate picks, from 0.
+    NAME/loss: On ordinary text, the mean loss of a token.
+    NAME/kl: On ordinary text, the mean KL divergence from the unchanged model.
+    written: The token ids of an opening with the unchanged model's continuation.
+    candidates: The candidates that were judged on this very prompt.
+    attention: For the method `attention`, what the question pays each of the documents.
+    ranks: The rank that each of its documents had before any change, from 0.
+    rank: The rank of the relevant document before any change, from 1.
+    simulated: Whether that ranking was simulated, because the data has none.
+"""
+
+from typing import Any, Literal, Required, TypedDict
+
+from posbias.accuracy.schema import Accuracy, Picks
+from posbias.schema import Base, Interval, Plan
+
+
+class Side(Accuracy, Picks):
+    """The figures before or after the correction. `accuracy` is by `positions`, by `labels` or by `ranks`."""
+
+
+class Harm(TypedDict):
+    """What a correction of the model costs."""
+
+    loss_before: float
+    """The loss on ordinary text without it."""
+    loss: float
+    """That loss with it."""
+    loss_change: float
+    """The relative rise."""
+    loss_change_interval: Interval
+    kl: float
+    """The KL divergence from the unchanged model on that text, in nats a token."""
+    kl_interval: Interval
+    reading_before: float
+    """The accuracy on reading questions without it."""
+    reading: float
+    """That accuracy with it."""
+    reading_change: float
+    """The difference."""
+    reading_change_interval: Interval
+    drift: float
+    """The share of words in the replies to those questions that changed."""
+
+
+class FixSummary(Base, total=False):
+    kind: Required[Literal["fix"]]
+    chosen: str
+    """The method that was chosen, or `none`."""
+    exported: bool
+    """Whether the folder `model` holds the corrected checkpoint."""
+    trials: int
+    """How many test trials the proof has."""
+    prompt_tokens: float
+    """The mean length of their prompts."""
+    positions: list[float]
+    """The depth of each slot, if the questions were asked at every slot."""
+    before: Side
+    """The test trials without a correction."""
+    after: Side
+    """The same trials with the chosen one."""
+    change: dict[str, Any]
+    """The paired change of `overall`, and where they apply of `worst` and `gap`."""
+    harm: Harm | None
+    """The harm on the test rows. It is None where `by_prompt` is true."""
+    candidates: dict[str, dict[str, Any]]
+    """Each candidate's figures on the validation trials, and why it is `ruled_out`, if it is."""
+    by_prompt: bool
+    """Whether the chosen correction changes the prompt, or only such were tried."""
+    cost: dict[str, float]
+    """The `requests` and prompt `tokens` that one question takes, and the `ratio` of those tokens to before."""
+    requests: int
+    """How many requests the whole fix made."""
+    noun: str
+    """What the report calls an item."""
+    labels: list[str]
+    """In `choice` and `judge`, the letters."""
+    ranks: list[dict[str, Any]]
+    """The groups of test trials, by the `rank` that the relevant document had before any change."""
+    simulated: bool
+    """Whether any ranking was simulated."""
+    dry_run: bool
+    """If this is true, nothing was asked, and there is only the `plan`."""
+    plan: Plan
+    """The most that would have been sent."""

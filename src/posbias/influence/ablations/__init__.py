@@ -1,0 +1,1 @@
+"""The ablations of a rollout."""

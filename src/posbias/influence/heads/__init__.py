@@ -1,0 +1,1 @@
+"""Which attention heads raise the two ends of a profile."""

@@ -1,1 +1,0 @@
-"""Measurements: each turns a batch of prompts into one row a prompt."""

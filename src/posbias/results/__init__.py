@@ -1,1 +1,0 @@
-"""Results, and the pure functions that summarise rows."""

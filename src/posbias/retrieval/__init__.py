@@ -1,1 +1,0 @@
-"""Retrieval by position: tasks, the models that answer them, and reordering."""

@@ -1,0 +1,31 @@
+"""Whether a reply that reached its token limit should be asked again, and with how much room."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from posbias.scoring.reasoning import answer_of
+
+AT_LIMIT = ("limit", "cut_off")
+SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK = 512, 4096, 32_768
+_LOOP = 60  # characters
+
+
+def more_room(
+    prompt: Mapping[str, Any], reply: Mapping[str, Any], has_answered: Callable[[str], bool], *, opened: bool = False
+) -> int | None:
+    """Give the next limit for a reply that was cut before it answered. `opened` says that it began in a think block."""
+    limit, answer = reply["max_new_tokens"], answer_of(reply["reply"], opened=opened).strip()
+    if reply["ended"] not in AT_LIMIT or (limit >= SOME_ROOM and _goes_in_circles(reply["reply"], prompt["prompt"])):
+        return None
+    # A chat server's template may have opened a think block, which does not show until it is closed.
+    may_think = not answer or reply["ended"] == "cut_off"
+    if not may_think and has_answered(answer):
+        return None
+    limits = (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if may_think else (SOME_ROOM, ROOM_TO_WRITE)
+    return next((more for more in limits if more >= 2 * limit), None)
+
+
+def _goes_in_circles(reply: str, prompt: str) -> bool:
+    """Greedy decoding does not leave a loop, and a model that copies the prompt goes on to its end."""
+    ending = reply[-_LOOP:]
+    return len(ending) == _LOOP and (reply.count(ending) > 2 or ending in prompt)

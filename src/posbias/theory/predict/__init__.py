@@ -1,0 +1,1 @@
+"""The command `predict`, and its design files."""

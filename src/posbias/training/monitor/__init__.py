@@ -1,0 +1,1 @@
+"""The callback that watches a training."""

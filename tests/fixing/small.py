@@ -1,0 +1,33 @@
+"""A fix of a tiny model, at sizes that take a moment."""
+
+import pytest
+
+import posbias
+from posbias.fixing import harm
+from tests.tiny_models import tiny, tokenizer
+
+SMALL = {"steps": 3, "trials": 8, "positions": 2, "items": 6, "max_new_tokens": 3, "quiet": True}
+
+
+@pytest.fixture
+def small(monkeypatch):
+    shrink(monkeypatch)
+
+
+def shrink(monkeypatch):
+    monkeypatch.setattr(harm, "READING_QUESTIONS", 8)
+    monkeypatch.setattr(harm, "READING_ITEMS", 2)
+    monkeypatch.setattr("posbias.fixing.fit.syllabus.WRITTEN_TOKENS", 4)
+
+
+def build():
+    return tiny("llama", max_position_embeddings=4096, num_hidden_layers=2)
+
+
+def fix(out, model=None, **options):
+    return posbias.fix(model or build(), tokenizer=tokenizer(), out=out, **{**SMALL, **options})
+
+
+def force(monkeypatch, name):
+    """A random model finds nothing, so the choice is made for it."""
+    monkeypatch.setattr("posbias.fixing.choice.best", lambda candidates: name)

@@ -1,0 +1,192 @@
+"""`posbias fix` by changes of the weights: its stages, its export and its proof."""
+
+import subprocess
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import posbias
+from posbias.corrections import load
+from posbias.fixing.fit import fitting
+from posbias.fixing.fit.objective import Objective
+from tests import oracle
+from tests.fixing.small import SMALL, build, fix, force, small  # noqa: F401
+from tests.runs.test_runs import LOOPBACK, TORCHRUN
+from tests.tiny_models import tiny, tokenizer
+
+pytestmark = pytest.mark.usefixtures("small")
+
+
+def values_of(folder):
+    return {name: value.numpy() for name, value in load(folder)._method.values.items()}
+
+
+def test_no_change_wins_and_every_tried_correction_is_kept(tmp_path):
+    model = build()
+    result = fix(tmp_path, model, method="gains,lora,rope,bias")
+    summary = result.to_dict()
+    assert summary["chosen"] == "none" and summary["before"] == summary["after"] and summary["harm"]["drift"] == 0
+    assert not (tmp_path / "model").exists() and "No change" in repr(result)
+    assert [name for name, _ in model.named_modules()] == [name for name, _ in build().named_modules()]
+    assert all(a.equal(b) and a.requires_grad for a, b in zip(model.parameters(), build().parameters(), strict=True))
+    tokens = torch.from_numpy(next(row for row in result.rows if row["part"] == "validation text")["tokens"])[None]
+    row = next(row for row in result.rows if row["part"] == "validation text")
+    for name in ("gains", "lora", "rope", "bias"):
+        with torch.no_grad():
+            plain = model(tokens).logits.log_softmax(-1)
+            with load(tmp_path / "corrections" / name)(model):
+                output = model(tokens, labels=tokens)
+        kl = torch.nn.functional.kl_div(output.logits.log_softmax(-1), plain, log_target=True, reduction="sum")
+        assert (row[f"{name}/loss"], row[f"{name}/kl"]) == pytest.approx(
+            (output.loss.item(), kl.item() / 160), rel=1e-2
+        )
+        assert summary["candidates"][name]["harm"]["kl"] > 0 and summary["candidates"][name]["ruled_out"]
+    for row in result.rows:
+        assert ("value for key" in row.get("prompt", "")) == (row["part"] == "test")
+
+
+def test_the_proof_is_run_on_the_exported_checkpoint(tmp_path, monkeypatch):
+    force(monkeypatch, "lora")
+    result = fix(tmp_path, build().bfloat16(), dtype="float32", max_new_tokens=8)
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype="auto").dtype == torch.bfloat16
+    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype="float32")
+    test, decode = (
+        [row for row in result.rows if row["part"] == "test"],
+        AutoTokenizer.from_pretrained(tmp_path / "model").decode,
+    )
+    assert any(row["after/reply"] != row["none/reply"] for row in test)
+    for row in test[::4]:
+        assert row["after/reply"] == decode(oracle.reply(exported, row["tokens"], 8), skip_special_tokens=True)
+    row = next(row for row in result.rows if row["part"] == "test text")
+    tokens = torch.from_numpy(row["tokens"])[None]
+    assert row["after/loss"] == pytest.approx(exported(tokens, labels=tokens).loss.item(), rel=1e-6)
+    assert len({file.stat().st_mode for file in (tmp_path / "model").iterdir()}) == 1  # a server can read them all
+    assert result.to_dict()["exported"] and "folder model" in (tmp_path / "report.html").read_text()
+    with pytest.raises(posbias.InputError, match="lies in the output folder"):
+        posbias.fix(tmp_path / "model", out=tmp_path, overwrite=True)
+    force(monkeypatch, "rope")
+    summary = fix(tmp_path, method="rope", overwrite=True).to_dict()
+    assert (
+        not summary["exported"] and summary["harm"]["kl"] > 0 and "cannot be exported" in " ".join(summary["warnings"])
+    )
+    assert not (tmp_path / "model").exists() and [p.name for p in (tmp_path / "corrections").iterdir()] == ["rope"]
+
+
+@pytest.mark.parametrize("method", [pytest.param("gains", marks=pytest.mark.slow), "lora"])
+def test_fitting_lowers_the_loss_also_with_checkpointing_and_in_16_bits(method, tmp_path, monkeypatch):
+    objectives, create = [], Objective.__post_init__
+    monkeypatch.setattr(Objective, "__post_init__", lambda own: objectives.append(own) or create(own))
+    model, options = build(), {"steps": 12, "max_harm": 1, "method": method}
+    fix(tmp_path / "a", model, **options)
+    halved = fix(tmp_path / "half", dtype="bfloat16", **options)
+    assert halved.to_dict()["settings"]["dtype"] == "bfloat16"
+
+    @torch.no_grad()
+    def loss(correction):
+        return np.mean([objectives[0].loss("finding", step, lambda _: correction(model)) for step in range(100, 116)])
+
+    before, after, half = map(
+        loss, (nullcontext, *(load(tmp_path / n / "corrections" / method) for n in ("a", "half")))
+    )
+    assert after < before - 0.01 and before - half > (before - after) / 2
+    monkeypatch.setattr(fitting, "passes_that_fit", lambda *_: 0)
+    assert fix(tmp_path / "b", **options).to_dict()["settings"]["checkpointing"]
+    plain, frugal = (values_of(tmp_path / name / "corrections" / method) for name in "ab")
+    for name, value in plain.items():
+        np.testing.assert_allclose(frugal[name], value, atol=1e-4)
+
+
+@pytest.mark.parametrize("method", ["gains", "lora"])
+def test_a_stopped_fit_resumes_to_the_same_correction_and_is_extended(method, tmp_path, monkeypatch):
+    force(monkeypatch, method)
+    unbroken, save = fix(tmp_path / "a", method=method), fitting.Fit._save
+
+    def save_then_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(fitting, "_SECONDS_BETWEEN_SAVES", 0)
+        patch.setattr(fitting.Fit, "_save", save_then_stop)
+        for _ in range(2):
+            with pytest.raises(KeyboardInterrupt):
+                fix(tmp_path / "b", method=method)
+    resumed = fix(tmp_path / "b", method=method)
+    np.testing.assert_equal(*(values_of(tmp_path / name / "corrections" / method) for name in "ab"))
+    assert resumed.to_dict()["harm"] == unbroken.to_dict()["harm"]
+    monkeypatch.setattr(fitting.Fit, "fit", pytest.fail)
+    assert fix(tmp_path / "b", method=method, trials=9).to_dict()["trials"] == 9
+
+
+def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_not_delivered(tmp_path):
+    seen, wins = set(), {}
+
+    def scorer(reply, answers, row):
+        """Each prompt is scored without the correction and then with it, and those of the validation come first."""
+        is_corrected = row["prompt"] in seen
+        seen.add(row["prompt"])
+        return is_corrected == wins["validation" if len(seen) <= 16 else "proof"]
+
+    for validation, proof, chosen in ((1, 1, "lora"), (0, 1, "none"), (1, 0, "none"), (1, 1, "lora")):
+        wins.update(validation=validation, proof=proof)
+        seen.clear()
+        options = {"task": "kv", "steps": 1, "max_harm": 10, "scorer": scorer}
+        summary = fix(tmp_path, **options).to_dict()
+        assert summary["chosen"] == chosen and (tmp_path / "model").exists() == summary["exported"] == (
+            chosen == "lora"
+        )
+        assert ("on the test rows" in str(summary["candidates"]["lora"]["ruled_out"])) == (not proof)
+
+
+def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(tmp_path):
+    rows = [{"question": f"Who is {n}?", "answer": f"x{n}", "context": f"{n} is x{n}."} for n in range(40)]
+    result = fix(tmp_path / "a", task="qa", data=[rows[0], *rows])
+    asked = [
+        {row["question"] for row in result.rows if row["part"] == part} for part in ("test", "validation", "practice")
+    ]
+    assert (
+        list(map(len, asked)) == [8, 8, 16]
+        and len(set.union(*asked)) == 32
+        and all(q.startswith("Who is") for q in asked[2])
+    )
+    with pytest.raises(posbias.InputError, match="20 different questions"):
+        fix(tmp_path / "b", task="qa", data=rows[:20])
+
+
+def test_check_estimates_more_memory_for_fitting_than_for_measuring(model_folder, cli):
+    summary = posbias.check(model_folder, length=100, quiet=True).to_dict()
+    measuring, fitting = (summary[key]["float32"] for key in ("memory_gb", "fix_memory_gb"))
+    assert measuring["run"] < fitting["run"] and "for fix" in cli("check", model_folder, "--length", 100)[1]
+
+
+def test_a_method_that_does_not_apply_is_reported(tmp_path):
+    summary = fix(tmp_path, tiny("gpt2", max_position_embeddings=2048), method="rope").to_dict()
+    assert summary["chosen"] == "none" and "not handed rotary" in summary["candidates"]["rope"]["ruled_out"]
+
+
+def test_a_model_whose_logits_overflow_is_refused(tmp_path):
+    model = build()
+    model.lm_head.weight.data[5] = torch.nan
+    with pytest.raises(posbias.InputError, match="not finite"):
+        fix(tmp_path, model)
+
+
+def test_two_processes_find_the_same_correction(tmp_path):
+    for part in (build(), tokenizer()):
+        part.save_pretrained(tmp_path / "llama")
+    options = {**SMALL, "max_new_tokens": 1, "method": "lora,question_first", "quiet": False}
+    (tmp_path / "job.py").write_text(
+        "import posbias, pytest\nfrom tests.fixing.small import shrink\nshrink(pytest.MonkeyPatch())\n"
+        f"posbias.fix({str(tmp_path / 'llama')!r}, out={str(tmp_path / 'two')!r}, **{options!r})"
+    )
+    paths = {**LOOPBACK, "PYTHONPATH": str(Path(__file__).parents[2])}
+    done = subprocess.run([*TORCHRUN, tmp_path / "job.py"], capture_output=True, text=True, env=paths, timeout=300)
+    assert done.returncode == 0 and "This will take about" in done.stderr, done.stderr
+    one, two = posbias.fix(tmp_path / "llama", out=tmp_path / "one", **options), posbias.load(tmp_path / "two")
+    kl = [result.to_dict()["candidates"]["lora"]["harm"]["kl"] for result in (one, two)]
+    assert kl[0] == pytest.approx(kl[1], rel=1e-2)
+    assert [row.get("reply") for row in one.rows] == [row.get("reply") for row in two.rows]
