@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import posbias
 from posbias.scoring import rules as scoring
 from posbias.scoring.reasoning import answer_of
+from posbias.scoring.room import more_room
 from tests.mock_server import right_answer
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -356,3 +357,10 @@ def test_a_changed_function_never_silently_gets_the_old_replies(make, tmp_path):
 def test_huge_replies_are_cut_in_the_summary_and_whole_in_the_rows(tmp_path):
     result = posbias.retrieve(lambda prompt: "no\n\n" + "x" * 1_000_000, out=tmp_path, **SMALL)
     assert (tmp_path / "summary.json").stat().st_size < 50_000 and len(result.rows[0]["reply"]) == 1_000_004
+
+
+@pytest.mark.parametrize(("names", "limit"), [(["Chad", "Mali"] * 20, None), (re.findall(r"\w+", __doc__), 4096)])
+def test_a_numbered_list_gets_more_room_unless_it_repeats_itself(names, limit):
+    text = "".join(f"{number}. {name}\n" for number, name in enumerate(names))
+    reply = {"reply": text, "ended": "limit", "max_new_tokens": 512}
+    assert more_room({"prompt": "Where?"}, reply, lambda answer: False) == limit

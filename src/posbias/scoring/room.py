@@ -1,5 +1,6 @@
 """Whether a reply that reached its token limit should be asked again, and with how much room."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ from posbias.scoring.reasoning import answer_of
 AT_LIMIT = ("limit", "cut_off")
 SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK = 512, 4096, 32_768
 _LOOP = 60  # characters
+_NUMBER = re.compile(r"\d+")
 
 
 def more_room(
@@ -20,6 +22,8 @@ def more_room(
     # A chat server's template may have opened a think block, which does not show until it is closed.
     may_think = not answer or reply["ended"] == "cut_off"
     if not may_think and has_answered(answer):
+        return None
+    if not may_think and limit >= SOME_ROOM and _goes_in_circles(_NUMBER.sub("0", answer), ""):  # a numbered list
         return None
     limits = (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if may_think else (SOME_ROOM, ROOM_TO_WRITE)
     return next((more for more in limits if more >= 2 * limit), None)
