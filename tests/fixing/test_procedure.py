@@ -12,9 +12,13 @@ from transformers import AutoModelForCausalLM
 import posbias
 from posbias.accuracy.readers.local import Local
 from posbias.accuracy.scores import Cell, Scores
+from posbias.accuracy.tasks import TASKS
+from posbias.accuracy.tasks.trials import Source
 from posbias.corrections import load
 from posbias.fixing.fit.fitting import Fit
+from posbias.fixing.splits import TEST, TO_FIT, TO_MEASURE, TRAIN, VALIDATION, deal
 from tests import oracle
+from tests.accuracy.test_picks import number_of
 from tests.fixing import test_prompts
 from tests.fixing.small import build, fix, force, small  # noqa: F401
 from tests.fixing.test_prompts import ranked, reads_the_end
@@ -69,7 +73,7 @@ def test_a_real_fit_is_chosen_exported_and_proved(tmp_path):
 def test_weights_and_prompts_are_judged_on_the_same_cases(tmp_path, monkeypatch):
     force(monkeypatch, "question_first")
     model = build()
-    result = fix(tmp_path, model, method="lora,question_first", task="kv", steps=1)
+    result = fix(tmp_path, model, method="lora,question_first", task="kv", steps=4, max_harm=10)
     summary = result.to_dict()
     assert list(summary["candidates"]) == ["none", "lora", "question_first"] and len(summary["positions"]) == 2
     assert (summary["by_prompt"], summary["exported"], summary["harm"]) == (True, False, None)
@@ -89,6 +93,11 @@ def test_weights_and_prompts_are_judged_on_the_same_cases(tmp_path, monkeypatch)
                 assert own["reply_tokens"].tolist() == oracle.reply(model, own["tokens"], 3)
             with load(tmp_path / "corrections" / "lora")(model):
                 assert row["lora/reply_tokens"].tolist() == oracle.reply(model, row["tokens"], 3)
+        reading = [row for row in result.rows if row["part"] == "validation reading"]
+        with load(tmp_path / "corrections" / "lora")(model):
+            expected = [oracle.reply(model, row["tokens"], 3) for row in reading]
+    assert [row["lora/reply_tokens"].tolist() for row in reading] == expected
+    assert expected != [row["reply_tokens"].tolist() for row in reading]
 
 
 def test_weights_are_judged_in_the_ranking_beside_a_change_that_needs_one(tmp_path, monkeypatch):
@@ -187,3 +196,58 @@ def test_scores_give_the_same_table_in_any_order(order):
         scores.add("test", "lora", 7 * trial, Cell(100 * length, 0, slot), {"score": values[trial, length, slot]})
         scores.add("validation", "lora", trial, Cell(0, 0, slot), {"score": -1})
     assert scores.table("test", "lora").tolist() == values.mean(axis=1).tolist()
+
+
+@pytest.mark.parametrize("dealing", [TO_FIT, TO_MEASURE], ids=["fit", "measure"])
+@given(st.lists(st.integers(1, 20), min_size=3, max_size=3))
+def test_a_question_has_the_same_split_however_many_each_split_wants(dealing, counts):
+    def dealt(counts):
+        splits = deal(TASKS["kv"], Source(None, 0), dealing, dict(zip((TEST, VALIDATION, TRAIN), counts, strict=True)))
+        return {question.trial.question: split for split, questions in splits.items() for question in questions}
+
+    some = dealt(counts)
+    assert len(some) == sum(counts) and some.items() <= dealt([20, 20, 20]).items()
+
+
+def test_the_rows_hold_only_what_the_latest_run_judged(tmp_path, monkeypatch):
+    for name in ("fewest", "both_ends"):
+        force(monkeypatch, name)
+        rows = test_prompts.fix(lambda question, documents: "no", tmp_path, trials=8).rows
+    test = [row for row in rows if row["part"] == "test"]
+    assert Counter(key for row in test for key in row if key.endswith("/score")) == {
+        "none/score": 8,
+        "both_ends/score": 8,
+    }
+    assert len(test) == 24 and Counter(name for row in test for name in row.get("candidates", ())).total() == 16
+
+
+def test_a_question_with_a_failed_request_is_left_out_on_both_sides(tmp_path):
+    """Question 1 is the first of the validation."""
+
+    def respond(prompt):
+        number = number_of(prompt)
+        return error(500) if number == 1 and prompt.count("Question: Q") == 2 else completion(f"x{number}")
+
+    with serving() as server:
+        server.respond = respond
+        options = {"base_url": server.url, "method": "question_first", "retries": 0, "trials": 10}
+        figures = test_prompts.fix("m", tmp_path, **options).to_dict()["candidates"]["question_first"]
+    assert (figures["trials"], figures["overall"], figures["change"]["overall"]) == (9, 1, 0)
+
+
+def test_a_scorer_gets_the_row_of_the_data_in_every_split(tmp_path):
+    seen = set()
+
+    def scorer(reply, answers, row):
+        seen.add(row["question"])
+        return row["answer"] == answers[0]
+
+    result = test_prompts.fix(reads_the_end, tmp_path, trials=10, scorer=scorer)
+    assert result.to_dict()["before"]["overall"] == 1 and seen == {row["question"] for row in result.rows}
+
+
+def test_a_changed_prompt_says_where_its_relevant_document_went(tmp_path):
+    rows = test_prompts.fix(str, tmp_path, method="both_ends", trials=8).rows
+    changed = [row for row in rows if row["candidates"] == ["both_ends"]]
+    assert {(row["rank"], row["place"], row["slot"]) for row in changed} == {(1, 0, 0), (2, 7, 7), (3, 1, 1)}
+    assert all(row["prompt"][slice(*row["span"])] == f"It is {row['answers'][0]}." for row in changed)

@@ -18,6 +18,8 @@ from tests.mock_server import right_answer
 CASES = Path(__file__).parents[1] / "cases"
 REPLIES = [tuple(json.loads(line).values()) for line in (CASES / "replies.jsonl").read_text().splitlines()]
 RIGHT = [
+    ("14", "1. There are 14.\n2. They meet in Vienna."),
+    ("14", "14. That is the number."),
     ("US", "It is the U.S."),
     ("U.S.", "the US"),
     ("Paris", "Paris's river"),
@@ -102,6 +104,7 @@ RIGHT = [
     ("the temporal lobes", "It is in the temporal lobe."),
 ]
 WRONG = [
+    ("2", "The members are:\n\n1. Iran\n2. Iraq\n3. Kuwait"),
     ("Iran", "I ran away."),
     ("no", "I cannot say."),
     ("Don", "I don't know."),

@@ -14,9 +14,13 @@ Scorer: TypeAlias = Callable[[str, Sequence[str]], float]
 """From a reply, without its reasoning, and the accepted answers to a score from 0 to 1."""
 
 RULES = ("words", "study", "exact")
+_LIST_NUMBER = re.compile(r"^ {0,8}\d{1,3}[.)] (?=\S)", re.MULTILINE)
+"""The numbers of a list's lines are not what it says."""
 
 
 def words(reply: str, answers: Sequence[str], question: str = "") -> bool:
+    if len(_LIST_NUMBER.findall(reply)) > 1 and not any(map(_LIST_NUMBER.match, answers)):
+        reply = _LIST_NUMBER.sub("- ", reply)
     text = asserted("\n".join(statement_of(reply, question).paragraphs), answers)
     if is_yes_or_no(answers):
         return yes_or_no(text) in map(yes_or_no, answers)
