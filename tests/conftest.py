@@ -1,3 +1,4 @@
+import gc
 import json
 import re
 import signal
@@ -44,6 +45,13 @@ def every_result_is_as_documented():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("posbias.runs.run.Result", checked)
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def the_collector_skips_what_is_imported():
+    """Going through the objects of torch and transformers again and again would take a quarter of the time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="module", autouse=True)
