@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import posbias
 from posbias.accuracy.compare import accuracy as compare_accuracy
 from posbias.accuracy.compare.setups import Saved
+from posbias.accuracy.compare.swaps import is_another_model
 from posbias.accuracy.gates import comparison_misses, retrieval_misses
 from posbias.models.loading.tiny import byte_tokenizer
 from posbias.stats import paired
@@ -356,3 +357,38 @@ def test_lowering_a_score_never_raises_the_p_value_of_a_fall(fifths, data):
     place = data.draw(st.integers(0, len(fifths) - 1))
     lower[place] = data.draw(st.integers(-5, fifths[place]))
     assert fall_p_value(lower / 5) <= fall_p_value(np.divide(fifths, 5)) + 1e-12
+
+
+def served(server, seed, wording, accuracy=0.7, name="m"):
+    generator = np.random.default_rng(seed)
+
+    def respond(prompt):
+        return completion(f"{wording(generator)} {right_answer(prompt) if generator.random() < accuracy else 'none'}")
+
+    server.respond = respond
+    return posbias.retrieve(name, base_url=server.url, trials=30, items=3, positions=3, concurrency=1, quiet=True)
+
+
+def test_another_model_under_the_same_name_fails_unless_it_is_named_or_clearly_better():
+    with serving() as server:
+        baseline = served(server, 0, lambda _: "It is")
+        with pytest.raises(posbias.GateError, match="another model under the same name"):
+            posbias.compare(baseline, served(server, 0, lambda _: "The value is"), fail_on_regression=True)
+        for other in ({"name": "new"}, {"accuracy": 1}):
+            result = served(server, 0, lambda _: "The value is", **other)
+            (change,) = posbias.compare(baseline, result, fail_on_regression=True).to_dict()["changes"].values()
+            assert not change["unchecked"]
+
+
+@pytest.mark.parametrize(("accuracy", "wordings"), [(0.95, 1), (0.5, 1), (0.9, 2), (0.6, 4), (1, 30)])
+def test_a_noisy_model_is_seldom_taken_for_another(accuracy, wordings):
+    generator, settings = np.random.default_rng(0), {"settings": {"base_url": "here"}}
+
+    def result():
+        rows = [{"document": n // 3, "slot": n % 3, "length": None, "prompt": ""} for n in range(90)]
+        for row in rows:
+            outcome = "correct" if generator.random() < accuracy else "wrong"
+            row.update(reply=f"w{generator.integers(wordings)}", outcome=outcome)
+        return Saved(settings, rows)
+
+    assert np.mean([is_another_model(result(), result()) for _ in range(200)]) <= 0.015

@@ -8,6 +8,7 @@ import numpy as np
 from posbias.accuracy import picks
 from posbias.accuracy.compare.schema import CompareSummary
 from posbias.accuracy.compare.setups import Saved, differences_of_the_pipeline, differences_of_the_test
+from posbias.accuracy.compare.swaps import is_another_model
 from posbias.accuracy.figures import accuracy_figures
 from posbias.accuracy.scores import LOST, is_unscored, lengths_left_out, parts_of, score_of, table_of
 from posbias.schema import Fields
@@ -19,6 +20,10 @@ from posbias.stats.estimates import bounded
 _CARRIED = ("positions", "places", "items", "items_vary", "noun", "labels", "trials", "changed", "changed_interval")
 _FIGURES = ("overall", "worst", "gap")
 _UNSCORED = "too many replies could not be scored"
+_SWAPPED = (
+    "the same prompts now get other replies, so the server seems to have another model under the same name. If that is "
+    "meant, make the baseline again"
+)
 
 Tables = Mapping[str, Floats]
 """Scores as `[trials, slots]`: under "" of the whole result, and if there are several, of each length and distance."""
@@ -97,6 +102,10 @@ def _change(base: _Side, side: _Side) -> dict[str, Any]:
     falls, rises = falls_between(was, now, is_paired), falls_between(now, was, is_paired)
     verdict = "mixed" if falls and rises else "worse" if falls else "better" if rises else "no difference"
     change.update(falls=falls, rises=rises, falls_with_failures=falls_between(was, with_failures, is_paired))
+    is_judged = change["unchecked"] or rises or falls or change["falls_with_failures"]
+    if not is_judged and is_another_model(base.saved, side.saved):
+        change["differs"].append("model")
+        change["unchecked"] = _SWAPPED
     return {**change, **_sizes(before, after, is_paired), "verdict": verdict}
 
 
