@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import pytest
 from hypothesis import given
@@ -362,8 +363,14 @@ def test_huge_replies_are_cut_in_the_summary_and_whole_in_the_rows(tmp_path):
     assert (tmp_path / "summary.json").stat().st_size < 50_000 and len(result.rows[0]["reply"]) == 1_000_004
 
 
-@pytest.mark.parametrize(("names", "limit"), [(["Chad", "Mali"] * 20, None), (re.findall(r"\w+", __doc__), 4096)])
-def test_a_numbered_list_gets_more_room_unless_it_repeats_itself(names, limit):
-    text = "".join(f"{number}. {name}\n" for number, name in enumerate(names))
+LONG_REPLIES = {
+    "numbered": ("".join(f"{n}. {name}\n" for n, name in enumerate(["Chad", "Mali", "Togo"] * 40)), None),
+    "drifting": ("".join(f"locker['{k}{f'_{k}' * n}'] = '{n}'\n" for n in range(9) for k in ("zip", "city")), None),
+    "prose": (" ".join(topics["objects"].split())[:2400], 4096),
+}
+
+
+@pytest.mark.parametrize(("text", "limit"), LONG_REPLIES.values(), ids=LONG_REPLIES)
+def test_a_long_reply_gets_more_room_unless_it_rambles(text, limit):
     reply = {"reply": text, "ended": "limit", "max_new_tokens": 512}
     assert more_room({"prompt": "Where?"}, reply, lambda answer: False) == limit

@@ -1,6 +1,7 @@
 """Whether a reply that reached its token limit should be asked again, and with how much room."""
 
 import re
+import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,7 +10,8 @@ from posbias.scoring.reasoning import answer_of
 AT_LIMIT = ("limit", "cut_off")
 SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK = 512, 4096, 32_768
 _LOOP = 60  # characters
-_NUMBER = re.compile(r"\d+")
+_MOST_COMPRESSION = 4
+"""Prose shrinks to about half under zlib, and a list that drifts on without end to under a quarter."""
 
 
 def more_room(
@@ -23,7 +25,7 @@ def more_room(
     may_think = not answer or reply["ended"] == "cut_off"
     if not may_think and has_answered(answer):
         return None
-    if not may_think and limit >= SOME_ROOM and _goes_in_circles(_NUMBER.sub("0", answer), ""):  # a numbered list
+    if not may_think and limit >= SOME_ROOM and _rambles(answer):
         return None
     limits = (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if may_think else (SOME_ROOM, ROOM_TO_WRITE)
     return next((more for more in limits if more >= 2 * limit), None)
@@ -33,3 +35,8 @@ def _goes_in_circles(reply: str, prompt: str) -> bool:
     """Greedy decoding does not leave a loop, and a model that copies the prompt goes on to its end."""
     ending = reply[-_LOOP:]
     return len(ending) == _LOOP and (reply.count(ending) > 2 or ending in prompt)
+
+
+def _rambles(reply: str) -> bool:
+    text = re.sub(r"\d+", "0", reply).encode(errors="replace")
+    return len(text) > _MOST_COMPRESSION * len(zlib.compress(text))
