@@ -54,6 +54,7 @@ def replies(result):
     return [row["reply"] for row in result.rows]
 
 
+@pytest.mark.slow
 def test_transformers_serve_gives_the_local_replies(local, tmp_path):
     command = [Path(sys.executable).with_name("transformers"), "serve", NAME, "--dtype", "float32"]
     with running(command, tmp_path / "log") as url:

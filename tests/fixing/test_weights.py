@@ -100,7 +100,7 @@ def test_fitting_lowers_the_loss_also_with_checkpointing_and_in_16_bits(method, 
         np.testing.assert_allclose(frugal[name], value, atol=1e-4)
 
 
-@pytest.mark.parametrize("method", ["gains", "lora"])
+@pytest.mark.parametrize("method", [pytest.param("gains", marks=pytest.mark.slow), "lora"])
 def test_a_stopped_fit_resumes_to_the_same_correction_and_is_extended(method, tmp_path, monkeypatch):
     force(monkeypatch, method)
     unbroken, save = fix(tmp_path / "a", method=method), fitting.Fit._save
