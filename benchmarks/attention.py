@@ -16,7 +16,7 @@ def compare(name: str, length: int) -> None:
         job = all_profiles(subject, length)
 
         def without() -> None:
-            with patch.object(attention_fused, "suits", lambda _: False):
+            with patch.object(attention_fused, "suits", lambda *_, **__: False):
                 job(prompts)
 
         job(prompts)

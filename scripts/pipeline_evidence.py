@@ -1,15 +1,17 @@
-"""The figures of docs/order-bias.md, docs/fix-prompt.md and for chains. All take about two hours on one core.
+"""The figures of docs/order-bias.md, docs/fix-prompt.md and docs/retrieval.md. All take most of a day on one core.
 
     .venv/bin/python -m scripts.pipeline_evidence DATA OUT [JOB ...]
 
 `DATA` is a folder with llmbar-natural.json and nq-open-oracle.jsonl.gz. The fixes need `llama-server` on the
-`PATH`, and start it on loopback. Each job resumes where it stopped.
+`PATH`, and start it on loopback. Each job resumes where it stopped, and adds its processor time to `OUT/seconds.csv`.
 """
 
 import json
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -43,23 +45,44 @@ def choices(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         }
 
 
+@contextmanager
+def timed(name: str, out: Path) -> Iterator[None]:
+    began = time.process_time()
+    try:
+        yield
+    finally:
+        with (out / "seconds.csv").open("a") as file:
+            print(name, round(time.process_time() - began), sep=",", file=file)
+
+
 def main(data: str, out: str, *wanted: str) -> None:
     with xopen(Path(data) / "nq-open-oracle.jsonl.gz") as file:
         questions = list(map(json.loads, file))
     judge = {"task": "judge", "data": Path(data) / "llmbar-natural.json", "max_new_tokens": 16}
     choice = {"task": "choice", "data": list(choices(questions)), "max_new_tokens": 16}
     jobs: dict[str, dict[str, Any]] = {
+        **{
+            f"qa-{size}-{items}": {
+                "model": MODEL.replace("360M", size),
+                "task": "qa",
+                "data": questions,
+                "items": items,
+            }
+            for size in ("135M", "360M")
+            for items in (10, 20)
+        },
         "judge": {**judge, "trials": 100},
         "choice": {**choice, "trials": 100},
         "chain": {"task": "chain", "positions": 3, "influence_trials": 0},
         "fix-judge": judge,
-        "fix-choice": {**choice, "trials": 60},
-        "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "trials": 40, "max_new_tokens": 100},
+        "fix-choice": choice,
+        "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "max_new_tokens": 100},
     }
     for name in wanted or jobs:
         folder, weights = Path(out) / name, Path(out) / "model.gguf"
         if not name.startswith("fix"):
-            print(name, posbias.retrieve(MODEL, out=folder, **jobs[name]), flush=True)
+            with timed(name, Path(out)):
+                print(name, posbias.retrieve(**{"model": MODEL, **jobs[name]}, out=folder), flush=True)
             continue
         if not weights.exists():
             weights.parent.mkdir(parents=True, exist_ok=True)

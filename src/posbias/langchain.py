@@ -35,13 +35,13 @@ class PositionReorder(BaseDocumentTransformer):
             reorder([], self._result)  # and so is a result without a curve
 
     def transform_documents(self, documents: "Sequence[Document]", **kwargs: Any) -> "Sequence[Document]":
-        """The correction `question_first` needs `question=`, and `attention` also `model=` and `tokenizer=`."""
+        """`question_first` and `repeat` need `question=`, and `attention` also `model=` and `tokenizer=`."""
         if not (correction := self._correction):
             lengths = [self._length(document.page_content) for document in documents] if self._length else None
             return reorder(documents, self._result, lengths=lengths)
         given = {name: kwargs.get(name) for name in ("question", "model", "tokenizer")}
-        if correction.lead("") and given["question"] is None:
+        if correction.lead("", "") and given["question"] is None:
             raise InputError("This correction puts the question before the documents. Pass it as question=.")
-        lead = correction.lead(given["question"] or "").strip()
         arranged = correction.arrange(documents, **given)
+        lead = correction.lead(given["question"] or "", "\n\n".join(one.page_content for one in arranged)).strip()
         return [Document(lead), *arranged] if lead else arranged

@@ -39,6 +39,7 @@ PROMPT_METHODS = {
     "fewer": "keeps the better half of the documents",
     "fewest": "keeps only the best few documents",
     "question_first": "also puts the question before the documents",
+    "repeat": "sends the documents and the question twice",
     "attention": "ranks the documents again, by the model's calibrated attention",
     "vote": "asks once for each rotation of the options, and takes a vote",
     "likeliest": "takes the letter with the highest probability, instead of reading the reply",

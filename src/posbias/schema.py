@@ -124,6 +124,19 @@ class Distance(TypedDict):
     """The W1 that two equal profiles would exceed in only 5% of runs."""
 
 
+class Usage(TypedDict):
+    """What a run has asked, in all of its starts, by the server's count where it gives one."""
+
+    requests: int
+    """The number of requests, with those that were repeated or only checked the server."""
+    prompt_tokens: int
+    """The tokens of all their prompts, whether or not a cache held them."""
+    reply_tokens: int
+    """The tokens of all their replies."""
+    cost: NotRequired[float]
+    """What that costs at `price`."""
+
+
 class Plan(TypedDict):
     """What a dry run would have sent."""
 
@@ -139,3 +152,11 @@ class Plan(TypedDict):
     """Whether the tokens were estimated for want of a tokenizer."""
     at_most: NotRequired[bool]
     """Whether these figures are upper bounds."""
+    cost: NotRequired[float]
+    """The most that those tokens cost at `price`."""
+    token_budget: NotRequired[int]
+    """The run stops before its prompts and replies together take more tokens than this."""
+    max_cost: NotRequired[float]
+    """The run stops before it costs more than this."""
+    is_budget_default: NotRequired[bool]
+    """Whether the budget is the default one, which does not cut the first look short."""

@@ -17,6 +17,7 @@ from posbias.accuracy.compare.swaps import is_another_model
 from posbias.accuracy.gates import comparison_misses, retrieval_misses
 from posbias.models.loading.tiny import byte_tokenizer
 from posbias.stats import paired
+from posbias.stats.sampling import Sampling
 from posbias.stats.signs import fall_p_value
 from tests.accuracy.test_picks import number_of, quiz, right_letter
 from tests.accuracy.test_retrieve import CHANCES, ask
@@ -62,7 +63,7 @@ def falls(before, after, is_paired, runs=200, parts=1):
             {"": np.mean(own, axis=0), **dict(zip("abc", own * (parts > 1), strict=False))}
             for own in zip(*pairs, strict=True)
         ]
-        yield compare_accuracy.falls_between(*tables, is_paired)
+        yield compare_accuracy.falls_between(*tables, compare_accuracy.Pairing(is_paired, Sampling(), Sampling()))
 
 
 @pytest.mark.parametrize("is_paired", [True, False])
@@ -92,7 +93,7 @@ def test_the_gap_of_many_slots_is_compared_within_the_square_of_their_number():
 def test_filling_in_keeps_each_slots_mean():
     before, after = simulated(np.random.default_rng(0), U, FLAT)
     after[:9, 2] = np.nan
-    assert paired.filled(before, after)[1].mean(axis=0) == pytest.approx(np.nanmean(after, axis=0))
+    assert paired.filled(before, after, Sampling())[1].mean(axis=0) == pytest.approx(np.nanmean(after, axis=0))
 
 
 def test_the_gates_exit_with_3_after_saving(cli, tmp_path):
@@ -171,7 +172,14 @@ def test_a_missing_answer_counts_against_every_gate(kind):
         return NO_ANSWERS[kind] if is_in_the_middle(prompt) and right_answer(prompt) in lost else None
 
     with serving() as server:
-        options = {"base_url": server.url, "trials": 40, "positions": 3, "retries": 0, "max_new_tokens": 9}
+        options = {
+            "base_url": server.url,
+            "trials": 40,
+            "positions": 3,
+            "retries": 0,
+            "max_new_tokens": 9,
+            "baselines": False,
+        }
         good = posbias.retrieve("m", quiet=True, **options)
         server.respond, lost = respond, [row["answers"][0] for row in good.rows[::15]]
         with pytest.raises(posbias.GateError, match=r"below `fail_under=0.95`.*above `fail_gap=0.1`") as caught:
@@ -193,7 +201,7 @@ def test_a_fall_at_one_length_is_not_hidden_by_a_rise_at_another():
             is_right = (len(prompt) < 500) == is_good_at_short or right_answer(prompt) < "6"
             return right_answer(prompt) if is_right else "no"
 
-        return posbias.retrieve(model, length=[150, 600], quiet=True)
+        return posbias.retrieve(model, length=[150, 600], trials=24, quiet=True)
 
     assert "than old at 150 tokens" in regression(run(True), run(False))
 

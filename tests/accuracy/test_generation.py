@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 import posbias
 from posbias.accuracy.readers.local import Local
 from posbias.influence.answer import answer_norms
-from posbias.models.decoding import generation, shared_prefix
+from posbias.models.decoding import forest, generation, shared_prefix
 from posbias.models.loading.tiny import byte_tokenizer
 from posbias.models.subject import tapped
 from tests import oracle
@@ -24,6 +24,7 @@ LOCAL = {
     "trials": 2,
     "max_new_tokens": 6,
     "influence_trials": 0,
+    "baselines": False,
     "quiet": True,
 }
 
@@ -59,7 +60,7 @@ def test_a_checkpoints_generation_settings_do_not_leak_in(family):
     with model.lm_head.register_forward_hook(lambda _, __, logits: kept.append(logits.shape[1])):
         result = ask(model, max_new_tokens=12)
     assert_plain(result, model)
-    assert max(kept) == len(result.rows[0]["answer_tokens"]) and model.generation_config.no_repeat_ngram_size == 1
+    assert max(kept) <= 32 < len(result.rows[0]["tokens"]) and model.generation_config.no_repeat_ngram_size == 1
 
 
 LONG = {"short_factor": [1.0] * 4, "long_factor": [1.0, 4.0, 16.0, 64.0], "original_max_position_embeddings": 75}
@@ -101,8 +102,8 @@ def test_embeddings_on_disk(model_folder, tmp_path):
 
 
 def test_the_check_catches_a_decoder_that_disagrees(monkeypatch):
-    model, forward = tiny("llama"), shared_prefix._forward
-    monkeypatch.setattr(shared_prefix, "_forward", lambda *given, position_ids=None, **more: forward(*given, **more))
+    model, forward = tiny("llama"), forest._forward
+    monkeypatch.setattr(forest, "_forward", lambda *given, position_ids=None, **more: forward(*given, **more))
     result = ask(model, length=[70, 110])
     assert not result.to_dict()["settings"]["shared_prefix"]
     assert_plain(result, model)
@@ -110,7 +111,7 @@ def test_the_check_catches_a_decoder_that_disagrees(monkeypatch):
 
 def test_a_near_tie_is_decided_by_generate_itself(monkeypatch):
     model, alone = tiny("llama"), []
-    monkeypatch.setattr(shared_prefix, "decode_alone", lambda *a: alone.append(a) or generation.decode_alone(*a))
+    monkeypatch.setattr(shared_prefix, "reply_alone", lambda *a: alone.append(a) or generation.reply_alone(*a))
     first = oracle.reply(model, ask(model).rows[0]["tokens"], 1)[0]
     assert not alone
     model.lm_head.weight.data[first + 1] = model.lm_head.weight.data[first] * (1 + 1e-6)
@@ -233,17 +234,26 @@ def test_a_template_that_opens_a_think_block(cli, tmp_path):
     assert not json.loads(cli("retrieve", tmp_path, *flags, "--no-chat-template")[1])["settings"]["chat_template"]
 
 
+def writing(monkeypatch, made, text):
+    """Have the model reply with `text`, with the answer in its braces, for as long as it gets room."""
+
+    def decoded(model, request, stops):
+        reply = generation.Reply(request, stops)
+        for token in made.encode(text.format(made.decode(request.answer).strip())):
+            if not reply.is_done:
+                reply.add(token)
+        return generation.Decoded(reply, torch.zeros(len(request.answer), 260))
+
+    monkeypatch.setattr("posbias.accuracy.readers.local.sharing_of", lambda *_, **__: None)
+    monkeypatch.setattr("posbias.accuracy.readers.local.decode_alone", decoded)
+
+
 def test_special_tokens_that_mark_reasoning_are_kept(monkeypatch):
     made = byte_tokenizer()
     made.add_special_tokens({"additional_special_tokens": ["<think>", "</think>", "<other>"]})
 
-    def decoded(model, prompt, *_):
-        reply = made.encode(f"<think>{prompt['answers'][0]}?</think><other>No.<|end|>")
-        return generation.Decoded(reply, torch.zeros(len(prompt["answer_tokens"]), 260))
-
-    monkeypatch.setattr(shared_prefix, "agrees", lambda *_: False)
-    monkeypatch.setattr("posbias.accuracy.readers.local.decode_alone", decoded)
-    result = ask(tiny("llama"), tokenizer=made)
+    writing(monkeypatch, made, "<think>{}?</think><other>No.<|end|>")
+    result = ask(tiny("llama"), tokenizer=made, max_new_tokens=20)
     assert result.rows[0]["reply"] == f"<think>{result.rows[0]['answers'][0]}?</think>No."
     assert result.to_dict()["accuracy"] == [0, 0, 0] and "log_probability" not in result.to_dict()
 
@@ -272,14 +282,7 @@ def test_a_reply_that_is_cut_before_its_answer_gets_more_room_as_far_as_the_cont
 
 @pytest.mark.parametrize(("limit", "accuracy"), [(None, 1), (40, 0)])
 def test_a_wordy_model_is_right_unless_the_user_has_fixed_the_limit(limit, accuracy, monkeypatch):
-    def decoded(model, prompt, steps, stops):
-        reply = byte_tokenizer().encode(
-            f"The table has many rows, and the one that you want says {prompt['answers'][0]}.<|end|>"
-        )
-        return generation.Decoded(reply[:steps], torch.zeros(len(prompt["answer_tokens"]), 260))
-
-    monkeypatch.setattr(shared_prefix, "agrees", lambda *_: False)
-    monkeypatch.setattr("posbias.accuracy.readers.local.decode_alone", decoded)
+    writing(monkeypatch, byte_tokenizer(), "The table has many rows, and the one that you want says {}.<|end|>")
     model = tiny("llama", max_position_embeddings=256)
     assert ask(model, tokenizer=byte_tokenizer(), max_new_tokens=limit).to_dict()["overall"] == accuracy
 

@@ -122,8 +122,9 @@ def test_filling_takes_as_many_items_as_fit_and_counts_them_exactly(task, mergin
             assert row["token_count"] == len(merging.encode(row["prompt"])) <= length
             assert row["token_start"] == len(merging.encode(row["prompt"][: row["span"][0]].rstrip(" ")))
         for trial, row in enumerate(rows[::3]):
-            more = posbias.retrieve(str, items=row["items"] + 1, trials=trial + 1, positions=2, **options).rows[-2:]
-            assert max(len(merging.encode(longer["prompt"])) for longer in more) > length
+            more = posbias.retrieve(str, items=row["items"] + 1, trials=trial + 1, positions=3, **options).rows[-3:]
+            spare = 3 + 2 if "group" in row else 0  # for items that move, and for a longer question of the group
+            assert max(len(merging.encode(longer["prompt"])) for longer in more) > length - spare
 
 
 @pytest.mark.parametrize("task", ["kv", "needle", "qa"])
@@ -191,11 +192,11 @@ def test_a_stopped_run_resumes_and_failures_stay_text(tmp_path):
         return "<img src=x>"
 
     with pytest.raises(KeyboardInterrupt):
-        posbias.retrieve(model, trials=2, out=tmp_path)
-    posbias.retrieve(model, trials=3, out=tmp_path)
+        posbias.retrieve(model, trials=2, baselines=False, out=tmp_path)
+    posbias.retrieve(model, trials=3, baselines=False, out=tmp_path)
     saved = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
     assert (
-        [row["prompt"] for row in saved] == calls[:6] + calls[13:]
+        sorted(row["prompt"] for row in saved) == sorted(calls[:6] + calls[13:])
         and set(calls[7:13]) == set(calls[:6])
         and len(saved) == 15
     )

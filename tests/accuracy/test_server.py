@@ -33,7 +33,7 @@ def mock(monkeypatch, temporary):
 
 def ask(mock, **options):
     size = {} if "length" in options else {"items": 5}
-    defaults = {"base_url": mock.url, "trials": 2, **size, "concurrency": 1, "quiet": True}
+    defaults = {"base_url": mock.url, "trials": 2, **size, "concurrency": 1, "baselines": False, "quiet": True}
     return posbias.retrieve("a-model", **{**defaults, **options})
 
 
@@ -48,10 +48,10 @@ def said(result):
 def test_without_torch_with_bounded_concurrency(mock, tmp_path):
     extra = '{"temperature": null, "reasoning_effort": "low"}'
     flags = ["--base-url", mock.url, "--concurrency", "3", "--max-new-tokens", "900", "--extra-body", extra]
-    flags += ["--api-key-env", "OPENAI_API_KEY"]
+    flags += ["--api-key-env", "OPENAI_API_KEY", "--trials", "24"]
     arguments = ["posbias", "retrieve", "a-model", *flags, "--out", str(tmp_path)]
     printed = without_torch(f"sys.argv = {arguments}\nfrom posbias.cli.main import main\nmain()")
-    assert "succeeds everywhere" in printed and "(estimated)" in printed and len(mock.bodies) == 120
+    assert "succeeds everywhere" in printed and "(estimated)" in printed and len(mock.bodies) == 24 * (5 + 2)
     assert 1 < mock.most_active <= 3 and mock.keys == {f"Bearer {KEY}"}
     assert {k: v for k, v in mock.bodies[0].items() if k != "messages"} == {
         "model": "a-model",
@@ -71,10 +71,13 @@ def test_faults_are_counted_apart_and_failures_are_sent_again(mock, tmp_path):
     result = ask(mock, retries=0, timeout=1.5, out=tmp_path, max_new_tokens=99)
     assert totals(result) == {"correct": 5, "wrong": 1, "cut_off": 1, "empty": 1, "failed": 2}
     summary = result.to_dict()
-    assert summary["accuracy"] == [1, 1, 0.5, 0.5, 0.5] and summary["verdict"]["shape"] == "unscored"
+    assert summary["accuracy"] == [1, 0, 0, 1, 1] and summary["verdict"]["shape"] == "unscored"
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.iterdir())
     assert totals(ask(mock, out=tmp_path, scorer="exact"))["failed"] == 2 and len(mock.bodies) == 10
-    sent, steady = set(map(str, mock.bodies)), {result.rows[n]["prompt"]: mock.script[n] for n in (2, 3, 4)}
+    sent, steady = (
+        set(map(str, mock.bodies)),
+        {mock.bodies[n]["messages"][0]["content"]: mock.script[n] for n in (2, 3, 4)},
+    )
     mock.respond = lambda prompt: steady.get(prompt) if mock.body["max_tokens"] == 99 else None
     assert "failed" not in totals(ask(mock, out=tmp_path))
     assert mock.bodies[-2:] == [mock.bodies[1], mock.bodies[5]] and {str(body) for body in mock.bodies[10:]} <= sent
@@ -171,7 +174,7 @@ def test_a_quota_that_runs_out_midway_keeps_the_replies_and_says_where(refusal, 
         "without --overwrite" if has_folder else f"--out {folder}"
     ) in messages
     assert json.loads(cli(*command, "--out", folder, "--json")[1])["overall"] == 1
-    assert len(mock.bodies) == 5 + 4 + 6  # the four saved ones are checked
+    assert len(mock.bodies) == 5 + 4 + 6 + 4  # the four saved ones are checked, and four are baselines
 
 
 def test_the_requests_in_flight_are_kept_when_the_run_must_stop(mock, tmp_path):
@@ -304,7 +307,7 @@ def test_a_base_model_behind_completions(how, mock):
     mock.respond = respond
     result = ask(mock, **({"chat_template": False} if how == "flag" else {"base_url": mock.url + "/completions"}))
     assert totals(result) == {"correct": 9, "wrong": 1} and set(mock.paths) == {"/v1/completions"}
-    assert [body["prompt"] for body in mock.bodies] == [row["prompt"] for row in result.rows]
+    assert sorted(body["prompt"] for body in mock.bodies) == sorted(row["prompt"] for row in result.rows)
 
 
 def test_the_query_is_sent_and_not_saved(mock, tmp_path):
@@ -337,6 +340,7 @@ def test_a_kill_loses_only_the_requests_in_flight(stop, mock, tmp_path, cli):
     # One early request hangs, so the saved replies have a hole. In the end all 8 in flight hang.
     mock.script = dict.fromkeys([5, *range(50, 57)], "hang")
     flags = ["a-model", "--base-url", mock.url, "--concurrency", "8", "--items", "5", "--out", str(tmp_path)]
+    flags += ["--trials", "24", "--no-baselines"]
     command = [sys.executable, "-m", "posbias", "retrieve", *flags]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
         deadline = time.monotonic() + 50
@@ -367,6 +371,6 @@ def test_a_dry_run_counts_and_sends_nothing(mock, cli, model_folder, tmp_path):
     flags = ["--base-url", mock.url, "--tokenizer", model_folder, "--trials", 2, "--items", 5, "--out", tmp_path / "a"]
     plan = json.loads(cli("retrieve", "a-model", *flags, "--dry-run", "--json")[1])["plan"]
     assert not mock.bodies and not (tmp_path / "a").exists()
-    assert "10 requests" in cli("retrieve", "a-model", *flags)[2]
+    assert "14 requests" in cli("retrieve", "a-model", *flags)[2]
     sent = sum(len(body["messages"][0]["content"]) for body in mock.bodies)
     assert (plan["prompt_tokens"], plan["estimated"]) == (sent, False)

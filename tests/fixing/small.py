@@ -29,5 +29,11 @@ def fix(out, model=None, **options):
 
 
 def force(monkeypatch, name):
-    """A random model finds nothing, so the choice is made for it."""
-    monkeypatch.setattr("posbias.fixing.choice.best", lambda candidates: name)
+    """A random model finds nothing, so the rank and the proof's gain are made up for it."""
+
+    def finalists(race, candidates):
+        race.grow(candidates, 24)
+        return [one for one in candidates if one.name == name]
+
+    monkeypatch.setattr("posbias.fixing.race.Race.finalists", finalists)
+    monkeypatch.setattr("posbias.fixing.choice.finding", lambda proof: "gain")

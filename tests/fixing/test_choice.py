@@ -37,44 +37,36 @@ def test_paired_intervals_hold_the_true_change(before, after):
         )
 
 
-@pytest.mark.parametrize("candidates", [1, 4])
-@pytest.mark.parametrize("curve", [U, FLAT], ids=["u", "flat"])
-def test_useless_methods_are_seldom_chosen_and_a_useful_one_nearly_always(curve, candidates):
-    generator = np.random.default_rng(0)
-
-    def passes(after):
-        return not choice.ruled_out(Comparison(*simulated(generator, curve, after), HARMLESS), 0.01, candidates)
-
-    assert np.mean([any(passes(curve) for _ in range(candidates)) for _ in range(1000)]) <= 0.05
-    assert np.mean([passes(0.7 + curve / 4) for _ in range(200)]) >= 0.9
+def changed(better, worse, trials=400, **more):
+    """So many answers of one slot turn right, and so many wrong."""
+    before, after = np.zeros((trials, 1)), np.zeros((trials, 1))
+    after[:better], before[trials - worse :] = 1, 1
+    return Comparison(before, after, **more)
 
 
-def test_harm_and_a_worse_worst_slot_rule_a_gain_out():
-    before, after = np.zeros((24, 3)), np.ones((24, 3))
-    assert not choice.ruled_out(Comparison(before, after, HARMLESS), 0.01, 1)
-    assert "--max-harm" in choice.ruled_out(Comparison(before, after, {**HARMLESS, "loss_change": 0.011}), 0.01, 1)
-    assert "reading" in choice.ruled_out(
-        Comparison(before, after, {**HARMLESS, "reading_change_interval": [-0.3, -0.01]}), 0.01, 1
-    )
-    before[:4], after[:, 1] = 1, 0
-    assert "worst slot" in choice.ruled_out(Comparison(before, after, HARMLESS), 0.01, 1)
+@pytest.mark.parametrize(
+    ("proof", "expected"),
+    [
+        (changed(40, 10), "gain"),
+        (changed(30, 25), "unclear"),
+        (changed(2, 2), "no gain"),
+        (changed(2, 2, cost=0.9), "no gain"),
+        (changed(2, 2, cost=0.5), "as good"),
+        (changed(2, 2, trials=100, cost=0.5), "unclear"),
+        (changed(30, 30, cost=0.5), "unclear"),
+        (changed(2, 20, cost=0.5), "no gain"),
+    ],
+)
+def test_what_a_proof_finds(proof, expected):
+    assert choice.finding(proof) == expected
+    assert (choice.rejected(proof, HARMLESS, 0.01) is None) == (expected in ("gain", "as good"))
 
 
-def test_a_gain_that_is_barely_shown_does_not_count_among_several_candidates():
-    before, after = np.zeros((24, 3)), np.zeros((24, 3))
-    after[:6] = 1
-    assert not choice.ruled_out(Comparison(before, after, HARMLESS), 0.01, 1)
-    assert "not shown" in choice.ruled_out(Comparison(before, after, HARMLESS), 0.01, 4)
-
-
-def test_the_choice_weighs_the_worst_slot_and_the_mean_alike_and_then_the_cost():
-    figures = {"high": [0.2, 1, 1, 1], "level": [0.55] * 4, "dear": [0.5, 0.7, 0.8, 0.8], "cheap": [0.8, 0.8, 0.7, 0.5]}
-    passed = {name: Comparison(None, np.array([after]), tokens=len(name) != 5) for name, after in figures.items()}
-    assert (choice.best(passed), choice.best({})) == ("cheap", "none")
-
-
-def test_a_proof_rejects_a_fall_or_harm_and_not_a_gain_that_is_unclear():
-    zeros, ones = np.zeros((24, 3)), np.ones((24, 3))
-    assert not choice.rejected(Comparison(zeros, zeros, HARMLESS), 0.01)
-    assert "lowers the accuracy" in choice.rejected(Comparison(ones, zeros), 0.01)
-    assert "--max-harm" in choice.rejected(Comparison(zeros, ones, {**HARMLESS, "loss_change": 0.02}), 0.01)
+def test_harm_and_a_worse_worst_slot_reject_a_gain():
+    before, after = np.zeros((100, 3)), np.ones((100, 3))
+    gain = Comparison(before, after)
+    assert "--max-harm" in choice.rejected(gain, {**HARMLESS, "loss_change": 0.011}, 0.01)
+    assert "reading" in choice.rejected(gain, {**HARMLESS, "reading_change_interval": [-0.3, -0.01]}, 0.01)
+    assert "lowers the accuracy" in choice.rejected(Comparison(after, before), None, 0.01)
+    before[:30], after[:, 1] = 1, 0
+    assert "worst slot" in choice.rejected(Comparison(before, after), None, 0.01)

@@ -32,7 +32,7 @@ def findings(result):
     summary = result.to_dict()
     for candidate in summary["candidates"].values():
         candidate.pop("seconds", None)
-    return {key: value for key, value in summary.items() if key not in ("settings", "requests", "warnings")}
+    return {key: value for key, value in summary.items() if key not in ("settings", "requests", "usage", "warnings")}
 
 
 def splits_of(result):
@@ -61,7 +61,7 @@ def test_a_real_fit_is_chosen_exported_and_proved(tmp_path):
     summary = result.to_dict()
     assert (summary["chosen"], summary["exported"], summary["by_prompt"]) == ("lora", True, False)
     assert summary["before"]["overall"] < 0.2 and summary["after"]["overall"] > 0.8
-    assert "not shown" in summary["candidates"]["question_first"]["ruled_out"]
+    assert "ranked higher" in summary["candidates"]["question_first"]["ruled_out"]
     exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
     test = [row for row in result.rows if row["part"] == "test"]
     right = ["z" in tokenizer().decode(oracle.reply(exported, row["tokens"], 2)).lower() for row in test]
@@ -202,7 +202,8 @@ def test_scores_give_the_same_table_in_any_order(order):
 @given(st.lists(st.integers(1, 20), min_size=3, max_size=3))
 def test_a_question_has_the_same_split_however_many_each_split_wants(dealing, counts):
     def dealt(counts):
-        splits = deal(TASKS["kv"], Source(None, 0), dealing, dict(zip((TEST, VALIDATION, TRAIN), counts, strict=True)))
+        wanted = dict(zip((TEST, VALIDATION, TRAIN), counts, strict=True))
+        splits = deal(TASKS["kv"], Source(None, 0), dealing, wanted, wanted)
         return {question.trial.question: split for split, questions in splits.items() for question in questions}
 
     some = dealt(counts)

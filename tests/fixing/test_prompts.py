@@ -67,7 +67,7 @@ def test_a_fix_of_the_prompt_runs_and_redraws_without_torch(tmp_path):
     code = f"""import posbias
 posbias.fix(str, task="kv", items=4, trials=10, out={str(tmp_path)!r}, quiet=True)
 print(posbias.report({str(tmp_path)!r}).to_pandas().query("part == 'test'")["candidate"].unique().tolist())"""
-    assert without_torch(code).strip() == "['none']"
+    assert without_torch(code).strip() == "['none', 'fewer']"
 
 
 def test_changes_that_do_nothing_are_seldom_chosen(tmp_path, monkeypatch):
@@ -93,7 +93,7 @@ def test_a_server_is_told_no_more_than_was_announced_and_nothing_twice(tmp_path)
         server.respond = lambda prompt: completion(
             f"x{number_of(prompt)}" if prompt.count("Question: Q") == 2 else "no"
         )
-        server.script = dict.fromkeys(range(70, 90), error(500))
+        server.script = dict.fromkeys(range(20, 40), error(500))
         with pytest.raises(posbias.PosbiasError):
             fix("m", tmp_path, **options)
         result = fix("m", tmp_path, **options)
@@ -270,7 +270,7 @@ def test_each_built_in_task_has_a_fix_of_its_prompt(task, tmp_path):
 
     summary = posbias.fix(model, task=task, trials=40, scorer="study", out=tmp_path, quiet=True).to_dict()
     tried = [name for name, figures in summary["candidates"].items() if "overall" in figures]
-    assert tried == ["none", "question_first"] if task == "needle" else "reorder" in tried
+    assert tried == ["none", "question_first", "repeat"] if task == "needle" else "reorder" in tried
     assert summary["chosen"] in (["none"] if task == "needle" else ["reorder", "fewest"])
 
 
@@ -284,3 +284,86 @@ def test_a_higher_limit_asks_again_where_a_reply_ran_into_the_old_one(tmp_path):
         )
         summary = fix("m", tmp_path, max_new_tokens=9, **options).to_dict()
     assert summary["candidates"]["none"]["overall"] == summary["before"]["overall"] == 1
+
+
+def by_itself(model, out, rows=1000, **options):
+    return fix(model, out, **{"trials": None, "data": ranked(rows), **options})
+
+
+def test_fewer_documents_are_taken_when_they_are_shown_to_be_as_good(tmp_path):
+    result = by_itself(lambda question, documents: " ".join(documents), tmp_path)
+    summary = result.to_dict()
+    assert (summary["chosen"], summary["as_good"], summary["stopped"], summary["trials"]) == (
+        "fewest",
+        True,
+        "clear",
+        192,
+    )
+    assert summary["change"]["overall_interval"][0] > -0.02 and "is as good and cheaper" in result._repr_html_()
+    assert fix(lambda question, documents: " ".join(documents), tmp_path / "few").to_dict()["chosen"] == "none"
+
+
+def test_a_cheaper_equal_gets_its_proof_when_the_best_ranked_fails(tmp_path):
+    """`both_ends` happens to win the validation, which has the questions 1, 4, 6 and 8 of every nine."""
+
+    def model(question, documents):
+        number = int(question[1:-1])
+        is_reordered = documents[-1] in ("No 1.", f"It is x{number}.") and len(documents) == 8
+        return f"x{number}" if number % 9 != 1 or is_reordered else "no"
+
+    summary = by_itself(model, tmp_path, method="both_ends,fewer").to_dict()
+    first = summary["candidates"]["both_ends"]
+    assert first["change"]["overall"] > 0 == first["proof"]["change"]["overall"] and "not shown" in first["ruled_out"]
+    assert (summary["chosen"], summary["as_good"]) == ("fewer", True)
+
+
+def test_no_change_says_how_large_a_gain_the_proof_rules_out(tmp_path):
+    result = by_itself(lambda question, documents: "no", tmp_path, method="both_ends")
+    assert (result.to_dict()["chosen"], result.to_dict()["stopped"], result.to_dict()["trials"]) == (
+        "none",
+        "clear",
+        96,
+    )
+    assert "rules out a gain of more than 3 points" in result._repr_html_()
+
+
+def test_a_clear_gain_is_proved_at_the_first_look(tmp_path):
+    summary = by_itself(reads_the_end, tmp_path, method="both_ends,fewer,fewest").to_dict()
+    assert (summary["chosen"], summary["trials"], summary["as_good"]) == ("fewest", 24, False)
+    assert summary["candidates"]["fewest"]["trials"] == 24 and summary["requests"] <= 24 * 6
+
+
+def test_repeat_sends_the_documents_and_the_question_twice_as_its_correction_does(tmp_path):
+    def model(prompt):
+        return f"x{number_of(prompt)}" if prompt.count("Document 1.") == 2 else "no"
+
+    result = fix(model, tmp_path)
+    summary, correction = result.to_dict(), load(tmp_path / "corrections" / "repeat")
+    assert summary["chosen"] == "repeat" and 1.5 < summary["cost"]["ratio"] < 2
+    plain, twice = (next(row for row in result.rows if f"{name}/score" in row) for name in ("none", "repeat"))
+    head, context, tail = plain["prompt"].split("\n\n")
+    assert twice["prompt"] == "\n\n".join([head, context, f"Question: {plain['question']}", context, tail])
+    assert twice["prompt"] == plain["prompt"].replace(context, correction.lead(plain["question"], context) + context)
+    with pytest.raises(posbias.InputError, match="repeats the documents"):
+        correction.lead("Why?")
+    documents = PositionReorder(tmp_path / "corrections" / "repeat").transform_documents(
+        [Document("a")], question="Why?"
+    )
+    assert [document.page_content for document in documents] == ["a\n\nQuestion: Why?", "a"]
+
+
+def test_a_change_whose_prompts_do_not_fit_the_model_is_left_out(tmp_path):
+    options = {"method": "repeat,fewer", "trials": 8, "max_new_tokens": 1, "template": "{context}{question}"}
+    summary = fix(tiny("llama"), tmp_path, tokenizer=tokenizer(), data=ranked(20, 4), **options).to_dict()
+    assert "do not fit" in summary["candidates"]["repeat"]["ruled_out"] and "overall" in summary["candidates"]["fewer"]
+
+
+@pytest.mark.parametrize(("titles", "source"), [(40, "title"), (1, "text")])
+def test_questions_about_one_source_stay_in_one_split(titles, source, tmp_path):
+    def passage(n):
+        return {"title": f"T{n // 3 % titles}", "text": " ".join(f"x{k}" for k in range(n // 3 * 3, n // 3 * 3 + 3))}
+
+    data = [{"question": f"Q{n}?", "answer": f"x{n}", "documents": [passage(n)]} for n in range(360)]
+    rows = fix(str, tmp_path, data=data, items=5, trials=100, method="both_ends,reorder").rows
+    homes = {(passage(number_of(row["prompt"]))[source], row["part"]) for row in rows}
+    assert len(homes) == len(dict(homes)) and len({part for _, part in homes}) == 3

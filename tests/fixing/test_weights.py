@@ -190,3 +190,17 @@ def test_two_processes_find_the_same_correction(tmp_path):
     kl = [result.to_dict()["candidates"]["lora"]["harm"]["kl"] for result in (one, two)]
     assert kl[0] == pytest.approx(kl[1], rel=1e-2)
     assert [row.get("reply") for row in one.rows] == [row.get("reply") for row in two.rows]
+
+
+def test_a_fit_with_packed_16_bit_products_is_exported_and_answers_in_full_precision(tmp_path, monkeypatch):
+    force(monkeypatch, "lora")
+    monkeypatch.setattr("posbias.models.cpu.fast._FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr("posbias.models.loading.machine.onednn_is_faster", lambda: True)
+    monkeypatch.setattr(
+        "posbias.accuracy.readers.local.bfloat16_speedup", lambda *_: 2 * torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+    result = fix(tmp_path, max_harm=10)
+    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    for row in [row for row in result.rows if row["part"] == "test"][::3]:
+        assert row["after/reply_tokens"].tolist() == oracle.reply(exported, row["tokens"], 3)
+        assert row["reply_tokens"].tolist() == oracle.reply(build(), row["tokens"], 3)

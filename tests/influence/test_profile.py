@@ -157,7 +157,7 @@ def test_the_tuned_cpu_path_equals_the_plain_one(family, monkeypatch):
 
 def test_long_prompts_get_the_compiled_attention_without_onednn(monkeypatch):
     monkeypatch.setattr(machine, "onednn_is_faster", lambda: False)
-    monkeypatch.setattr("posbias.models.subject._LONG_PROMPT", 70)
+    monkeypatch.setattr("posbias.models.cpu.attention.LONG_PROMPT", 70)
     model, lengths, output = tiny("llama", hidden_size=240), set(), attention_fused.output
     monkeypatch.setattr(attention_fused, "output", lambda call: lengths.add(call.length) or output(call))
     for length in (69, 70):

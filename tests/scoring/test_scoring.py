@@ -280,18 +280,18 @@ def test_another_scorer_needs_no_request_and_the_report_shows_where_they_differ(
         scorer: posbias.retrieve(model, scorer=scorer, out=tmp_path, **SMALL).to_dict()["overall"]
         for scorer in (None, "exact", "study")
     }
-    assert accuracy == pytest.approx({None: 0.7, "exact": 0, "study": 1}) and len(calls) == 10
+    assert accuracy == pytest.approx({None: 0.7, "exact": 0, "study": 1}) and len(calls) == 14
     summary = posbias.retrieve(model, out=tmp_path, same_function=True, **SMALL).to_dict()
     assert summary["settings"]["scorer"] == "study"
     assert summary["scorers"]["disagree"] == {"words": 3, "study": 0, "exact": 10}
-    assert [row["index"] for row in summary["scorers"]["examples"]] == [7, 8, 9]
+    assert [row["prompt"] for row in summary["scorers"]["examples"]] == [calls[8], calls[9], calls[7]]
     assert "disagrees with words on 3 of 10" in cli("report", tmp_path)[1]
     assert (tmp_path / "report.html").read_text().count("right by study") == 3
     seen = []
     for value in (0.25, 1):
         scorer = lambda reply, answers, value=value: seen.append(reply) or value  # noqa: E731
         assert posbias.retrieve(model, scorer=scorer, out=tmp_path, **SMALL).to_dict()["overall"] == value
-    assert all(reply.startswith("It is") for reply in seen) and len(calls) == 10
+    assert all(reply.startswith("It is") for reply in seen) and len(calls) == 14
     with pytest.raises(posbias.InputError, match="scored by the function"):
         posbias.retrieve(model, out=tmp_path, **SMALL)
 
@@ -303,7 +303,7 @@ def test_a_scorers_exception_loses_nothing(saved, tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError) as caught:
         posbias.retrieve(model, scorer=lambda *_: 1 / 0, out=tmp_path / "out" if saved else None, **SMALL)
     folder = re.search(r"saved in (\S+)\. ", caught.value.__notes__[0])[1]
-    assert posbias.retrieve(model, scorer="words", out=folder, **SMALL).to_dict()["overall"] == 1 and len(calls) == 10
+    assert posbias.retrieve(model, scorer="words", out=folder, **SMALL).to_dict()["overall"] == 1 and len(calls) == 14
 
 
 def closure(text):

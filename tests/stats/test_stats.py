@@ -203,7 +203,7 @@ def test_slot_test_keeps_its_level_and_has_power():
     generator = np.random.default_rng(0)
 
     def rejected(chances):
-        return slots.p_value((generator.random((30, 5)) < chances).astype(float), 0) <= slots.SIGNIFICANCE
+        return slots.p_value((generator.random((30, 5)) < chances).astype(float), 0) <= 0.05
 
     assert sum(rejected(0.5) for _ in range(60)) <= 7
     assert all(rejected([0.9, 0.3, 0.3, 0.3, 0.3]) for _ in range(5))

@@ -2,15 +2,18 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from posbias.accuracy.columns import PLAIN, Column
+from posbias.accuracy.budget import Load, total
+from posbias.accuracy.columns import PLAIN, Column, columns_in
 from posbias.accuracy.grading import Grader, grader_of
 from posbias.accuracy.readers.base import REPLY_FIELDS, Decoding, Reader, ReaderOptions
+from posbias.accuracy.readers.recheck import MOST_FIRST
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.trials import Source
 from posbias.errors import InputError
-from posbias.render.parts import plan_sentence
+from posbias.render.parts import money, plan_sentence
 from posbias.runs.run import Run
 from posbias.schema import Plan, Row
 from posbias.scoring.room import AT_LIMIT, ROOM_TO_THINK
@@ -55,29 +58,91 @@ class Asker:
         if changed:
             self.run.rewrite(changed)
 
-    def announce(self, left: Sequence[Row], *, at_most: bool = False) -> Plan:
+    def announce(self, left: Load, *, at_most: bool = False) -> Plan:
         """Say what it takes to ask the prompts that are `left`."""
+        meter, most = self.reader.meter, left._replace(reply_tokens=left.requests * self.decoding.limit)
         plan: Plan = {
-            "requests": len(left),
-            "prompt_tokens": sum(prompt["token_count"] for prompt in left),
-            "most_new_tokens": len(left) * self.decoding.limit,
+            "requests": int(most.requests),
+            "prompt_tokens": int(most.prompt_tokens),
+            "most_new_tokens": int(most.reply_tokens),
             "estimated": self.reader.is_estimating,
         }
-        if at_most:
+        if at_most or meter.budget.is_set:
             plan["at_most"] = True
         if self.reader.has_limit and not self.decoding.is_fixed:
             plan["most_room"] = ROOM_TO_THINK
+        if meter.budget.price:
+            plan["cost"] = meter.budget.cost(most)
+        if meter.budget.most_cost:
+            plan["max_cost"] = meter.budget.most_cost
+            plan["cost"] = min(plan["cost"], plan["max_cost"])
+        if meter.budget.tokens:
+            plan["token_budget"], plan["is_budget_default"] = meter.budget.tokens, not self.reader.options.budget.is_set
         self.run.tell(plan_sentence(plan))
         return plan
 
+    def fits(self, prompt: Row) -> bool:
+        room = self.reader.room([prompt])
+        return room is None or _needed(self.reader, [prompt], self.decoding.limit) <= room
+
+    def reaching(self, tokens: int) -> "Asker":
+        """Give the asker for prompts of up to so many tokens, as far as they fit."""
+        room = self.reader.room([{"token_count": tokens}])
+        longest = tokens if room is None else min(tokens, tokens + room - self.decoding.limit)
+        return replace(self, decoding=replace(self.decoding, longest=max(longest, self.decoding.longest)))
+
+    def require_budget(self, least: Load) -> None:
+        """Refuse a budget of the user's that cannot pay for the `least` that a result takes."""
+        budget, needed = self.reader.options.budget, total([least, self._reserve])
+        needed = needed._replace(reply_tokens=least.requests * self.decoding.limit)
+        if not self.run.rows and not self.run.is_dry and budget.share(needed) > 1:
+            cost = f", which cost {money(budget.cost(needed))}" if budget.price else ""
+            raise InputError(
+                f"The budget does not cover the fewest trials that give a result. They can take "
+                f"{needed.prompt_tokens + needed.reply_tokens:,.0f} tokens{cost}. Raise --max-cost or --token-budget."
+            )
+
+    @property
+    def _reserve(self) -> Load:
+        return Load(0, self.reader.checks * self.decoding.longest)
+
+    def within_budget(self, trials: Sequence[Load], ask: Callable[[int, int], None], *, least: int = 0) -> int:
+        """Have `ask` take the `trials` from a start to a stop, in steps, and give how many the budget allowed.
+
+        The first `least` are taken in any case. Even so, no request is sent that a budget of the user's forbids.
+        """
+        done, affordable = 0, partial(self.reader.meter.affordable, limit=self.decoding.limit, reserve=self._reserve)
+        while (
+            stop := max(done + self.run.team.first(partial(affordable, trials[done:])), min(least, len(trials)))
+        ) > done:
+            ask(done, stop)
+            done = stop
+        return done
+
+    def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> bool:
+        """Check that the `saved` replies still hold. If the budget forbids that, say so, and add none to them."""
+        meter, answered = self.reader.meter, [row for row in saved if "reply" in row]
+        needed = total(Load(1, row["token_count"], self.decoding.limit) for row in answered[:MOST_FIRST])
+        if answered and not is_gate and not self.run.team.first(lambda: meter.allows(needed)):
+            meter.freeze()
+            self.run.tell("The budget is spent, so nothing is asked. Raise --max-cost or --token-budget to go on.")
+            return False
+        self.reader.recheck(saved, seed, is_gate=is_gate)
+        return True
+
     def ask(self, prompts: Mapping[int, Row], column: Column = PLAIN, *, label: str = "Asking") -> None:
-        """Give the row of each prompt a reply in `column`, unless it has one. The reader must be `opened`."""
+        """Give the row of each prompt a reply in `column`, unless it has one. The reader must be `opened`.
+
+        Only a plain column takes the prompt into the row. The questions of one context follow one another.
+        """
         run = self.run
+        prompts = dict(sorted(prompts.items(), key=lambda item: _turn(item[1])))
         if left := run.missing(prompts, column.key("reply")):
             known = {i: {**run.rows[i], **prompt} if i < len(run.rows) else prompt for i, prompt in prompts.items()}
+            saved = prompts if column == PLAIN else {index: {} for index in prompts}
             with closing(self.reader.replies(known, left, self.decoding)) as replies:
                 arrivals = ({index: column.written(reply) for index, reply in batch.items()} for batch in replies)
-                run.collect(prompts, arrivals, left=len(left), label=label, is_paid=not self.reader.has_weights)
+                run.collect(saved, arrivals, left=len(left), label=label, is_paid=not self.reader.has_weights)
         if reviewed := self.reader.reviewed([run.rows[index] for index in prompts]):
             run.rewrite(reviewed)
 
@@ -105,9 +170,7 @@ def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: 
         limit = limit if room is None else min(limit, max(room, longest + _LEAST_MARGIN))
     if saved and limit < saved:  # longer replies cannot be cut to what they would have been
         run.require(max_new_tokens=limit)
-    # The log-probability needs room for the whole of the first answer.
-    needed = max(limit, *(len(prompt.get("answer_tokens", ())) for prompt in prompts))
-    if room is not None and needed > room:
+    if room is not None and (needed := _needed(reader, prompts, limit)) > room:
         size = max(prompt["token_count"] for prompt in prompts)
         raise InputError(
             f"A prompt of {size:,} tokens and a reply of {needed:,} do not fit the {size + room:,} of {reader.name}. "
@@ -115,7 +178,24 @@ def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: 
         )
     if limit < longest:
         run.warn(f"The longest answer has {longest:,} tokens, and a reply may take {limit:,}. Raise --max-new-tokens.")
-    decoding = Decoding(limit, is_fixed=given is not None or was_fixed)
+    decoding = Decoding(limit, given is not None or was_fixed, max(prompt["token_count"] for prompt in prompts))
     run.note(max_new_tokens=limit, max_new_tokens_given=decoding.is_fixed)
     run.mask_with(reader.masked)
+    reader.meter.remember(total(_counted(row, column) for row in run.rows for column in (PLAIN, *columns_in(row))))
     return Asker(run, reader, decoding)
+
+
+def _needed(reader: Reader, prompts: Sequence[Row], limit: int) -> int:
+    """Give the room that the prompts need after them. The log-probability takes the whole of the first answer."""
+    return max([limit, *map(reader.ruler.count, {answer for prompt in prompts for answer in prompt["answers"][:1]})])
+
+
+def _counted(row: Row, column: Column) -> Load:
+    read = row.get(column.key("server_tokens"))
+    return Load(1, read, row.get(column.key("server_reply_tokens")) or 0) if read else Load()
+
+
+def _turn(prompt: Row) -> tuple[int, int, int]:
+    if "group" not in prompt:
+        return prompt["document"], 0, 0
+    return prompt["group"], prompt["length"] or 0, prompt["context"]

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict
 
-from posbias.schema import Interval, Number
+from posbias.schema import Interval, Number, Usage
 
 
 class Accuracy(TypedDict, total=False):
@@ -66,3 +66,16 @@ class TaskFigures(Picks, total=False):
     """How many replies did not clearly pick one."""
     by_probability: dict[str, Any]
     """The accuracy and the picks if the likeliest letter is taken in place of the reply."""
+
+
+class Stopping(TypedDict, total=False):
+    """Why a run has as many trials as it has, and what they took."""
+
+    stopped: str
+    """`clear` if the verdict was, `rows` if the data ran out, `budget` if that was spent, `limit` at 1,000 trials, and
+    `trials` if their number was given. `saved` means that saved replies were only scored again, and `unscored` that too
+    many requests failed to go on."""
+    level: float
+    """The chance of an error that the last look was allowed. Its tests and intervals are at that level."""
+    usage: Usage
+    """What the run has asked."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from posbias.schema import Row
 from posbias.stats.distances import Floats
+from posbias.stats.sampling import SIGNIFICANCE, Sampling
 
 LOST = ("failed", "filtered", "prompt_cut")
 """The outcomes that say nothing about the model."""
@@ -46,6 +47,9 @@ class Scores:
     def records(self, split: str, candidate: str) -> list[Row]:
         records = self._records.get((split, candidate), {})
         return [records[key] for key in sorted(records)]
+
+    def trials(self, split: str, candidate: str) -> int:
+        return len({trial for trial, _ in self._records.get((split, candidate), {})})
 
     def table(self, split: str, candidate: str, field: str = "score") -> Floats:
         """Give `[trials, slots]`, as the mean over the lengths and distances. What is missing is NaN."""
@@ -92,3 +96,10 @@ def lengths_left_out(rows: Sequence[Row]) -> list[int]:
     lengths = list(dict.fromkeys(row["length"] for row in rows))
     unscored = [length for length in lengths if is_unscored([row for row in rows if row["length"] == length])]
     return unscored if len(unscored) < len(lengths) else []
+
+
+def sampling_of(rows: Sequence[Row], level: float = SIGNIFICANCE) -> Sampling:
+    """Its groups are in the order of the trials in a table of these rows."""
+    groups = {row["document"]: row["document"] for row in rows}
+    groups.update({row["document"]: row["group"] for row in rows if "group" in row})
+    return Sampling(level, np.array([groups[trial] for trial in sorted(groups)]))

@@ -18,6 +18,8 @@ from posbias.schema import Row
 if TYPE_CHECKING:
     from posbias.corrections.weights.correction import Correction
 
+_MERGES = 16
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -35,11 +37,20 @@ class Candidate:
         """One question takes so many."""
         return 1
 
+    @property
+    def shortens(self) -> bool:
+        """Whether it leaves documents out, and so can be cheaper than no change."""
+        return False
+
     def applied(self, model: Any) -> AbstractContextManager[object]:
         return nullcontext()
 
     def prompt(self, case: Case, reader: Reader, attention: Sequence[float] | None) -> Row:
         return case.prompt
+
+    def most_tokens(self, tokens: int) -> int:
+        """Give the most tokens that it adds to what is asked, for a case of so many."""
+        return tokens if self.column != PLAIN or self is NO_CHANGE else 0
 
     def judged(self, case: Case, row: Row, others: Sequence[Row]) -> Row:
         """Give its `score` and any `pick`, from the scored `row` of its prompt and the `others` of that question."""
@@ -70,11 +81,19 @@ class DocumentChange(Candidate):
     def requests(self) -> int:
         return self.method.requests
 
+    @property
+    def shortens(self) -> bool:
+        return self.method.shortens
+
     def prompt(self, case: Case, reader: Reader, attention: Sequence[float] | None) -> Row:
-        ranks = self.method.ranks(len(case.documents))
-        if self.method.reads_attention and attention:
-            ranks = np.argsort(np.negative(attention), kind="stable")[ranks].tolist()
-        return case.changed(ranks, self.method.opening(case.question.trial.question), reader)
+        ranks = self.method.ranked(len(case.documents), attention if self.method.reads_attention else None)
+        question = case.question
+        context = question.task.wording.context([case.documents[rank] for rank in ranks])
+        return case.changed(ranks, self.method.opening(question.trial.question, context), reader)
+
+    def most_tokens(self, tokens: int) -> int:
+        """A lead is no longer than the prompt, and another order changes only how a few tokens merge."""
+        return (2 * tokens if self.method.opening("?", "") else tokens) + _MERGES
 
 
 @dataclass(frozen=True)

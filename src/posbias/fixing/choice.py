@@ -1,17 +1,23 @@
-"""The one rule by which a candidate is chosen, and by which its proof can still reject it."""
+"""The one rule by which the proof of a candidate decides."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-import numpy as np
-from numpy.typing import NDArray
-
-from posbias.accuracy.scores import LOST, MOST_LOST, Scores
+from posbias.accuracy.scores import LOST, MOST_LOST
 from posbias.fixing.schema import Harm
 from posbias.schema import Row
 from posbias.stats import paired
 from posbias.stats.distances import Floats
-from posbias.stats.slots import SIGNIFICANCE
+from posbias.stats.sampling import INDEPENDENT, Sampling
+
+GAIN_WORTH_HAVING = 0.03
+"""A proof stops for want of a gain only once it rules out one of this size."""
+CHEAPER, MARGIN = 0.8, 0.02
+"""A candidate that takes at most this share of the tokens is as good if it is shown to lose less than the margin."""
+
+Finding = Literal["gain", "as good", "no gain", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -20,14 +26,18 @@ class Comparison:
 
     before: Floats
     after: Floats
-    harm: Harm | None = None
-    tokens: float = 0.0
-    """The prompts for one question take so many with the candidate."""
+    sampling: Sampling = INDEPENDENT
+    cost: float = 1.0
+    """Its prompts take so many times the tokens."""
 
+    @cached_property
+    def change(self) -> Floats:
+        """It has the change of the mean, and then its bounds."""
+        return paired.overall_change(self.before, self.after, self.sampling)
 
-def complete_trials(scores: Scores, split: str, name: str) -> NDArray[np.bool_]:
-    """Say which trials have no failed request, with the candidate or without it."""
-    return np.asarray(np.isfinite(scores.table(split, "none") + scores.table(split, name)).all(axis=1))
+    @property
+    def is_cheaper(self) -> bool:
+        return self.cost <= CHEAPER
 
 
 def has_too_many_lost(rows: Sequence[Row]) -> bool:
@@ -36,34 +46,28 @@ def has_too_many_lost(rows: Sequence[Row]) -> bool:
     return len(lost) > MOST_LOST * len(rows) or 2 * len(set(lost)) > len({row["document"] for row in rows})
 
 
-def ruled_out(one: Comparison, max_harm: float, candidates: int) -> str | None:
-    """Several candidates share the chance of a false gain, so that trying more does not make one likelier."""
-    if reason := _too_harmful(one.harm, max_harm):
-        return reason
-    if not paired.overall_change(one.before, one.after, SIGNIFICANCE / candidates)[1] > 0:
-        return "it is not shown to raise the accuracy"
-    return "it lowers the worst slot" if one.after.mean(axis=0).min() < one.before.mean(axis=0).min() else None
+def finding(proof: Comparison) -> Finding:
+    _, low, high = proof.change
+    if low > 0:
+        return "gain"
+    if proof.is_cheaper and low > -MARGIN:
+        return "as good"
+    return "no gain" if high < (0 if proof.is_cheaper else GAIN_WORTH_HAVING) else "unclear"
 
 
-def best(passed: Mapping[str, Comparison]) -> str:
-    """Give the best by its worst slot and its mean together, and of equals the cheapest."""
-
-    def standing(name: str) -> tuple[float, float]:
-        accuracy = passed[name].after.mean(axis=0)
-        return round(accuracy.min() + accuracy.mean(), 9), -passed[name].tokens
-
-    return max(passed, key=standing, default="none")
-
-
-def rejected(proof: Comparison, max_harm: float) -> str | None:
-    """Give why a chosen candidate is not delivered after all, if it is not."""
-    if paired.overall_change(proof.before, proof.after)[2] < 0:
-        return "on the test rows it lowers the accuracy"
-    reason = _too_harmful(proof.harm, max_harm)
-    return reason and f"on the test rows {reason}"
+def rejected(proof: Comparison, harm: Harm | None, max_harm: float) -> str | None:
+    """Give why a candidate is not delivered, if it is not."""
+    if reason := too_harmful(harm, max_harm):
+        return f"on the test rows {reason}"
+    if finding(proof) not in ("gain", "as good"):
+        if proof.change[2] < 0:
+            return "on the test rows it lowers the accuracy"
+        return f"it is not shown to {'be as accurate' if proof.is_cheaper else 'raise the accuracy'}"
+    falls = paired.worst_change(proof.before, proof.after, proof.sampling)[2] < 0
+    return "on the test rows it lowers the worst slot" if falls and proof.before.shape[1] > 1 else None
 
 
-def _too_harmful(harm: Harm | None, max_harm: float) -> str | None:
+def too_harmful(harm: Harm | None, max_harm: float) -> str | None:
     if harm is None:
         return None
     if not harm["loss_change"] <= max_harm:

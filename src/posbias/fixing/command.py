@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from posbias.accuracy.asking import inputs_of, set_up
+from posbias.accuracy.budget import Budget
 from posbias.accuracy.readers import reader_type
 from posbias.accuracy.readers.base import ReaderOptions
 from posbias.accuracy.tasks import task_of
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError
-from posbias.fixing.options import FixOptions, methods_to_try, of_weights, starts_from_ranking
+from posbias.fixing.options import FixOptions, methods_to_try, of_weights
 from posbias.fixing.procedure import Procedure
 from posbias.runs.result import Result
 from posbias.runs.run import started
@@ -51,6 +52,9 @@ def fix(
     timeout: float = 120.0,
     retries: int = 4,
     extra_body: str | dict[str, Any] | None = None,
+    token_budget: int | str | None = None,
+    price: str | Sequence[float] | None = None,
+    max_cost: float | None = None,
     dry_run: bool = False,
     same_function: bool = False,
     tokenizer: Any = None,
@@ -66,8 +70,8 @@ def fix(
 ) -> Result:
     """Win back the answers that a model loses, and prove the gain.
 
-    This tries corrections of the model and of the prompt. It chooses one on some trials, or none if none clearly helps.
-    It then measures the accuracy before and after on other trials, which are used for nothing else.
+    This tries corrections of the model and of the prompt. It ranks them on some trials, and tests the best on others,
+    which are used for nothing else. It delivers one that is shown to help, or to be as good and clearly cheaper.
 
     The other arguments are those of `retrieve`.
 
@@ -82,8 +86,8 @@ def fix(
         task: What the model is asked. With this or `data`, corrections are fitted, chosen and proved on separate trials
             of your task. Without them, a model is fitted and chosen on built-in look-ups, and proved on `kv`.
         length: How many tokens to fill, such as `"8k"`, in place of `items`.
-        trials: How many questions the proof asks, and as many again are used for choosing. The default is 100, or 24
-            where changes of the model are asked at every slot. More extend a finished fix.
+        trials: Exactly how many questions the proof asks. The choice asks at most as many. More extend a finished fix.
+            Without it, their number doubles from 24 until the proof is clear, the rows run out or the budget is spent.
         dry_run: For changes to the prompt, only count the requests and tokens that they can take.
 
     Examples:
@@ -125,14 +129,14 @@ def fix(
         device_map=device_map,
         revision=revision,
         trust_remote_code=trust_remote_code,
+        budget=Budget.of(token_budget, price, max_cost),
+        has_set_trials=trials is not None,
     )
     chosen, kind = task_of(options), reader_type(reading, options)
     methods = methods_to_try(method, chosen, kind)
-    if trials is None:
-        trials = 24 if of_weights(methods) and not starts_from_ranking(methods) else 100
     fixing = FixOptions(
         methods=methods,
-        trials=check_count("--trials", trials, ENOUGH_UNITS),
+        trials=None if trials is None else check_count("--trials", trials, ENOUGH_UNITS),
         steps=check_count("--steps", steps),
         max_harm=check_number("--max-harm", max_harm, least=0),
         text=text,
@@ -152,6 +156,7 @@ def fix(
         raise InputError("These corrections work on the option that a reply picks. Leave out --scorer.")
     inputs = [*inputs_of(options, reading, kind), text]
     with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
-        run.require_no_less(trials=fixing.trials)
+        if fixing.trials:
+            run.require_no_less(trials=fixing.trials)
         chosen, source, grader = set_up(run, chosen, options, scorer)
         return run.finish(Procedure(run, fixing, chosen, source, kind(run, reading, chosen), grader)())

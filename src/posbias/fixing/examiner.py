@@ -1,15 +1,16 @@
 """Asking and scoring the cases of a split, for any candidates."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from posbias.accuracy import replies
 from posbias.accuracy.asking import Asker
+from posbias.accuracy.budget import Load
 from posbias.accuracy.columns import PLAIN, Column
 from posbias.accuracy.grading import Grader
-from posbias.accuracy.scores import Scores
+from posbias.accuracy.scores import Cell, Scores
 from posbias.errors import PosbiasError
 from posbias.fixing.candidates import Candidate, DocumentChange
 from posbias.fixing.cases import Case
@@ -27,39 +28,63 @@ class Examiner:
     seed: int
     scores: Scores = field(default_factory=Scores)
     _is_rechecked: bool = False
+    _is_frozen: bool = False
+    _asked: set[tuple[Column, int]] = field(default_factory=set)
+    _prompts: dict[tuple[str, int, Cell, str], Row] = field(default_factory=dict)
 
     def examine(
         self, cases: Sequence[Case], candidates: Sequence[Candidate], *, is_bare: bool, settled: int = 0
     ) -> None:
-        """Add each candidate's scores. The failed requests of the first `settled` cases are not sent again."""
-        reader, attention = self.asker.reader, self._attention(cases, candidates)
-        for column in dict.fromkeys(candidate.column for candidate in candidates):
-            group = [candidate for candidate in candidates if candidate.column == column]
-            pairs = [(case, paid, one) for case, paid in zip(cases, attention, strict=True) for one in group]
-            indices = self.rows.place([one.prompt(case, reader, paid) for case, paid, one in pairs])
-            with group[0].applied(reader.model):
-                self.ask(indices, column, is_bare=is_bare, settled=indices[: settled * len(group)])
-            scored = {row["index"]: row for row in self.score(indices, cases, column)}
+        """Add each candidate's scores. The failed requests of the first `settled` cases are not sent again.
+
+        Each is asked by itself, so that a server which cuts one's longer prompts does not spoil the others' replies.
+        """
+        for one in candidates:
+            pairs = zip(cases, self._attention(cases, one), strict=True)
+            indices = self.rows.place([self._prompt(one, case, paid) for case, paid in pairs])
+            with one.applied(self.asker.reader.model):
+                self.ask(indices, one.column, is_bare=is_bare, settled=indices[: max(settled, 0)], name=one.name)
+            scored = {row["index"]: row for row in self.score(indices, cases, one.column)}
             by_question = defaultdict(list)
             for row in scored.values():
                 by_question[row["document"]].append(row)
-            for (case, _, one), index in zip(pairs, indices, strict=True):
+            for case, index in zip(cases, indices, strict=True):
                 question, row = case.question, scored[index]
                 judged = one.judged(case, row, by_question[question.number])
                 self.rows.judge(index, one.name, judged)
                 self.scores.add(question.split, one.name, question.number, case.cell, {**row, **judged})
 
+    def unanswered(self, cases: Sequence[Case], candidates: Sequence[Candidate]) -> Load:
+        """Give what it would take to examine them."""
+        prompts = [(one.column, self._prompt(one, case, None)) for one in candidates for case in cases]
+        return Load.of(self.rows.unanswered(prompts))
+
+    def _prompt(self, candidate: Candidate, case: Case, attention: Sequence[float] | None) -> Row:
+        if attention is not None:
+            return candidate.prompt(case, self.asker.reader, attention)
+        if (key := (case.question.split, case.question.number, case.cell, candidate.name)) not in self._prompts:
+            self._prompts[key] = candidate.prompt(case, self.asker.reader, None)
+        return self._prompts[key]
+
     def ask(
-        self, indices: Sequence[int], column: Column = PLAIN, *, is_bare: bool, settled: Sequence[int] = ()
+        self,
+        indices: Sequence[int],
+        column: Column = PLAIN,
+        *,
+        is_bare: bool,
+        settled: Collection[int] = (),
+        name: str = "",
     ) -> None:
         asker, rows = self.asker, self.rows.at(indices)
-        if not self._is_rechecked and any("reply" in row for row in rows.values()):
-            asker.reader.recheck(list(rows.values()), self.seed)
-            self._is_rechecked = True
+        if not self._is_rechecked:
+            self._is_frozen, self._is_rechecked = not asker.recheck(list(rows.values()), self.seed), True
         asker = replace(asker, decoding=replace(asker.decoding, is_bare=is_bare))
-        asker.forget(settled, column, failures=False)
-        asker.forget(rows.keys() - set(settled), column, failures=True)
-        label = ", ".join(filter(None, [column.name, rows[indices[0]]["part"]]))
+        new = {index for index in indices if (column, index) not in self._asked}
+        self._asked.update((column, index) for index in new)
+        if not self._is_frozen:
+            asker.forget(new.intersection(settled), column, failures=False)
+            asker.forget(new.difference(settled), column, failures=True)
+        label = ", ".join(filter(None, [name, rows[indices[0]]["part"]]))
         asker.ask(self.rows.at(indices), column, label=f"Asking ({label})")
 
     def score(self, indices: Sequence[int], cases: Sequence[Case], column: Column = PLAIN) -> list[Row]:
@@ -68,9 +93,9 @@ class Examiner:
         grader = replace(self.grader, sources=sources) if task is self.grader.task else Grader(task, task.rules[0])
         return self.asker.score(dict.fromkeys(indices), grader, column)
 
-    def _attention(self, cases: Sequence[Case], candidates: Sequence[Candidate]) -> list[Any]:
-        """Give what the model pays each case's documents, if a candidate ranks by that."""
-        if not any(isinstance(one, DocumentChange) and one.method.reads_attention for one in candidates):
+    def _attention(self, cases: Sequence[Case], candidate: Candidate) -> list[Any]:
+        """Give what the model pays each case's documents, if the candidate ranks by that."""
+        if not (isinstance(candidate, DocumentChange) and candidate.method.reads_attention):
             return [None] * len(cases)
         run, indices = self.asker.run, self.rows.place([case.prompt for case in cases])
         documents = {index: case.documents for index, case in zip(indices, cases, strict=True)}

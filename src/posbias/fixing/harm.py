@@ -1,6 +1,8 @@
 """What a change of the weights costs: its loss on ordinary text, and its replies to reading questions."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -9,6 +11,9 @@ import torch
 from posbias.accuracy.columns import Column
 from posbias.accuracy.readers.local import Local
 from posbias.accuracy.scores import Cell
+from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.groups import seated
+from posbias.accuracy.tasks.trials import Trial
 from posbias.corpus.documents import Documents
 from posbias.corpus.sources import Data
 from posbias.corpus.windows import CHARACTERS_A_TOKEN, encoder_of, packed
@@ -46,10 +51,7 @@ class HarmCheck:
         }
         self.further_reading = reading_trials(seed)
         self.reading = {
-            split: [
-                _reading_case(Question(f"{split} reading", number, *pair), local)
-                for number, pair in enumerate(islice(self.further_reading, READING_QUESTIONS))
-            ]
+            split: _reading_cases(f"{split} reading", list(islice(self.further_reading, READING_QUESTIONS)), local)
             for split in (VALIDATION, TEST)
         }
 
@@ -58,55 +60,55 @@ class HarmCheck:
         own = [one for one in candidates if one is NO_CHANGE or isinstance(one, WeightChange)]
         for candidate in own:
             self.loss(examiner, split, candidate)
-            if candidate is NO_CHANGE or split == VALIDATION:  # that of the test is taken before any export
-                self.divergence(examiner, split, candidate)
         examiner.examine(self.reading[split], own, is_bare=True)
 
     def loss(self, examiner: Examiner, split: str, candidate: Candidate) -> list[float]:
-        def measured(model: Any, tokens: torch.Tensor) -> float:
-            with candidate.applied(model):
-                logs = log_probabilities(model, tokens)
-            loss = -logs[:-1].gather(1, tokens[0, 1:, None].to(logs.device)).mean()
-            if loss.isnan() and candidate is NO_CHANGE:
-                raise InputError("The model's logits are not finite. Pass --dtype float32.")
-            return float(loss)
-
-        return self._read(examiner, split, candidate, "loss", measured)
+        """In the validation, the same pass gives the divergence. That of the test is taken before any export."""
+        fields = ("loss", "kl") if split == VALIDATION or candidate is NO_CHANGE else ("loss",)
+        return self._read(examiner, split, candidate, fields)
 
     def divergence(self, examiner: Examiner, split: str, candidate: Candidate) -> None:
-        def measured(model: Any, tokens: torch.Tensor) -> float:
-            if candidate is NO_CHANGE:
-                return 0.0
-            with candidate.applied(model):
-                logs = log_probabilities(model, tokens)
-            return float(divergence(log_probabilities(model, tokens), logs).mean())
+        self._read(examiner, split, candidate, ("kl",))
 
-        self._read(examiner, split, candidate, "kl", measured)
+    def _read(self, examiner: Examiner, split: str, candidate: Candidate, fields: Sequence[str]) -> list[float]:
+        """Add the `fields` of each text to its row and to the scores, and give the first of them."""
+        model, column = examiner.asker.reader.model, Column(candidate.name)
 
-    def _read(
-        self,
-        examiner: Examiner,
-        split: str,
-        candidate: Candidate,
-        field: str,
-        measure: Callable[[Any, torch.Tensor], float],
-    ) -> list[float]:
-        model, key = examiner.asker.reader.model, Column(candidate.name).key(field)
-
-        @torch.no_grad()
         def measured(batch: Sequence[Row]) -> Measured:
-            return Measured([{key: measure(model, as_batch(model, row["tokens"].tolist()))} for row in batch])
+            texts = (as_batch(model, row["tokens"].tolist()) for row in batch)
+            return Measured([column.written(_measure(model, tokens, candidate, fields)) for tokens in texts])
 
         indices, label = examiner.rows.place(self.texts[split]), f"Reading ({candidate.name}, {split} text)"
-        self._run.measure(examiner.rows.at(indices), measured, gives=key, batch_size=1, label=label)
-        values = [self._run.rows[index][key] for index in indices]
-        for number, value in enumerate(values):
-            examiner.scores.add(f"{split} text", candidate.name, number, Cell(), {field: value})
-        return values
+        rows = self._run.measure(
+            examiner.rows.at(indices), measured, gives=column.key(fields[0]), batch_size=1, label=label
+        )
+        for number, row in enumerate(map(column.read, rows)):
+            examiner.scores.add(f"{split} text", candidate.name, number, Cell(), {name: row[name] for name in fields})
+        return [row[column.key(fields[0])] for row in rows]
 
 
-def _reading_case(question: Question, local: Local) -> Case:
-    context = question.context(local.ruler)
-    others = context.take(READING_ITEMS - 1)
-    row = context.prompt(question.number, others, question.number % (others + 1))
-    return Case(question, Cell(), local.prepared({**row, "part": question.split}), row["documents"], [row["place"]])
+@torch.no_grad()
+def _measure(model: Any, tokens: torch.Tensor, candidate: Candidate, fields: Sequence[str]) -> Row:
+    with candidate.applied(model):
+        logs = log_probabilities(model, tokens)
+    values = {"loss": float(-logs[:-1].gather(1, tokens[0, 1:, None].to(logs.device)).mean()), "kl": 0.0}
+    if candidate is NO_CHANGE and math.isnan(values["loss"]):
+        raise InputError("The model's logits are not finite. Pass --dtype float32.")
+    if "kl" in fields and candidate is not NO_CHANGE:
+        values["kl"] = float(divergence(log_probabilities(model, tokens), logs).mean())
+    return {name: values[name] for name in fields}
+
+
+def _reading_cases(split: str, pairs: Sequence[tuple[Task, Trial]], local: Local) -> list[Case]:
+    """Each question is asked once. Those of one wording share contexts, in which each has its own slot."""
+    cases = {}
+    for wording in dict.fromkeys(task.wording for task, _ in pairs):
+        own = [(number, trial) for number, (task, trial) in enumerate(pairs) if task.wording == wording]
+        task = replace(pairs[own[0][0]][0], positions=READING_ITEMS, items=READING_ITEMS)
+        for number, trial in seated(own, READING_ITEMS):
+            row = list(task.prompts(number, trial, local.ruler))[
+                trial.seat.place if trial.seat else number % task.positions
+            ]
+            prompt = local.prepared({**row, "part": split})
+            cases[number] = Case(Question(split, number, task, trial), Cell(), prompt, row["documents"], [row["place"]])
+    return [cases[number] for number in sorted(cases)]

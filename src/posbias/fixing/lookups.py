@@ -14,6 +14,7 @@ import numpy as np
 
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.groups import seated
 from posbias.accuracy.tasks.trials import Source, Trial, Trials
 from posbias.accuracy.tasks.wording import Wording
 from posbias.fixing.splits import Question
@@ -56,7 +57,7 @@ _ALPHABETS = (
     None,
 )
 _ONSETS, _VOWELS = "b br d dr f g k l m n p r s st t tr v z".split(), "aeiou"  # noqa: SIM905
-_MOST_DRAWS = 100_000
+_MOST_DRAWS, _SHARING = 100_000, 5
 
 
 @dataclass(frozen=True)
@@ -81,24 +82,28 @@ class Lookup:
             entries.append(entry)
         return entries
 
-    def trial(self, entries: Sequence[tuple[str, str]]) -> Trial:
-        """It asks for the first of `entries`."""
-        first, *others = (self.item.format(*entry) for entry in entries)
-        return Trial(entries[0][0], [entries[0][1]], [first], iter(others), len(entries))
+    def trial(self, entries: Sequence[tuple[str, str]], place: int = 0) -> Trial:
+        """It asks for the entry at `place`."""
+        (key, value), others = entries[place], [self.item.format(*entry) for entry in entries]
+        asked = others.pop(place)
+        return Trial(key, [value], [asked], iter(others), len(entries), clashes=asked.__eq__)
 
 
 def lookup_questions(split: str, count: int, length: int, positions: int, ruler: Ruler, seed: int) -> list[Question]:
-    """Each has a format of its own, and so a task of its own."""
-    questions = []
-    for number in range(count):
-        form = lookup(np.random.default_rng([seed, number, *split.encode()]))
-        trial = form.trial(form.fill(length, ruler, least=positions))
-        questions.append(Question(split, number, Task(partial(_only, trial), form.wording, positions=positions), trial))
-    return questions
+    """A few at a time share their contexts, and have a format and so a task of their own."""
+    questions: list[Question] = []
+    size = min(positions, _SHARING)
+    for first in range(0, count, size):
+        form = lookup(np.random.default_rng([seed, first, *split.encode()]))
+        entries = form.fill(length, ruler, least=positions)
+        trials = [form.trial(entries, place) for place in range(size)]
+        task = Task(partial(_only, trials), form.wording, positions=positions)
+        questions += (Question(split, n, task, trial) for n, trial in seated(list(enumerate(trials, first)), size))
+    return questions[:count]
 
 
-def _only(trial: Trial, _: Source) -> Trials:
-    yield trial
+def _only(trials: Sequence[Trial], _: Source) -> Trials:
+    yield from trials
 
 
 def lookup(generator: np.random.Generator) -> Lookup:

@@ -16,7 +16,8 @@ from posbias.values import check_choice, listed
 @dataclass(frozen=True)
 class FixOptions:
     methods: Sequence[str]
-    trials: int
+    trials: int | None
+    """Without a number, the data decides."""
     steps: int
     max_harm: float
     text: Data

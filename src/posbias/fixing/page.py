@@ -1,10 +1,12 @@
 """The report of `posbias fix`."""
 
+import math
 from collections.abc import Iterator, Sequence
 
-from posbias.accuracy import slots
+from posbias.accuracy import slots, stopping
 from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.retrieve import page as retrieval
+from posbias.fixing.choice import CHEAPER, MARGIN
 from posbias.fixing.schema import FixSummary, Harm, Side
 from posbias.registry import METHODS
 from posbias.render import parts
@@ -14,10 +16,11 @@ from posbias.render.tables import as_csv
 from posbias.schema import Fields, Row
 
 _METHOD = (
-    "Corrections are fitted or measured on one set of trials, and chosen on a second. The figures before and after "
-    "come from a third, which was used for nothing else. A correction is chosen only if its paired interval shows a "
-    "gain, at a level that allows for the number of candidates. A reply without an answer counts as wrong. Brackets "
-    "are 95% intervals. Changes are paired by trial, and allow for picking the worst and the best slot. Cost is the "
+    "Corrections are fitted or measured on one set of trials, and ranked on a second. The figures before and after "
+    "come from a third, which was used for nothing else, and which alone decides. A correction is chosen if its paired "
+    f"interval there shows a gain, or if it saves at least {1 - CHEAPER:.0%} of the tokens and is shown to lose less "
+    f"than {100 * MARGIN:.0f} points. A reply without an answer counts as wrong. Brackets are 95% intervals. Changes "
+    "are paired by trial, and allow for shared contexts and for picking the worst and the best slot. Cost is the "
     "prompt tokens for one question, as a multiple of those without a change."
 )
 _HARM = (
@@ -37,7 +40,11 @@ def page(summary: FixSummary) -> Page:
         return Page(title, "Dry run: nothing was sent", verdict, [parts.method_section(summary)], summary["warnings"])
     trials = f"{summary['trials']:,} questions, each in its ranking" if "ranks" in summary else slots.trials(summary)
     subtitle = f"Proved on the task {settings['task']}: {trials}, on average {summary['prompt_tokens']:,.0f} tokens"
-    sections = [_proof(summary), _candidates(summary), parts.method_section(summary, _METHOD)]
+    sections = [
+        _proof(summary),
+        _candidates(summary),
+        parts.method_section(summary, _METHOD + stopping.method(summary)),
+    ]
     return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], files=_files(summary))
 
 
@@ -74,23 +81,29 @@ def _verdict(summary: FixSummary) -> list[str]:
         if summary.get("simulated")
         else []
     )
+    ending = [*caveats, *stopping.sentences(summary, "The proof")]
     if chosen == "none":
-        reasons = [
-            f"{name} was not chosen: {one['ruled_out']}."
-            for name, one in summary["candidates"].items()
-            if name != "none"
-        ]
         return [
             f"No change: no correction was shown to help{' within the bounds on harm' if harm else ''}.",
             f"Accuracy on the test trials is {inline(before, 'overall', '.0%')}.",
-            *reasons,
-            "More --trials extend this run, and can show a smaller gain.",
-            *caveats,
+            *_rejections(summary),
+            *(
+                ["More --trials extend this run, and can show a smaller gain."]
+                if summary.get("stopped") == "trials"
+                else []
+            ),
+            *ending,
         ]
     low, high = summary["change"]["overall_interval"]
     effect = "raises accuracy on" if low > 0 else "lowers accuracy on" if high < 0 else "shows no clear gain on"
+    headline = f"The correction {chosen} {effect} the test trials."
+    if summary.get("as_good"):
+        headline = (
+            f"The correction {chosen} is as good and cheaper: it saves {1 - summary['cost']['ratio']:.0%} of the "
+            f"prompt tokens, and the test trials rule out a loss of {100 * MARGIN:.0f} points or more."
+        )
     sentences = [
-        f"The correction {chosen} {effect} the test trials.",
+        headline,
         f"It {METHODS.get(chosen, 'is not known to this version')}.",
         f"Accuracy goes from {before['overall']:.0%} to {after['overall']:.0%}, a change of "
         f"{points(summary['change'], 'overall')}.",
@@ -110,7 +123,20 @@ def _verdict(summary: FixSummary) -> list[str]:
     else:
         sentences.append(f"A question then takes {summary['cost']['ratio']:.2f} times the prompt tokens.")
     checkpoint = " The corrected checkpoint is in the folder model." if summary["exported"] else ""
-    return [*sentences, *caveats, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
+    return [*sentences, *ending, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
+
+
+def _rejections(summary: FixSummary) -> Iterator[str]:
+    candidates = {name: one for name, one in summary["candidates"].items() if name != "none"}
+    for name, one in sorted(candidates.items(), key=lambda item: "proof" not in item[1]):
+        sentence = f"{name} was not chosen: {one['ruled_out']}."
+        if proof := one.get("proof"):
+            most = math.ceil(100 * proof["change"]["overall_interval"][1] - 1e-9)
+            sentence += (
+                f" On {proof['trials']:,} test questions it changes accuracy by {points(proof['change'], 'overall')}"
+                f", which rules out {f'a gain of more than {most} points' if most > 0 else 'any gain'}."
+            )
+        yield sentence
 
 
 def _proof(summary: FixSummary) -> Section:
@@ -167,7 +193,8 @@ def _harm(harm: Harm) -> Table:
 
 def _usage(summary: FixSummary) -> str:
     more = ", question=question, model=model, tokenizer=tokenizer" if summary["chosen"] == "attention" else ""
-    use = f'context = correction.lead(question) + "\\n".join(correction.arrange(documents{more}))'
+    use = f'context = "\\n".join(correction.arrange(documents{more}))\n'
+    use += "context = correction.lead(question, context) + context"
     if "labels" in summary:
         use = "index = correction.choose(options, ask)  # ask(options) shows them to the model in that order"
     return f'correction = posbias.corrections.load("FOLDER/corrections/{summary["chosen"]}")\n{use}'
@@ -176,6 +203,8 @@ def _usage(summary: FixSummary) -> str:
 def _candidates(summary: FixSummary) -> Section:
     def cells(name: str, one: Fields) -> dict[str, str]:
         row = {"Candidate": f"{name} (chosen)" if name == summary["chosen"] else name, "Mean": f"{one['overall']:.0%}"}
+        if len({other.get("trials") for other in summary["candidates"].values()} - {None}) > 1:
+            row["Trials"] = f"{one['trials']:,}"
         if "ranks" not in summary:
             row["Worst"] = f"{one['worst']:.0%}"
         if name != "none":
@@ -194,7 +223,7 @@ def _candidates(summary: FixSummary) -> Section:
     candidates = summary["candidates"]
     rows = [cells(name, one) for name, one in candidates.items() if "overall" in one]
     header = list(dict.fromkeys(title for row in reversed(rows) for title in row))
-    caption = "The candidates on the validation trials, which are used only for choosing"
+    caption = "The candidates on the validation trials, which are used only for ranking them"
     blocks: list[Block] = [Table(header, [[row.get(title, "") for title in header] for row in rows], caption, True)]
     for name, one in candidates.items():
         if name in METHODS:

@@ -67,12 +67,16 @@ class Rehearsal:
         if not sized:
             return []
         positions = min(self._cases[0].question.task.positions, median_low(others for *_, others in sized) + 1)
-        return [
-            self._reader.prepared({**row, "part": case.question.split, "length": case.prompt["length"]})
-            for case, context, others in sized
-            if others + 1 >= positions
-            for row in replace(case.question.task, positions=positions).sweep(case.question.number, context, others)
-        ]
+        prompts = []
+        for case, context, others in (one for one in sized if one[2] + 1 >= positions):
+            question, task = case.question, replace(case.question.task, positions=positions)
+            is_shared = question.trial.seat and positions == question.task.positions
+            number, ruler = question.number, self._reader.ruler
+            for row in (
+                task.prompts(number, question.trial, ruler) if is_shared else task.sweep(number, context, others)
+            ):
+                prompts.append(self._reader.prepared({**row, "part": question.split, "length": case.prompt["length"]}))
+        return prompts
 
 
 class RealPractice(Rehearsal):

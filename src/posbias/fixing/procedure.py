@@ -1,14 +1,17 @@
-"""The stages of a fix: find the candidates, choose one on the validation questions, and prove it on the test questions.
+"""The steps of a fix: find the candidates, rank them on the validation questions, and prove the best on the test ones.
 
-Each stage asks only what the saved rows lack, and each decision follows from the scores. So the same procedure resumes
+Each step asks only what the saved rows lack, and each decision follows from the scores. So the same procedure resumes
 a run, extends it by more trials, and chooses anew for another scorer.
 """
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from posbias.accuracy.asking import asker_for
+from posbias.accuracy.budget import Load, total
 from posbias.accuracy.grading import Grader
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.tasks.base import Task
@@ -16,20 +19,32 @@ from posbias.accuracy.tasks.trials import Source
 from posbias.corrections import PromptCorrection
 from posbias.errors import InputError, NotApplicable
 from posbias.fixing import choice
-from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange, OptionChange
+from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange, OptionChange, WeightChange
 from posbias.fixing.casebook import Casebook
-from posbias.fixing.examiner import Examiner, check_replies
+from posbias.fixing.examiner import Examiner
+from posbias.fixing.models import Models
 from posbias.fixing.options import FixOptions
+from posbias.fixing.plan import Forecast
 from posbias.fixing.practice import RealPractice
+from posbias.fixing.race import Race
 from posbias.fixing.rows import Rows
 from posbias.fixing.schema import FixSummary
 from posbias.fixing.splits import TEST, TRAIN, VALIDATION
+from posbias.fixing.stages import Stage
 from posbias.fixing.summary import Evidence, dry_summary
+from posbias.registry import METHODS
 from posbias.runs.run import Run
 from posbias.runs.storage.names import CORRECTIONS
+from posbias.schema import Plan
+from posbias.stats.looks import Look, last_look
+from posbias.stats.sampling import SIGNIFICANCE
 
 if TYPE_CHECKING:
     from posbias.fixing.weights import Weights
+
+_VALIDATION_SHARE, _FIRST_PROOF_SHARE = 0.55, 0.9
+"""These steps end once the run has used so much of its budget, which leaves some for those after them."""
+_OUTRANKED = "another candidate ranked higher on the validation trials"
 
 
 class Procedure:
@@ -46,80 +61,123 @@ class Procedure:
             from posbias.fixing import weights
 
             self._weights = weights.Weights(run, options, reader, book)
-        self._most = book.most_prompts()
-        known = [*self._most, *self._weights.prompts] if self._weights else self._most
-        asker = asker_for(run, reader, known, is_extended=options.trials > run.recall("trials", 0))
-        self._examiner = Examiner(asker, self._rows, grader, options.seed)
+        self._forecast = forecast = Forecast(book, options, reader)
+        sure = [row for split, own in book.outlines.items() for prompts in own[: book.sure[split]] for row in prompts]
+        known = [*sure, *forecast.practice, *(self._weights.prompts if self._weights else ())]
+        asker = asker_for(run, reader, known, is_extended=book.sure[TEST] > run.recall("trials", 0))
+        book.keep_those_that(asker.fits)
+        self._examiner = Examiner(asker.reaching(forecast.longest), self._rows, grader, options.seed)
         self._evidence = Evidence(self._examiner.scores, task, book.is_ranked, options.max_harm, options.seed)
+        self._models = Models(reader, self._weights)
 
     def __call__(self) -> FixSummary:
-        weights = self._weights
-        if not weights:
-            plan = self._examiner.asker.announce(self._rows.unanswered(self._most), at_most=True)
-            if self._run.is_dry:
-                return dry_summary(plan)
-        with self._reader.opened():
+        weights, run = self._weights, self._run
+        plan = self._announce()
+        if run.is_dry:
+            return dry_summary(plan)
+        self._book.calibrate()
+        chosen, looks = NO_CHANGE, dict[str, Look]()
+        with closing(self._models):
+            self._models.open()
             if weights:
                 weights.announce()
             candidates, refusals = self._find()
-            chosen, reasons = self._choose(candidates)
-            is_exported = weights is not None and weights.export(self._examiner, chosen)
-            self._examine(TEST, [NO_CHANGE] if is_exported or chosen is NO_CHANGE else [NO_CHANGE, chosen])
-        if weights and is_exported:
-            with weights.checkpoint(chosen) as exported:
-                self._examine(TEST, [exported])
+            finalists = self._rank(candidates)
+            reasons: dict[str, str | None] = {
+                one.name: self._evidence.ruled_out(one) or _OUTRANKED for one in candidates
+            }
+            for place, one in enumerate(finalists):
+                looks[one.name] = look = self._prove(one, _FIRST_PROOF_SHARE if finalists[place + 1 :] else 1)
+                if not (reason := self._evidence.rejected(one, look)):
+                    chosen = one
+                    break
+                reasons[one.name] = reason
+            looks = looks or {NO_CHANGE.name: self._prove(NO_CHANGE, 1)}
+        is_exported = self._models.exported == chosen.name
+        if weights and not is_exported:
+            weights.drop_export()
         self._rows.close(chosen.column)
-        if reason := choice.rejected(self._evidence.comparison(TEST, chosen), self._options.max_harm):
-            reasons[chosen.name] = reason
-            chosen, is_exported = NO_CHANGE, False
-            if weights:
-                weights.drop_export()
         self._save([one for one in candidates if isinstance(one, DocumentChange | OptionChange)])
-        return self._summary(chosen, candidates, {**refusals, **reasons}, is_exported)
+        summary = self._evidence.summary(chosen, candidates, looks)
+        return self._completed(summary, {**refusals, **reasons, chosen.name: None}, is_exported)
+
+    def _announce(self) -> Plan:
+        asker, weights = self._examiner.asker, self._weights
+        further = weights.load if weights else Load()
+        asker.require_budget(total([self._forecast.least(), further]))
+        return asker.announce(total([self._forecast.most(answered=self._rows.answered()), further]), at_most=True)
 
     def _find(self) -> tuple[list[Candidate], dict[str, str]]:
         """Give the candidates, and for each other method why it cannot be used."""
         run, candidates, refusals = self._run, [], {}
         tried: dict[str, Any] = dict(run.recall("tried", {}))
         if self._options.prompt_methods:
-            is_settled = run.recall("practice_cases") == len(self._book.cases[TRAIN])
-            practice = RealPractice(
-                self._examiner, self._book.cases[TRAIN], self._book.documents, is_settled=is_settled
-            )
+            is_settled = run.recall("practice_cases") == len(self._book.practice)
+            practice = RealPractice(self._examiner, self._book.practice, self._book.documents, is_settled=is_settled)
         for name in self._options.methods:
             try:
                 if self._weights and name not in self._options.prompt_methods:
                     candidates.append(self._weights.candidate(self._examiner, name, tried))
                 else:
-                    candidates.append(change := practice.candidate(name))
+                    self._check_room(change := practice.candidate(name))
+                    candidates.append(change)
                     tried[name] = asdict(change.method)
             except NotApplicable as reason:
                 refusals[name] = f"it cannot be used, because {reason}"
                 tried[name] = str(reason) if name in self._options.prompt_methods else {"refusal": str(reason)}
             run.note(tried=dict(tried))
-        run.note(practice_cases=len(self._book.cases[TRAIN]))
+        run.note(practice_cases=len(self._book.practice))
         if not candidates and not self._weights:
             listing = " ".join(f"{name} cannot be used, because {tried[name]}." for name in refusals)
             raise InputError(f"There is nothing to try. {listing} Choose another --method.")
         return candidates, refusals
 
-    def _choose(self, candidates: Sequence[Candidate]) -> tuple[Candidate, dict[str, str | None]]:
-        """Once a choice stands on some requests, those that failed are not sent again."""
-        self._examine(VALIDATION, [NO_CHANGE, *candidates], settled=self._run.recall("validation_cases", 0))
-        self._run.note(validation_cases=len(self._book.cases[VALIDATION]))
-        reasons = self._evidence.reasons(candidates)
-        passed = {one.name: self._evidence.comparison(VALIDATION, one) for one in candidates if not reasons[one.name]}
-        name = choice.best(passed)
-        self._run.note(chosen=name, exported=False)
-        return next(one for one in (NO_CHANGE, *candidates) if one.name == name), reasons
+    def _check_room(self, candidate: Candidate) -> None:
+        fits, book = self._examiner.asker.fits, self._book
+        for split, outlines in book.outlines.items():
+            for place, prompts in enumerate(outlines):
+                if all(fits({**row, "token_count": candidate.most_tokens(row["token_count"])}) for row in prompts):
+                    continue
+                if not all(
+                    fits(candidate.prompt(case, self._reader, None)) for case in book.cases(split, place, place + 1)
+                ):
+                    raise NotApplicable("its prompts do not fit the model's context")
 
-    def _examine(self, split: str, candidates: Sequence[Candidate], settled: int = 0) -> None:
+    def _rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Once a choice stands on some requests, those that failed are not sent again."""
+        examiner, evidence, settled = self._examiner, self._evidence, self._run.recall("validation_trials", 0)
         if self._weights:
-            self._weights.harm.measure(self._examiner, split, candidates)
-        self._examiner.examine(self._book.cases[split], candidates, is_bare=bool(self._weights), settled=settled)
-        # In the validation, a candidate whose own prompts fail is only ruled out.
-        for one in candidates if split == TEST else [NO_CHANGE]:
-            check_replies(self._examiner.scores.records(split, one.name))
+            self._weights.harm.measure(examiner, VALIDATION, [NO_CHANGE, *candidates])
+        if self._weights and not self._options.is_own_task:  # a built-in look-up is lost by a reply that rambles first
+            asker = examiner.asker
+            examiner = replace(examiner, asker=replace(asker, decoding=replace(asker.decoding, is_fixed=True)))
+        stage = Stage(examiner, self._book, VALIDATION, _VALIDATION_SHARE, bool(self._weights), settled)
+        race = Race(stage.grow, partial(evidence.comparison, VALIDATION), lambda one: bool(evidence.ruled_out(one)))
+        finalists = race.finalists(candidates)
+        self._run.note(validation_trials=examiner.scores.trials(VALIDATION, NO_CHANGE.name))
+        return finalists
+
+    def _prove(self, candidate: Candidate, share: float) -> Look:
+        """A change of the weights is proved on its export, so that the proof is of what the user gets."""
+        examiner, models, book, weights = self._examiner, self._models, self._book, self._weights
+        if weights:
+            models.open()
+            weights.harm.measure(examiner, TEST, [NO_CHANGE])
+        if weights and isinstance(candidate, WeightChange):
+            self._run.note(chosen=candidate.name, exported=False)
+            candidate = models.export(examiner, candidate)
+            models.open_for(candidate)
+            weights.harm.measure(examiner, TEST, [candidate])
+        stage = Stage(examiner, book, TEST, share, bool(weights), open_for=models.open_for)
+        is_harmful = choice.too_harmful(self._evidence.harm(TEST, candidate.name), self._options.max_harm)
+        if candidate is NO_CHANGE or is_harmful:  # no number of trials could change the outcome
+            count = stage.grow([] if candidate is NO_CHANGE else [candidate], book.sure[TEST])
+            return Look(count, SIGNIFICANCE, "trials" if self._options.trials else "clear")
+
+        def is_clear(trials: int, level: float) -> bool:
+            return choice.finding(self._evidence.comparison(TEST, NO_CHANGE, candidate, level)) != "unclear"
+
+        return last_look(partial(stage.grow, [candidate]), is_clear, most=len(book.outlines[TEST]), end=book.end)
 
     def _save(self, changes: Sequence[DocumentChange | OptionChange]) -> None:
         run = self._run
@@ -130,14 +188,17 @@ class Procedure:
             correction = PromptCorrection(change.name, asdict(change.method), self._reader.name)
             correction.save(run.staging.new(f"{CORRECTIONS}/{change.name}"))
 
-    def _summary(
-        self, chosen: Candidate, candidates: Sequence[Candidate], reasons: dict[str, str | None], is_exported: bool
-    ) -> FixSummary:
-        summary = self._evidence.summary(chosen, candidates, {name: reasons[name] for name in self._options.methods})
+    def _completed(self, summary: FixSummary, reasons: Mapping[str, str | None], is_exported: bool) -> FixSummary:
+        scores, figures = self._examiner.scores, summary["candidates"]
+        counts = {split: scores.trials(split, NO_CHANGE.name) for split in (VALIDATION, TEST)}
+        self._book.warn_of_rankings([*counts.items(), (TRAIN, self._book.practised)])
+        self._run.note(chosen=summary["chosen"], trials=self._options.trials or counts[TEST])
+        summary["candidates"] = {NO_CHANGE.name: {**figures[NO_CHANGE.name], "ruled_out": None}}
+        for name in self._options.methods:
+            summary["candidates"][name] = {**figures.get(name, {}), "does": METHODS[name], "ruled_out": reasons[name]}
         summary["exported"] = is_exported
-        summary["by_prompt"] = not self._weights or chosen.name in self._options.prompt_methods
-        summary["requests"] = self._rows.count_replies()
-        if self._weights:
-            for name, seconds in self._weights.seconds.items():
-                summary["candidates"][name]["seconds"] = seconds
+        summary["by_prompt"] = not self._weights or summary["chosen"] in self._options.prompt_methods
+        summary["requests"], summary["usage"] = self._rows.count_replies(), self._reader.meter.usage()
+        for name, seconds in self._weights.seconds.items() if self._weights else ():
+            summary["candidates"][name]["seconds"] = seconds
         return summary

@@ -92,7 +92,8 @@ def _trials(style: int, source: Source) -> Trials:
     for number in count():
         generator = np.random.default_rng([source.seed, number, style])
         passage, question, answer = _passage(generator)
-        yield Trial(question, [answer], [passage], distractors(generator, answer))
+        clashes = partial(holds_answer, answers=[answer])
+        yield Trial(question, [answer], [passage], distractors(generator, answer), clashes=clashes)
 
 
 _STYLES = (

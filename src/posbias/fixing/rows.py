@@ -32,18 +32,18 @@ class Rows:
                     f"The output folder holds another run: question {question.number + 1} differs. {REMEDY}"
                 )
 
-    def unanswered(self, prompts: Iterable[Row]) -> list[Row]:
-        """A saved reply serves only one of the `prompts`, since an equal one stands for a prompt not yet known."""
-        answered = {
-            key for key, index in self._indices.items() if self._run.rows[index].get("ended", "failed") != "failed"
-        }
-        left = []
-        for prompt in prompts:
-            if _key(prompt) in answered:
-                answered.remove(_key(prompt))
-            else:
-                left.append(prompt)
-        return left
+    def unanswered(self, prompts: Iterable[tuple[Column, Row]]) -> list[Row]:
+        """Give each different prompt that has no reply in its column."""
+        different = {(column, _key(prompt)): prompt for column, prompt in prompts}
+        rows = {key: self._run.rows[self._indices[key]] for _, key in different if key in self._indices}
+        return [prompt for (column, key), prompt in different.items() if column.key("reply") not in rows.get(key, ())]
+
+    def answered(self) -> set[tuple[str, int]]:
+        """Give the split and the number of each question whose saved prompts all have a reply."""
+        has_reply: dict[tuple[str, int], bool] = defaultdict(lambda: True)
+        for row in self._run.rows:
+            has_reply[row["part"], row["document"]] &= row.get("ended", "failed") != "failed"
+        return {question for question, is_whole in has_reply.items() if is_whole}
 
     def count_replies(self) -> int:
         columns = ((row, column) for row in self._run.rows for column in (PLAIN, *columns_in(row)) if column != _NONE)

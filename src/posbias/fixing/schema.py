@@ -26,7 +26,7 @@ Rows:
 
 from typing import Any, Literal, Required, TypedDict
 
-from posbias.accuracy.schema import Accuracy, Picks
+from posbias.accuracy.schema import Accuracy, Picks, Stopping
 from posbias.schema import Base, Interval, Plan
 
 
@@ -58,7 +58,7 @@ class Harm(TypedDict):
     """The share of words in the replies to those questions that changed."""
 
 
-class FixSummary(Base, total=False):
+class FixSummary(Base, Stopping, total=False):
     kind: Required[Literal["fix"]]
     chosen: str
     """The method that was chosen, or `none`."""
@@ -76,10 +76,13 @@ class FixSummary(Base, total=False):
     """The same trials with the chosen one."""
     change: dict[str, Any]
     """The paired change of `overall`, and where they apply of `worst` and `gap`."""
+    as_good: bool
+    """Whether it was chosen for being clearly cheaper and shown to be as good, and not for a gain."""
     harm: Harm | None
     """The harm on the test rows. It is None where `by_prompt` is true."""
     candidates: dict[str, dict[str, Any]]
-    """Each candidate's figures on the validation trials, and why it is `ruled_out`, if it is."""
+    """Each candidate's figures on the validation trials, and why it is `ruled_out`, if it is. One that went on to
+    the test trials has a `proof`, with their number, its `change` there, the `level` and why they `stopped`."""
     by_prompt: bool
     """Whether the chosen correction changes the prompt, or only such were tried."""
     cost: dict[str, float]

@@ -3,24 +3,25 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from posbias import registry
 from posbias.accuracy import replies
 from posbias.accuracy.figures import accuracy_figures, share
-from posbias.accuracy.scores import LOST, Scores
+from posbias.accuracy.scores import LOST, Scores, sampling_of
 from posbias.accuracy.tasks.base import Task
 from posbias.fixing import choice
 from posbias.fixing.candidates import NO_CHANGE, Candidate
-from posbias.fixing.choice import Comparison, complete_trials
+from posbias.fixing.choice import Comparison
 from posbias.fixing.schema import FixSummary, Harm, Side
 from posbias.fixing.splits import TEST, VALIDATION
 from posbias.schema import Plan, Row
 from posbias.stats import estimates, paired
 from posbias.stats.bootstrap import Bootstrap
+from posbias.stats.looks import Look
+from posbias.stats.sampling import SIGNIFICANCE
 
 _RANKS = {"1": (1, 1), "2 or 3": (2, 3), "4 or worse": (4, np.inf)}
 
@@ -34,51 +35,60 @@ class Evidence:
     max_harm: float
     seed: int
 
-    def comparison(self, split: str, candidate: Candidate) -> Comparison:
-        kept = complete_trials(self.scores, split, candidate.name)
-        before, after = (self.scores.table(split, name)[kept] for name in (NO_CHANGE.name, candidate.name))
-        tokens = candidate.requests * float(self.scores.table(split, candidate.name, "token_count").mean())
-        return Comparison(before, after, self._harm(split, candidate.name), tokens)
+    def comparison(self, split: str, base: Candidate, other: Candidate, level: float = SIGNIFICANCE) -> Comparison:
+        kept, records = self._complete(split, base.name, other.name), self.scores.records(split, base.name)
+        before, after = (self.scores.table(split, one.name)[kept] for one in (base, other))
+        was, now = (self._tokens(split, one, kept) for one in (base, other))
+        return Comparison(before, after, sampling_of(records, level).of(kept), now / was)
 
-    def reasons(self, candidates: Sequence[Candidate]) -> dict[str, str | None]:
-        """Give why the validation rules each candidate out, or None if it does not."""
-        return {
-            one.name: self._failure(one)
-            or choice.ruled_out(self.comparison(VALIDATION, one), self.max_harm, len(candidates))
-            for one in candidates
-        }
+    def _complete(self, split: str, *names: str) -> NDArray[np.intp]:
+        """Give the places of the trials that all these candidates were asked, without a failed request."""
+        tables = [self.scores.table(split, name) for name in names]
+        count = min(map(len, tables))
+        return np.flatnonzero(np.isfinite(np.hstack([table[:count] for table in tables])).all(axis=1))
 
-    def summary(
-        self, chosen: Candidate, candidates: Sequence[Candidate], reasons: Mapping[str, str | None]
-    ) -> FixSummary:
-        """`reasons` has every method, also those that could not be used."""
-        proof, records = self.comparison(TEST, chosen), self.scores.records(TEST, NO_CHANGE.name)
-        figures = {one.name: self._figures(one) for one in (NO_CHANGE, *candidates) if not self._failure(one)}
+    def _tokens(self, split: str, candidate: Candidate, trials: NDArray[np.intp]) -> float:
+        return candidate.requests * float(self.scores.table(split, candidate.name, "token_count")[trials].mean())
+
+    def ruled_out(self, candidate: Candidate) -> str | None:
+        """Give why the validation keeps a candidate from its proof, whatever its rank."""
+        return self._failure(candidate) or choice.too_harmful(self.harm(VALIDATION, candidate.name), self.max_harm)
+
+    def rejected(self, candidate: Candidate, look: Look) -> str | None:
+        proof = self.comparison(TEST, NO_CHANGE, candidate, look.level)
+        return choice.rejected(proof, self.harm(TEST, candidate.name), self.max_harm)
+
+    def summary(self, chosen: Candidate, candidates: Sequence[Candidate], looks: Mapping[str, Look]) -> FixSummary:
+        """`looks` has the last of each proof. If no candidate is chosen, the figures are those of the longest."""
+        look = looks.get(chosen.name) or max(looks.values(), key=lambda one: one.trials)
+        proof, everyone = self.comparison(TEST, NO_CHANGE, chosen, look.level), (*candidates, NO_CHANGE)
+        records, kept = self.scores.records(TEST, NO_CHANGE.name), self._complete(TEST, NO_CHANGE.name, chosen.name)
         asked = {
             row["index"]: row
             for split in (VALIDATION, TEST)
-            for one in (*candidates, NO_CHANGE)
+            for one in everyone
             for row in self.scores.records(split, one.name)
         }
         summary: FixSummary = {
             "kind": "fix",
             "profiles": {},
             "chosen": chosen.name,
-            "trials": len(proof.before),
-            "prompt_tokens": self.comparison(TEST, NO_CHANGE).tokens,
+            "trials": len(kept),
+            "stopped": look.stopped,
+            "level": look.level,
+            "prompt_tokens": self._tokens(TEST, NO_CHANGE, kept),
             "noun": self.task.noun,
-            "before": self._side(TEST, NO_CHANGE.name, beside=chosen.name),
-            "after": self._side(TEST, chosen.name, beside=chosen.name),
+            "before": self._side(TEST, NO_CHANGE.name, kept, look.level),
+            "after": self._side(TEST, chosen.name, kept, look.level),
             "change": _change(proof),
-            "harm": proof.harm,
+            "as_good": chosen is not NO_CHANGE and choice.finding(proof) == "as good",
+            "harm": self.harm(TEST, chosen.name),
             "cost": self._cost(TEST, chosen),
-            "candidates": {NO_CHANGE.name: {**figures[NO_CHANGE.name], "ruled_out": None}},
+            "candidates": {one.name: self._figures(one, looks) for one in everyone if not self._failure(one)},
             "warnings": replies.warnings(list(asked.values()), []),
         }
-        for name, reason in reasons.items():
-            summary["candidates"][name] = {**figures.get(name, {}), "does": registry.METHODS[name], "ruled_out": reason}
         if self.is_ranked:
-            groups = self._groups(TEST, chosen.name)
+            groups = self._by_rank(TEST, kept)
             summary["ranks"] = [{"rank": rank, "trials": int(members.sum())} for rank, members in groups.items()]
             summary["simulated"] = any(row["simulated"] for row in records)
         elif labels := records[0].get("labels"):
@@ -94,25 +104,29 @@ class Evidence:
         lost = [row for row in own if row["outcome"] in LOST]
         return f"{len(lost):,} of its {len(own):,} requests failed ({lost[0]['error'] or lost[0]['outcome']})"
 
-    def _figures(self, candidate: Candidate) -> dict[str, Any]:
-        one = self.comparison(VALIDATION, candidate)
-        return {
-            **self._side(VALIDATION, candidate.name, beside=candidate.name),
-            "trials": len(one.after),
-            "change": _change(one),
+    def _figures(self, candidate: Candidate, looks: Mapping[str, Look]) -> dict[str, Any]:
+        kept = self._complete(VALIDATION, NO_CHANGE.name, candidate.name)
+        figures = {
+            **self._side(VALIDATION, candidate.name, kept, SIGNIFICANCE),
+            "trials": len(kept),
+            "change": _change(self.comparison(VALIDATION, NO_CHANGE, candidate)),
             "cost": self._cost(VALIDATION, candidate),
-            **({"harm": one.harm} if one.harm else {}),
         }
+        if harm := self.harm(VALIDATION, candidate.name):
+            figures["harm"] = harm
+        if candidate is not NO_CHANGE and (look := looks.get(candidate.name)):
+            proof = self.comparison(TEST, NO_CHANGE, candidate, look.level)
+            figures["proof"] = {**look._asdict(), "trials": len(proof.after), "change": _change(proof)}
+        return figures
 
-    def _side(self, split: str, name: str, *, beside: str) -> Side:
-        """It counts the trials that the candidate `beside` has too."""
-        table = self.scores.table(split, name)[complete_trials(self.scores, split, beside)]
+    def _side(self, split: str, name: str, trials: NDArray[np.intp], level: float) -> Side:
+        table, records = self.scores.table(split, name)[trials], self.scores.records(split, name)
         if not self.is_ranked:
-            return {**accuracy_figures(table), **self.task.pick_figures(self.scores.records(split, name), self.seed)}
-        accuracy, intervals = zip(
-            *(share(table[group, 0]) for group in self._groups(split, beside).values()), strict=True
-        )
-        overall, interval = share(table[:, 0])
+            figures = accuracy_figures(table, sampling_of(records, level).of(trials))
+            return {**figures, **self.task.pick_figures(records, self.seed, level)}
+        shares = (share(table[group, 0], level) for group in self._by_rank(split, trials).values())
+        accuracy, intervals = zip(*shares, strict=True)
+        overall, interval = share(table[:, 0], level)
         return {
             "accuracy": list(accuracy),
             "accuracy_interval": list(intervals),
@@ -121,18 +135,18 @@ class Evidence:
             "worst": min(accuracy),
         }
 
-    def _groups(self, split: str, name: str) -> dict[str, Any]:
-        """Group the complete trials by the rank that the relevant document had before any change."""
-        records = compress(self.scores.records(split, NO_CHANGE.name), complete_trials(self.scores, split, name))
-        ranks = np.array([row["rank"] or np.inf for row in records])
+    def _by_rank(self, split: str, trials: NDArray[np.intp]) -> dict[str, Any]:
+        """Group the trials by the rank that the relevant document had before any change."""
+        ranks = np.array([row["rank"] or np.inf for row in self.scores.records(split, NO_CHANGE.name)])[trials]
         groups = {label: (ranks >= best) & (ranks <= worst) for label, (best, worst) in _RANKS.items()}
         return {label: members for label, members in groups.items() if members.any()}
 
     def _cost(self, split: str, candidate: Candidate) -> dict[str, float]:
-        tokens, unchanged = (self.comparison(split, one).tokens for one in (candidate, NO_CHANGE))
+        kept = self._complete(split, NO_CHANGE.name, candidate.name)
+        tokens, unchanged = (self._tokens(split, one, kept) for one in (candidate, NO_CHANGE))
         return {"requests": candidate.requests, "tokens": tokens, "ratio": tokens / unchanged}
 
-    def _harm(self, split: str, name: str) -> Harm | None:
+    def harm(self, split: str, name: str) -> Harm | None:
         text, reading = f"{split} text", f"{split} reading"
         if not self.scores.records(text, name):
             return None
@@ -142,7 +156,7 @@ class Evidence:
             for one, field in ((NO_CHANGE.name, "loss"), (name, "loss"), (name, "kl"))
         )
         before, after = (self.scores.table(reading, one) for one in (NO_CHANGE.name, name))
-        change, *interval = paired.overall_change(before, after)
+        change, *interval = paired.overall_change(before, after, sampling_of(self.scores.records(reading, name)))
         return {
             "loss_before": was[0],
             "loss": loss[0],
@@ -163,10 +177,10 @@ def dry_summary(plan: Plan) -> FixSummary:
 
 
 def _change(one: Comparison) -> dict[str, Any]:
-    figures = estimates.bounded("overall", paired.overall_change(one.before, one.after))
+    figures = estimates.bounded("overall", one.change)
     if one.before.shape[1] > 1:
-        figures.update(estimates.bounded("worst", paired.worst_change(one.before, one.after)))
-        figures.update(estimates.bounded("gap", paired.gap_change(one.before, one.after)))
+        figures.update(estimates.bounded("worst", paired.worst_change(one.before, one.after, one.sampling)))
+        figures.update(estimates.bounded("gap", paired.gap_change(one.before, one.after, one.sampling)))
     return figures
 
 

@@ -1,14 +1,15 @@
 """All that only a fix of the weights does: fitting its corrections, exporting the chosen one, and saying its time."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from itertools import islice
 from statistics import fmean
 from typing import Any, cast
 
 import torch
 
+from posbias.accuracy.budget import Load, total
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.readers.local import Local
 from posbias.corrections import load
@@ -57,6 +58,10 @@ class Weights:
             *self._syllabus.prompts,
             *(case.prompt for cases in self.harm.reading.values() for case in cases),
         ]
+        reading_load = {split: Load.of(case.prompt for case in cases) for split, cases in self.harm.reading.items()}
+        askings = [reading_load[VALIDATION]] * (1 + len(options.weight_methods)) + [reading_load[TEST]] * 2
+        self.load = total([Load.of(self._syllabus.prompts), *askings])
+        """Those prompts take at most so much."""
         self.seconds: dict[str, int] = {}
         self._objective: Objective | None = None
 
@@ -65,7 +70,7 @@ class Weights:
         if self._run.is_resumed:
             return
         model, methods, length = self._local.model, self._options.methods, self._syllabus.length
-        tokens = as_batch(model, self._book.cases[TEST][0].prompt["tokens"].tolist()[:512])
+        tokens = as_batch(model, self._book.cases(TEST, 0, 1)[0].prompt["tokens"].tolist()[:512])
         with torch.no_grad():
             for _ in range(2):
                 began = time.perf_counter()
@@ -79,7 +84,10 @@ class Weights:
             size(
                 [
                     *self.harm.texts[split],
-                    *(case.prompt for case in (*self._book.cases[split], *self.harm.reading[split])),
+                    *(
+                        case.prompt
+                        for case in (*self._book.cases(split, 0, self._book.sure[split]), *self.harm.reading[split])
+                    ),
                 ]
             )
             for split in (VALIDATION, TEST)
@@ -100,7 +108,9 @@ class Weights:
         if name not in tried:
             fit, began = self._fit(examiner, name), time.monotonic()
             try:
-                correction = correction_of(fit.model, METHODS[name].find(fit))
+                with self._local.for_fitting(is_rough=METHODS[name].is_fitted):
+                    method = METHODS[name].find(fit)
+                correction = correction_of(fit.model, method)
             except Untappable as reason:
                 run.warn(f"The method {name} cannot be used on this model, because {reason}.")
                 raise NotApplicable(reason) from reason
@@ -123,12 +133,9 @@ class Weights:
         run.save(even_unchanged=True)
         return fitting.Fit(run, name, self._objective, options.steps, allowed, run.staging.scratch / f"{name}.fit")
 
-    def export(self, examiner: Examiner, chosen: Candidate) -> bool:
+    def export(self, examiner: Examiner, chosen: WeightChange) -> bool:
         """Say whether the chosen candidate is now in the folder `model`. Only some changes of the weights can be."""
         run, self._objective = self._run, None  # it holds the model, whose memory the checkpoint needs
-        if not isinstance(chosen, WeightChange):
-            self.drop_export()
-            return False
         self.harm.divergence(examiner, TEST, chosen)
         is_exported = run.team.first(lambda: self._export(chosen))
         run.note(exported=is_exported)
@@ -158,9 +165,7 @@ class Weights:
         run.save(even_unchanged=True)
         run.team.first(lambda: run.staging.drop(MODEL))
 
-    @contextmanager
-    def checkpoint(self, chosen: Candidate) -> Iterator[Candidate]:
-        """Within this, the reader has the exported model, so that the proof is of what the user gets."""
+    def checkpoint(self, name: str) -> AbstractContextManager[None]:
+        """Within this, the reader has the exported model."""
         source = ModelSource(self._run.staging.keep(MODEL), trust_remote_code=self._local.source.trusted)
-        with self._local.opened(source, recorded_as=f"weights_with_{chosen.name}"):
-            yield WeightChange(chosen.name, None)
+        return self._local.opened(source, recorded_as=f"weights_with_{name}")

@@ -15,4 +15,5 @@ def log_probabilities(model: Any, tokens: Tensor) -> Tensor:
 
 def divergence(p: Tensor, q: Tensor) -> Tensor:
     """`KL(p ‖ q)` in nats, from log-probabilities along the last axis."""
-    return torch.where(p.exp() > 0, p.exp() * (p - q), 0).sum(dim=-1)
+    weights = p.exp()
+    return torch.where(weights > 0, weights * (p - q), 0).sum(dim=-1)

@@ -14,6 +14,7 @@ from posbias.models.calling import input_device
 from posbias.models.families.config import Config, size
 
 GB = 1e9
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as in malloc.h
 PASS_GROWTH = 3
 """The longest pass of a fit, which reads several questions after one context, as a multiple of a prompt."""
 
@@ -42,6 +43,32 @@ def release_freed_memory() -> None:
     """Hand the heap's holes back to the system. Between the tensors that a long prompt keeps, they add up to GB."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
+
+
+@contextmanager
+def reusing_freed_memory() -> Iterator[None]:
+    """Have glibc keep what a layer frees for the next. Getting it from the system anew can take a third of the time.
+
+    Afterwards the thresholds are those that glibc reaches by itself.
+    """
+    if sys.platform != "linux" or not (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        yield
+        return
+    for threshold in (1 << 25, 1 << 28):  # an older glibc refuses the second
+        tune(_MMAP_THRESHOLD, threshold)
+    tune(_TRIM_THRESHOLD, 1 << 30)
+    try:
+        yield
+    finally:
+        tune(_MMAP_THRESHOLD, 1 << 25)
+        tune(_TRIM_THRESHOLD, 1 << 26)
+        release_freed_memory()
+
+
+def has_room_for_copies(model: torch.nn.Module) -> bool:
+    """Whether the copies of a model's weights that make its products faster leave most of the memory free."""
+    weights = sum(weight.numel() * weight.element_size() for weight in model.parameters())
+    return not is_offloaded(model) and 10 * weights < free_memory(torch.device("cpu"))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

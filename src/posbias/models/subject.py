@@ -18,6 +18,7 @@ from posbias.models.anatomy.recording import Pass, keep_attention, record_layer
 from posbias.models.anatomy.sites import Sites, find_heads
 from posbias.models.blocks import Untappable, calls_of, check_repeat, find_blocks, recomputing, why_not
 from posbias.models.calling import embeddings_of, input_device, logits_of, reset_rope
+from posbias.models.cpu.attention import fastest_output
 from posbias.models.cpu.fast import fast_layers
 from posbias.models.dtypes import dtype_of
 from posbias.models.memory import is_offloaded, needing_memory
@@ -25,8 +26,6 @@ from posbias.models.patching import evaluating, patched
 from posbias.models.tap.attention import Attention
 from posbias.models.tap.edits import Tap, tap_on, unedited, working_route
 from posbias.models.tap.routing import own_attention
-
-_LONG_PROMPT = 2048
 
 
 class Subject:
@@ -152,21 +151,6 @@ class Subject:
         return self.tap.editing(lambda module, attention: edit(numbers[module], attention))
 
 
-def _fastest_output(attention: Attention, *, onednn: bool) -> Tensor:
-    """Ours is faster where the library behind PyTorch's attention is slow, which is where oneDNN is chosen.
-
-    It also is on long prompts, where PyTorch's meets probabilities so small that a CPU multiplies them slowly.
-    """
-    is_long = attention.length >= _LONG_PROMPT and attention.query.dtype == torch.float32
-    # Whoever turns PyTorch's fused attention off needs a second derivative, which ours lacks too.
-    if attention.query.is_cpu and (onednn or is_long) and torch.backends.cuda.flash_sdp_enabled():
-        from posbias.models.cpu import attention_fused  # which loads a compiler
-
-        if attention_fused.suits(attention):
-            return attention_fused.output(attention)
-    return attention.output()
-
-
 def _last_position_only(forward: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
     """Run the last MLP where it matters. Its output elsewhere reaches no logit that is kept."""
 
@@ -199,5 +183,5 @@ def tapped(model: Any, tokens: np.ndarray[Any, Any], name: str, *, onednn: bool 
             subject.why_no_layers = str(reason)
         else:
             subject.tap = stack.enter_context(tap_on(model, route))
-            stack.enter_context(patched(subject.tap, "compute", partial(_fastest_output, onednn=onednn)))
+            stack.enter_context(patched(subject.tap, "compute", partial(fastest_output, onednn=onednn)))
         yield subject

@@ -71,16 +71,27 @@ def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
     return f", with 95% {noun}" if any(np.isfinite(low).any() for low in bounds) else ""
 
 
+def money(amount: float) -> str:
+    return f"{amount:,.2f}" if amount >= 0.1 else np.format_float_positional(amount, 2, fractional=False, trim="-")
+
+
 def plan_sentence(plan: Fields) -> str:
     tokens = f"an estimated {plan['prompt_tokens']:,}" if plan["estimated"] else f"{plan['prompt_tokens']:,}"
     requests = f"{'At most ' if plan.get('at_most') else ''}{plan['requests']:,} requests"
-    sentence = f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones"
-    if "most_room" not in plan:
-        return f"{sentence}."
-    return (
-        f"{sentence}, unless replies need more room to answer. They then get up to {plan['most_room']:,} tokens each, "
-        "or what you set with --max-new-tokens."
-    )
+    text = f"{requests}, with {tokens} prompt tokens and at most {plan['most_new_tokens']:,} new ones"
+    if "cost" in plan:
+        text += f", which cost at most {money(plan['cost'])} at --price"
+    if "most_room" in plan:
+        text += (
+            f", unless replies need more room to answer. They then get up to {plan['most_room']:,} tokens each, "
+            "or what you set with --max-new-tokens"
+        )
+    if "max_cost" in plan:
+        text += f". The run stops before it costs more than {money(plan['max_cost'])}"
+    if "token_budget" in plan:
+        subject = "After its first look, the run" if plan.get("is_budget_default") else "The run"
+        text += f". {subject} stops before it has used {plan['token_budget']:,} tokens in all (--token-budget)"
+    return f"{text}."
 
 
 def profile_series(summary: Fields, name: str, title: str | None = None) -> Series:

@@ -15,26 +15,40 @@ _MOST_COMPRESSION = 4
 
 
 def more_room(
-    prompt: Mapping[str, Any], reply: Mapping[str, Any], has_answered: Callable[[str], bool], *, opened: bool = False
+    prompt: Mapping[str, Any],
+    reply: Mapping[str, Any],
+    has_answered: Callable[[str], bool],
+    *,
+    opened: bool = False,
+    goes_on: bool = False,
 ) -> int | None:
-    """Give the next limit for a reply that was cut before it answered. `opened` says that it began in a think block."""
+    """Give the next limit for a reply that was cut before it answered. `opened` says that it began in a think block.
+
+    A reply that `goes_on` from where it was cut gets small steps. One that must be paid for anew gets few large ones.
+    """
     limit, answer = reply["max_new_tokens"], answer_of(reply["reply"], opened=opened).strip()
-    if reply["ended"] not in AT_LIMIT or (limit >= SOME_ROOM and _goes_in_circles(reply["reply"], prompt["prompt"])):
+    if reply["ended"] not in AT_LIMIT or _goes_in_circles(reply["reply"]):
+        return None
+    if limit >= SOME_ROOM and _copies(reply["reply"], prompt["prompt"]):
         return None
     # A chat server's template may have opened a think block, which does not show until it is closed.
     may_think = not answer or reply["ended"] == "cut_off"
-    if not may_think and has_answered(answer):
+    if not may_think and (has_answered(answer) or (limit >= SOME_ROOM and _rambles(answer))):
         return None
-    if not may_think and limit >= SOME_ROOM and _rambles(answer):
-        return None
-    limits = (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if may_think else (SOME_ROOM, ROOM_TO_WRITE)
-    return next((more for more in limits if more >= 2 * limit), None)
+    most = ROOM_TO_THINK if may_think else ROOM_TO_WRITE
+    if goes_on:
+        return min(2 ** limit.bit_length(), most) if limit < most else None
+    return next((more for more in (SOME_ROOM, ROOM_TO_WRITE, ROOM_TO_THINK) if 2 * limit <= more <= most), None)
 
 
-def _goes_in_circles(reply: str, prompt: str) -> bool:
-    """Greedy decoding does not leave a loop, and a model that copies the prompt goes on to its end."""
-    ending = reply[-_LOOP:]
-    return len(ending) == _LOOP and (reply.count(ending) > 2 or ending in prompt)
+def _goes_in_circles(reply: str) -> bool:
+    """Greedy decoding does not leave a loop."""
+    return reply.count(reply[-_LOOP:]) > 2
+
+
+def _copies(reply: str, prompt: str) -> bool:
+    """A model that copies the prompt goes on to its end."""
+    return len(reply) >= _LOOP and reply[-_LOOP:] in prompt
 
 
 def _rambles(reply: str) -> bool:

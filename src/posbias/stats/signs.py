@@ -6,9 +6,24 @@ A test by the standard error lacks that property: one very bad trial can widen t
 import numpy as np
 
 from posbias.stats.distances import Floats
+from posbias.stats.sampling import Sampling
 
 _STEPS = 120
 """Differences are rounded away from zero to multiples of one part in this many."""
+
+
+def has_fallen(differences: Floats, sampling: Sampling) -> bool:
+    """The trials must show it, and so must their whole groups unless not a single trial has risen.
+
+    A few signs cannot reach a low level. So a fall in every single trial counts, and one in all groups but two.
+    """
+    if fall_p_value(differences) > 1.001 * max(sampling.level, 0.5 ** (len(differences) + 1)):
+        return False
+    if sampling.groups is None or differences.max() <= 0:
+        return True
+    _, group, sizes = np.unique(sampling.groups, return_inverse=True, return_counts=True)
+    by_group = np.bincount(group, differences) / sizes.max()
+    return fall_p_value(by_group) <= 1.001 * max(sampling.level, 0.5 ** (len(sizes) - 1))
 
 
 def fall_p_value(differences: Floats) -> float:

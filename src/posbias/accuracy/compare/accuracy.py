@@ -1,6 +1,7 @@
 """The summary of `posbias compare` for results of `retrieve`: how each one's accuracy differs from the first's."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,15 @@ from posbias.accuracy.compare.schema import CompareSummary
 from posbias.accuracy.compare.setups import Saved, differences_of_the_pipeline, differences_of_the_test
 from posbias.accuracy.compare.swaps import is_another_model
 from posbias.accuracy.figures import accuracy_figures
-from posbias.accuracy.scores import LOST, is_unscored, lengths_left_out, parts_of, score_of, table_of
+from posbias.accuracy.schema import Accuracy
+from posbias.accuracy.scores import LOST, is_unscored, lengths_left_out, parts_of, sampling_of, score_of, table_of
+from posbias.accuracy.stopping import level_of
 from posbias.schema import Fields
 from posbias.stats import paired, signs, slots, unpaired
 from posbias.stats.bootstrap import ENOUGH_UNITS
 from posbias.stats.distances import Floats
 from posbias.stats.estimates import bounded
+from posbias.stats.sampling import SIGNIFICANCE, Sampling
 
 _CARRIED = ("positions", "places", "items", "items_vary", "noun", "labels", "trials", "changed", "changed_interval")
 _FIGURES = ("overall", "worst", "gap")
@@ -37,13 +41,35 @@ class _Side(NamedTuple):
     left_out: list[int]
     """The lengths of which too little could be scored."""
 
+    @property
+    def sampling(self) -> Sampling:
+        return sampling_of(self.saved.rows)
+
+    @property
+    def figures(self) -> Accuracy:
+        return accuracy_figures(self.tables[""], sampling_of(self.saved.rows, level_of(self.saved.summary)))
+
+
+class Pairing(NamedTuple):
+    is_paired: bool
+    before: Sampling
+    after: Sampling
+
+    def swapped(self) -> "Pairing":
+        return Pairing(self.is_paired, self.after, self.before)
+
+    @property
+    def joint(self) -> Sampling:
+        """Paired trials have the groups of the result that shares more contexts, if the two differ."""
+        return min(self.after, self.before, key=lambda one: np.inf if one.groups is None else len(set(one.groups)))
+
 
 def add_accuracies(summary: CompareSummary, results: Mapping[str, Saved]) -> None:
     sides = {label: _side(saved) for label, saved in results.items()}
     (first, base), *others = sides.items()
     changes = {label: _change(base, side) for label, side in others}
     accuracies = {
-        label: {**{k: v for k, v in side.saved.summary.items() if k in _CARRIED}, **accuracy_figures(side.tables[""])}
+        label: {**{k: v for k, v in side.saved.summary.items() if k in _CARRIED}, **side.figures}
         for label, side in sides.items()
     }
     warnings = [note for label, side in others for note in _warnings(first, base, label, side, changes[label])]
@@ -75,16 +101,17 @@ def _with_failures_as_wrong(side: _Side) -> Tables:
 
 
 def _change(base: _Side, side: _Side) -> dict[str, Any]:
-    """Paired if one's trials are all among the other's. The change is then that on the trials which both have."""
+    """Paired if they share at least half of the shorter one's trials. The change is then that on those trials."""
     places, trials = {trial: place for place, trial in enumerate(base.saved.trials())}, side.saved.trials()
     shared = [(places[trial], place) for place, trial in enumerate(trials) if trial in places]
-    is_paired = len(shared) == min(len(places), len(trials))
+    is_paired = len(shared) >= min(fewer := min(len(places), len(trials)), max(fewer / 2, ENOUGH_UNITS))
     ours, theirs = np.transpose(shared) if is_paired else (slice(None), slice(None))
     was = {where: table[ours] for where, table in base.tables.items()}
     now, with_failures = (
         {k: t[theirs] for k, t in own.items()} for own in (side.tables, _with_failures_as_wrong(side))
     )
     before, after = was[""], now[""]
+    pairing = Pairing(is_paired, base.sampling.of(ours), side.sampling.of(theirs))
     of_the_test, reason = differences_of_the_test(base.saved, side.saved), _undecidable(base, side, before, after)
     change: dict[str, Any] = {
         "paired": is_paired,
@@ -96,33 +123,33 @@ def _change(base: _Side, side: _Side) -> dict[str, Any]:
         "falls_with_failures": [],
     }
     if base.changed is not None and side.changed is not None and _has_enough(base.changed[ours], side.changed[theirs]):
-        change.update(bounded("changed", _by_slot(base.changed[ours], side.changed[theirs], is_paired)[0]))
+        change.update(bounded("changed", _by_slot(base.changed[ours], side.changed[theirs], pairing)[0]))
     if reason:
         return {**change, "verdict": "undecidable", "reason": reason}
-    falls, rises = falls_between(was, now, is_paired), falls_between(now, was, is_paired)
+    falls, rises = falls_between(was, now, pairing), falls_between(now, was, pairing.swapped())
     verdict = "mixed" if falls and rises else "worse" if falls else "better" if rises else "no difference"
-    change.update(falls=falls, rises=rises, falls_with_failures=falls_between(was, with_failures, is_paired))
+    change.update(falls=falls, rises=rises, falls_with_failures=falls_between(was, with_failures, pairing))
     is_judged = change["unchecked"] or rises or falls or change["falls_with_failures"]
     if not is_judged and is_another_model(base.saved, side.saved):
         change["differs"].append("model")
         change["unchecked"] = _SWAPPED
-    return {**change, **_sizes(before, after, is_paired), "verdict": verdict}
+    return {**change, **_sizes(before, after, pairing), "verdict": verdict}
 
 
-def _sizes(before: Floats, after: Floats, is_paired: bool) -> dict[str, Any]:
-    if is_paired:
-        filled = paired.filled(before, after)
+def _sizes(before: Floats, after: Floats, pairing: Pairing) -> dict[str, Any]:
+    if pairing.is_paired:
+        filled = paired.filled(before, after, pairing.joint)
         figures = [change(*filled) for change in (paired.overall_change, paired.worst_change, paired.gap_change)]
     else:
-        own: list[Fields] = [accuracy_figures(scores) for scores in (before, after)]
+        own: list[Fields] = [accuracy_figures(before, pairing.before), accuracy_figures(after, pairing.after)]
         figures = [unpaired.change(*(np.array([o[n], *o[f"{n}_interval"]]) for o in own)) for n in _FIGURES]
     sizes = {k: v for name, figure in zip(_FIGURES, figures, strict=True) for k, v in bounded(name, figure).items()}
     if before.shape[1] == after.shape[1]:
-        sizes.update(bounded("accuracy", _by_slot(before, after, is_paired)))
+        sizes.update(bounded("accuracy", _by_slot(before, after, pairing)))
     return sizes
 
 
-def falls_between(before: Tables, after: Tables, is_paired: bool) -> list[str]:
+def falls_between(before: Tables, after: Tables, pairing: Pairing) -> list[str]:
     """Where the accuracy is lower than chance explains. The means share half of the level, and the slots the rest."""
     means, cells = {}, {}
     for where in before if before.keys() == after.keys() else [""]:
@@ -134,29 +161,28 @@ def falls_between(before: Tables, after: Tables, is_paired: bool) -> list[str]:
         where
         for tests in (means, cells)
         for where, (was, now) in tests.items()
-        if _falls(was, now, is_paired, slots.SIGNIFICANCE / 2 / len(tests))
+        if _falls(was, now, pairing, SIGNIFICANCE / 2 / len(tests))
     ]
 
 
-def _falls(before: Floats, after: Floats, is_paired: bool, level: float) -> bool:
+def _falls(before: Floats, after: Floats, pairing: Pairing, level: float) -> bool:
     """Whether the mean does. Neither test can be undone by lowering a score of `after`."""
-    if is_paired and before.shape == after.shape:
-        # A fall in every single trial counts, however few they are and however many the tests.
-        return signs.fall_p_value(np.nan_to_num(after - before).mean(axis=1)) <= 1.001 * max(
-            level, 0.5 ** len(after) / 2
-        )
-    means = (slots.slot_means(scores.T)[:, None] for scores in (before, after))
-    was, now = (np.append(slots.slot_means(own), slots.wilson(own, 2 * level)) for own in means)
+    if pairing.is_paired and before.shape == after.shape:
+        return signs.has_fallen(np.nan_to_num(after - before).mean(axis=1), replace(pairing.joint, level=level))
+    means = [slots.slot_means(scores.T)[:, None] for scores in (before, after)]
+    inflation = pairing.before.inflation(means[0])  # that of `after` would depend on its scores
+    was, now = (np.append(slots.slot_means(own), slots.wilson(own, Sampling(2 * level), inflation)) for own in means)
     return bool(unpaired.change(was, now)[2] < 0)
 
 
-def _by_slot(before: Floats, after: Floats, is_paired: bool) -> Floats:
+def _by_slot(before: Floats, after: Floats, pairing: Pairing) -> Floats:
     """`[slots, 3]`. The bounds hold for all slots at once, so that a fall in any one can be trusted."""
-    level = slots.SIGNIFICANCE / before.shape[1]
-    if is_paired:
-        columns = zip(*(scores.T[..., None] for scores in paired.filled(before, after)), strict=True)
-        return np.array([paired.overall_change(was, now, level) for was, now in columns])
-    return unpaired.change(*(np.column_stack([slots.slot_means(s), slots.wilson(s, level)]) for s in (before, after)))
+    count = before.shape[1]
+    if pairing.is_paired:
+        was, now, sampling = paired.filled(before, after, pairing.joint.shared_by(count))
+        return np.array([paired.overall_change(was[:, [slot]], now[:, [slot]], sampling) for slot in range(count)])
+    sides = ((before, pairing.before.shared_by(count)), (after, pairing.after.shared_by(count)))
+    return unpaired.change(*(np.column_stack([slots.slot_means(s), slots.wilson(s, own)]) for s, own in sides))
 
 
 def _has_enough(*tables: Floats) -> bool:
@@ -185,7 +211,7 @@ def _warnings(first: str, base: _Side, label: str, side: _Side, change: Mapping[
     warnings = []
     if names := " and ".join(change["differs"]):
         warnings.append(f"{label} and {first} differ in their {names}, which alone can change the figures.")
-    if change["paired"] and len(base.tables[""]) != len(side.tables[""]):
+    if change["paired"] and change["trials"] < max(len(base.tables[""]), len(side.tables[""])):
         warnings.append(
             f"The changes of {label} are those on the {change['trials']:,} trials that it shares with {first}."
         )

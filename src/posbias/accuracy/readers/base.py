@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
+from posbias.accuracy.budget import NOT_SENT, Budget, Load, Meter
 from posbias.accuracy.counting import Ruler, ruler_of
 from posbias.accuracy.readers.recheck import check_unchanged
 from posbias.accuracy.tasks.base import Task, TaskOptions
@@ -48,6 +49,9 @@ class ReaderOptions:
     device_map: Any
     revision: str | None
     trust_remote_code: bool
+    budget: Budget
+    has_set_trials: bool
+    """Whether the user has said how many trials to ask, so that no default budget applies."""
     correction: Any = None
 
     @property
@@ -71,6 +75,8 @@ class Decoding:
     """A reply may take so many tokens."""
     is_fixed: bool
     """Otherwise a reply that is cut before its answer is asked again with more room."""
+    longest: int
+    """No prompt of the run has more tokens."""
     is_bare: bool = False
     """Whether the probabilities may be left out. A local model then gives the `reply_tokens`."""
 
@@ -95,6 +101,10 @@ class Reader:
     """A reply should be allowed so many tokens beyond those of its answer."""
     opens_reasoning = False
     """Whether each reply begins inside a think block."""
+    default_budget = 6_000_000
+    """Without a number of trials or a budget, a run takes at most so many tokens."""
+    checks = 0
+    """It may send so many requests, each as long as the longest prompt, to check a batch of replies."""
     builds_prompt = False
     """Whether it takes the question and the documents, in place of our prompt."""
 
@@ -116,13 +126,15 @@ class Reader:
         self.logbook, self.options, self.task = logbook, options, task
         self.system = None if options.system is None else read_wording("--system", options.system, logbook.warn) or None
         self.is_estimating = options.tokenizer is None and not self.has_weights
+        self.meter = Meter(logbook, options.budget, None if options.has_set_trials else self.default_budget)
         logbook.require(system=self.system)
         if not self.has_weights:
             logbook.require(tokens_estimated=self.is_estimating)
             self.ruler: Ruler = ruler_of(options.tokenizer).after(self.system)
 
-    def calibrate(self, trial: Trial) -> None:
-        """Adjust the ruler to the text of `trial`."""
+    def calibrate(self, trial: Trial) -> bool:
+        """Adjust the ruler to the text of `trial`, which may take requests. Say whether it has changed."""
+        return False
 
     def prepared(self, prompt: Row) -> Row:
         """Give the prompt as it is saved, with whatever else is needed to ask it."""
@@ -147,9 +159,16 @@ class Reader:
         reply also has their `label_log_probabilities`, if those can be had.
         """
         for index, reply in self.logbook.team.shared(left, lambda index: self._reply(prompts[index])):
-            yield {index: reply}
+            yield {index: self.metered(prompts[index], reply)}
+
+    def metered(self, prompt: Row, reply: Row) -> Row:
+        if reply["ended"] != "failed":
+            self.meter.add(prompt, self.ruler.count(reply["reply"]))
+        return reply
 
     def _reply(self, prompt: Row) -> Row:
+        if not self.meter.allows(Load.of([prompt])):
+            return NOT_SENT
         if not isinstance(text := self.text(prompt), str | None):
             raise InputError(f"The model function must return text or None, not {brief(text)}.")
         return {"reply": text or "", "ended": "empty" if text is None else "stop"}
@@ -172,7 +191,7 @@ class Reader:
 
     def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> None:
         """Refuse the `saved` replies unless they would be the same now. Their prompts have been `prepared`."""
-        self._recheck(saved, seed, lambda rows: list(map(self._reply, rows)))
+        self._recheck(saved, seed, lambda rows: [self.metered(row, self._reply(row)) for row in rows])
 
     def _recheck(self, saved: Sequence[Row], seed: int, ask: Callable[[Sequence[Row]], list[Row]]) -> None:
         def again(rows: Sequence[Row]) -> list[Row]:

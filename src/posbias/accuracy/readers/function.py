@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from posbias.accuracy.identity import identity_of
@@ -76,8 +77,20 @@ class Function(Reader):
 
     def replies(self, prompts: Mapping[int, Row], left: Sequence[int], decoding: Decoding) -> Replies:
         if self.builds_prompt:  # only the first process has the documents
-            return self.logbook.team.from_first({index: self._reply(prompts[index])} for index in left)
-        return super().replies(prompts, left, decoding)
+            for index in left:
+                reply = self.logbook.team.first(partial(self._reply, prompts[index]))
+                yield {index: self.metered(prompts[index], reply)}
+        else:
+            yield from super().replies(prompts, left, decoding)
+
+    def _reply(self, prompt: Row) -> Row:
+        """A function need not be ready for a prompt with one item or none, and the run stands without those."""
+        try:
+            return super()._reply(prompt)
+        except Exception as error:  # the caller's code can raise anything
+            if not prompt.get("is_baseline"):
+                raise
+            return {"reply": "", "ended": "failed", "error": f"the function raised {type(error).__name__}"}
 
     def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> None:
         if is_gate or not self.options.same_function:

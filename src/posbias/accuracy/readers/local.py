@@ -1,8 +1,10 @@
 """Replies from a model on this machine, with the log-probability of the right answer."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,26 +17,28 @@ from posbias.corrections.prompts.calibrated import calibrated_attention
 from posbias.errors import NotApplicable, PosbiasError, first_line
 from posbias.models.batching import Batched
 from posbias.models.blocks import Untappable
-from posbias.models.calling import rope_switch
+from posbias.models.cpu.attention import fast_attention, fast_route
 from posbias.models.cpu.fast import fast_layers
-from posbias.models.decoding import shared_prefix
-from posbias.models.decoding.generation import Decoded, decode_alone, log_probability, reply_alone, stop_tokens
+from posbias.models.cpu.switch import rounding
+from posbias.models.cpu.timing import bfloat16_speedup
+from posbias.models.decoding.batches import batch_sizes
+from posbias.models.decoding.checks import sharing_of
+from posbias.models.decoding.generation import Decoded, Request, decode_alone, log_probability, stop_tokens
+from posbias.models.decoding.shared_prefix import Sharing, decode_together
 from posbias.models.dtypes import dtype_name
 from posbias.models.families.config import context_length
 from posbias.models.loading.machine import identify, loaded, machine_of, uses_onednn
 from posbias.models.loading.source import ModelSource
-from posbias.models.memory import is_out_of_memory
+from posbias.models.memory import has_room_for_copies, is_out_of_memory, reusing_freed_memory
 from posbias.models.patching import evaluating, patched
 from posbias.models.subject import Subject
 from posbias.runs.logbook import Logbook
 from posbias.runs.storage.rows import Measured
-from posbias.runs.team import aligned_batches
 from posbias.schema import Row
 from posbias.scoring.reasoning import answer_of
-from posbias.scoring.room import SOME_ROOM, more_room
+from posbias.scoring.room import more_room
 
-_DECODING_TOKENS, _DECODING_BYTES, _MOST_DECODED = {"cpu": 8192, "cuda": 131_072}, 1.2e9, 64
-"""A batch takes as many tokens as the first gives its device, or more if their cache stays within the second."""
+_WORTH_16_BITS = 1.3
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -49,7 +53,8 @@ class Local(Reader):
         super().__init__(logbook, options, task)
         model = DEFAULT_MODEL if options.model is None else options.model
         self.source = source = ModelSource(model, options.tokenizer, options.revision, options.trust_remote_code)
-        self.machine = machine_of(options.dtype, options.device, options.device_map, options.batch_size)
+        machine = machine_of(options.dtype, options.device, options.device_map, options.batch_size)
+        self.machine = replace(machine, only_generates=True)
         self._correction = model_correction(options.correction)
         identify(logbook, source, self.machine, self._correction)
         source.check_length(max(task.lengths, default=0))
@@ -58,6 +63,8 @@ class Local(Reader):
         self.name, self.ruler, self.margin = source.name, self.prompter.ruler, self.prompter.margin
         self.opens_reasoning = self.prompter.opens_reasoning
         logbook.note(shared_prefix=logbook.recall("shared_prefix"))
+        self._way: Sharing | None = None
+        self._is_tried = self.onednn = False
 
     def prepared(self, prompt: Row) -> Row:
         row = self.prompter.prepared(super().prepared(prompt))
@@ -84,8 +91,22 @@ class Local(Reader):
     def tuned(self, model: Any) -> Iterator[None]:
         subject = Subject(model)
         self.logbook.require(dtype=dtype_name(subject.dtype))
-        onednn = uses_onednn(self.logbook, subject.device, subject.dtype)
-        with evaluating(model), fast_layers(model, onednn=onednn), patched(self, "model", model):
+        self.onednn = uses_onednn(self.logbook, subject.device, subject.dtype)
+        layers = fast_layers(model, onednn=self.onednn, packs=has_room_for_copies(model))
+        with evaluating(model), layers, reusing_freed_memory(), patched(self, "model", model):
+            yield
+
+    @contextmanager
+    def for_fitting(self, *, is_rough: bool) -> Iterator[None]:
+        """Take the faster attention of a CPU, and if the work `is_rough` its 16-bit products where those pay."""
+
+        def pays() -> bool:
+            return self.onednn and bfloat16_speedup(Subject(self.model).device, True) > _WORTH_16_BITS
+
+        in_16_bits = is_rough and self.logbook.choose("fit_products_in_bfloat16", pays)
+        route = fast_route(self.model) if self.onednn else None
+        attention = fast_attention(self.model, route, onednn=True) if route else nullcontext()
+        with attention, rounding("bfloat16" if in_16_bits else "float32"):
             yield
 
     @contextmanager
@@ -97,85 +118,76 @@ class Local(Reader):
             raise NotApplicable(reason) from reason
 
     def replies(self, prompts: Mapping[int, Row], left: Sequence[int], decoding: Decoding) -> Replies:
-        batched = self._batched(list(prompts.values()), decoding)
-        batches = aligned_batches(list(prompts), left, batched.size)
+        asked, sharing = list(prompts.values()), self._sharing(next(iter(prompts.values())), decoding)
+        sizes = [1] * len(asked)
+        if sharing:
+            tokens, size = [row["tokens"] for row in asked], self.machine.batch_size
+            sizes = self.logbook.team.first(lambda: batch_sizes(self.model, tokens, sharing, size))
+        # Those that are left are batched as in an unbroken run, so that a resumed or shared one repeats its arithmetic.
+        indices, wanted = iter(prompts), set(left)
+        batches = [batch for size in sizes if (batch := [index for index in islice(indices, size) if index in wanted])]
+        decode, is_adaptive = partial(self._decoded, decoding, sharing), self.machine.batch_size is None
+        batched = Batched(decode, Subject(self.model), max(sizes), is_adaptive, self.logbook.tell, ragged=True)
         for batch, new in self.logbook.team.shared(batches, lambda own: batched([prompts[index] for index in own])):
-            yield dict(zip(batch, new.rows, strict=True))
+            yield {index: self.metered(prompts[index], row) for index, row in zip(batch, new.rows, strict=True)}
 
-    def _batched(self, prompts: Sequence[Row], decoding: Decoding) -> Batched:
-        """Take the fastest way to the replies that agrees with `generate`."""
-        model, steps, bare = self.model, decoding.limit, decoding.is_bare
-        subject, stops = Subject(model), stop_tokens(model, self.source.tokenizer)
-        shared = self.logbook.team.first(lambda: shared_prefix.agrees(model, prompts, steps))
-        self.logbook.note(shared_prefix=shared)
+    def _sharing(self, prompt: Row, decoding: Decoding) -> Sharing | None:
+        """The trial is made once, at the length of the run's longest prompt. No correction changes its result."""
+        if not self._is_tried:
+            trial = partial(sharing_of, self.model, prompt["tokens"].tolist(), decoding.longest, decoding.limit)
+            self._way, self._is_tried = self.logbook.team.first(lambda: trial(onednn=self.onednn)), True
+            self.logbook.note(shared_prefix=self._way is not None)
+        return self._way
 
-        def decoded(batch: Sequence[Row], limit: int) -> list[Row]:
-            longest = max(len(prompt["tokens"]) for prompt in batch)
-            if shared and (limit == steps or (limit <= SOME_ROOM and longest + limit <= rope_switch(model))):
-                pairs = zip(batch, shared_prefix.decode_together(model, batch, limit, stops), strict=True)
-                rows = [self._bare_row(one.reply, stops) if bare else self._row(p, one, stops) for p, one in pairs]
-            elif bare:
-                rows = [self._bare_row(reply_alone(model, prompt, limit, stops), stops) for prompt in batch]
+    def _decoded(self, decoding: Decoding, sharing: Sharing | None, batch: Sequence[Row]) -> Measured:
+        model, stops = self.model, stop_tokens(self.model, self.source.tokenizer)
+        requests = [self._request(prompt, decoding) for prompt in batch]
+        try:
+            if sharing:
+                decoded = decode_together(model, requests, stops, sharing)
             else:
-                rows = [self._row(prompt, decode_alone(model, prompt, limit, stops), stops) for prompt in batch]
-            return [{**row, "max_new_tokens": limit} for row in rows]
+                decoded = [decode_alone(model, request, stops) for request in requests]
+        except Exception as error:  # each family fails in its own way
+            if is_out_of_memory(error) or isinstance(error, PosbiasError):
+                raise
+            raise PosbiasError(
+                f"{self.source.name} cannot generate ({first_line(error)}). Check that transformers' own "
+                "`generate` runs it with this --dtype and --device."
+            ) from error
+        return Measured([self._row(prompt, one, stops) for prompt, one in zip(batch, decoded, strict=True)])
 
-        def with_room(batch: Sequence[Row], limit: int) -> list[Row]:
-            rows = decoded(batch, limit)
-            limits = [self._more_room(prompt, row) for prompt, row in zip(batch, rows, strict=True)]
-            for more in sorted(set(filter(None, limits))):
-                places = [place for place, own in enumerate(limits) if own == more]
-                for place, row in zip(places, with_room([batch[place] for place in places], more), strict=True):
-                    rows[place] = row
-            return rows
+    def _request(self, prompt: Row, decoding: Decoding) -> Request:
+        request = Request(prompt["tokens"].tolist(), prompt["answer_tokens"].tolist(), decoding.limit)
+        request = replace(request, answer=[]) if decoding.is_bare else request
+        return request if decoding.is_fixed else replace(request, more_room=partial(self._more_room, prompt))
 
-        def replies(batch: Sequence[Row]) -> Measured:
-            try:
-                return Measured(decoded(batch, steps) if decoding.is_fixed else with_room(batch, steps))
-            except Exception as error:  # each family fails in its own way
-                if is_out_of_memory(error) or isinstance(error, PosbiasError):
-                    raise
-                raise PosbiasError(
-                    f"{self.source.name} cannot generate ({first_line(error)}). Check that transformers' own "
-                    "`generate` runs it with this --dtype and --device."
-                ) from error
-
-        asked = self.machine.batch_size
-        size = (asked or self._batch_size(subject, prompts, steps)) if shared else 1
-        return Batched(replies, subject, size, asked is None, self.logbook.tell, ragged=True)
-
-    def _more_room(self, prompt: Row, reply: Row) -> int | None:
-        """Give the limit with which to ask again, as far as the context allows."""
+    def _more_room(self, prompt: Row, tokens: list[int]) -> int | None:
+        """Give the limit up to which a reply goes on, as far as the context allows."""
         has_answered = partial(self.task.has_answered, prompt=prompt, is_chat=self.prompter.is_chat)
-        if not (more := more_room(prompt, reply, has_answered, opened=self.opens_reasoning)):
+        reply = {"reply": self.prompter.text(tokens), "ended": "limit", "max_new_tokens": len(tokens)}
+        if not (more := more_room(prompt, reply, has_answered, opened=self.opens_reasoning, goes_on=True)):
             return None
         room = self.room([prompt])
         more = more if room is None else min(more, room)
-        return more if more > reply["max_new_tokens"] else None
-
-    def _batch_size(self, subject: Subject, prompts: Sequence[Row], steps: int) -> int:
-        """In whole trials, whose prompts share their prefixes."""
-        within = int(_DECODING_BYTES / shared_prefix.token_bytes(subject.model, prompts[0]))
-        tokens = max(_DECODING_TOKENS.get(subject.device.type, 8192), within)
-        slots = len(prompts[0].get("labels", ())) or self.task.positions
-        fitting = min(tokens // (max(len(prompt["tokens"]) for prompt in prompts) + steps), _MOST_DECODED)
-        return int(max(fitting // slots, 1) * slots)
-
-    def _text_row(self, tokens: list[int], stops: set[int]) -> Row:
-        stopped = tokens[-1] in stops
-        return {"reply": self.prompter.text(tokens[: -1 if stopped else None]), "ended": "stop" if stopped else "limit"}
-
-    def _bare_row(self, tokens: list[int], stops: set[int]) -> Row:
-        return {**self._text_row(tokens, stops), "reply_tokens": np.array(tokens)}
+        return more if more > len(tokens) else None
 
     def _row(self, prompt: Row, decoded: Decoded, stops: set[int]) -> Row:
-        row, found = self._text_row(decoded.reply, stops), log_probability(prompt, decoded)
+        tokens, logits = decoded.reply.tokens, decoded.answer_logits
+        stopped = tokens[-1] in stops
+        row: Row = {
+            "reply": self.prompter.text(tokens[: -1 if stopped else None]),
+            "ended": "stop" if stopped else "limit",
+            "max_new_tokens": decoded.reply.limit,
+        }
+        if logits is None:
+            return {**row, "reply_tokens": np.array(tokens)}
+        of_the_answer = log_probability(prompt["answer_tokens"], logits)
         if self.opens_reasoning or answer_of(row["reply"]) != row["reply"]:
             return row  # after reasoning, the start of the reply is not where the answer goes
         if "label_tokens" in prompt:
-            logs = decoded.answer_logits[-1].cpu().double().log_softmax(dim=-1)
+            logs = logits[-1].cpu().double().log_softmax(dim=-1)
             return {**row, "label_log_probabilities": logs[prompt["label_tokens"]].clamp(min=-1e4).tolist()}
-        return row if "labels" in prompt else {**row, "log_probability": found}
+        return row if "labels" in prompt else {**row, "log_probability": of_the_answer}
 
 
 READER = Local

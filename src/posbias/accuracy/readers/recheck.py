@@ -22,7 +22,7 @@ Again: TypeAlias = Callable[[Sequence[Row]], list[Row]]
 """From rows to the same rows with new replies."""
 IsRight: TypeAlias = Callable[[Row], bool]
 
-_FIRST, _MOST_FIRST, _MORE = 8, 16, 16
+_FIRST, MOST_FIRST, _MORE = 8, 16, 16
 _LEVEL, _PERMUTATIONS = 0.003, 10_000
 """Of each of three tests: of the wording, of being right, and of being right in any one slot and length."""
 _LOST = (None, "failed", "filtered")
@@ -39,7 +39,7 @@ def check_unchanged(
     rows = [row for row in chain(*zip_longest(*cells.values())) if row]  # each slot and length in turn
     if not rows:
         return
-    count = min(max(_FIRST, len(cells)), _MOST_FIRST)
+    count = min(max(_FIRST, len(cells)), MOST_FIRST)
     tell(f"Asking {len(rows[:count])} saved prompts again, to see whether the {reader} still answers as it did.")
     draws = _with_another([[row] for row in rows[:count]], again, reader)
     if not any(_distance(old, new) for old, new in draws):

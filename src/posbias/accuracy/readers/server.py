@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from secrets import randbelow
 from typing import Any
 
+from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.counting import Ruler, estimated_tokens
 from posbias.accuracy.readers.base import LIMIT_FIELDS, Decoding, Reader, ReaderOptions, Replies
 from posbias.accuracy.readers.http.address import Address
@@ -12,7 +13,7 @@ from posbias.accuracy.readers.http.client import Client
 from posbias.accuracy.readers.http.dialect import Dialect
 from posbias.accuracy.readers.http.dispatch import Dispatch
 from posbias.accuracy.readers.http.limits import Limits
-from posbias.accuracy.readers.http.truncation import with_cuts_marked
+from posbias.accuracy.readers.http.truncation import CutCheck
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.trials import Trial
 from posbias.errors import InputError
@@ -30,6 +31,7 @@ _SAMPLE = 1200
 
 class Server(Reader):
     has_limit = True
+    default_budget, checks = 3_000_000, 3
 
     @staticmethod
     def accepts(options: ReaderOptions) -> bool:
@@ -56,11 +58,13 @@ class Server(Reader):
         self._dispatch = Dispatch(
             Client(address, is_chat, timeout, retries),
             self._dialect,
+            self.meter,
             check_count("--concurrency", options.concurrency, most=1024),
             shortest=min(task.lengths, default=None),
             is_estimating=self.is_estimating,
         )
         self._limits: Limits | None = None
+        self._cuts = CutCheck(self._count, task.is_roughly_right)
         self._public = address.public
         logbook.require(model=self.name, base_url=address.public)
         logbook.require(extra_body=self._secrets.in_value(fields), chat_template=is_chat)
@@ -73,9 +77,9 @@ class Server(Reader):
             self.ruler = Ruler(self._estimate, self._estimate_prompt, self.ruler.before)
 
     def masked(self, row: Row) -> Row:
-        if "reply" not in row:
-            return row
-        return {**row, "reply": self._secrets.in_reply(row["reply"], " ".join([row["prompt"], *row["answers"]]))}
+        keys = [key for column in (PLAIN, *columns_in(row)) if (key := column.key("reply")) in row]
+        shown = " ".join([row["prompt"], *row["answers"]]) if keys else ""
+        return {**row, **{key: self._secrets.in_reply(row[key], shown) for key in keys}}
 
     def without_secrets(self) -> dict[str, Any]:
         """An address that is not recorded whole is left for the user to fill in."""
@@ -94,10 +98,10 @@ class Server(Reader):
     def _estimate_prompt(self, text: str) -> int:
         return self.ruler.before + self._estimate(text) + int((self._scale or _UNSCALED)[1])
 
-    def calibrate(self, trial: Trial) -> None:
+    def calibrate(self, trial: Trial) -> bool:
         """Scale the estimates to the server's counts of two short prompts, if it gives any."""
         if not (self.task.lengths and self.is_estimating) or self._scale or self.logbook.is_dry:
-            return
+            return False
         taken, size = [], 0
         for item in trial.others():
             taken.append(item)
@@ -110,12 +114,13 @@ class Server(Reader):
             if _SCALES[0] <= factor <= _SCALES[1]:
                 self._scale = [factor, max(round(least - factor * (few + _LEAD)) - self.ruler.before, 0)]
         self.logbook.note(token_scale=self._scale)
+        return True
 
     def _count(self, text: str) -> int | None:
         """Give the server's count of a prompt. A new first line keeps it from leaving out what it has cached."""
         lead = " ".join(str(randbelow(10)) for _ in range(_LEAD))
         probe = {"prompt": f"{lead}\n{text}", "document": 0, "length": None, "max_new_tokens": _COUNTING_LIMIT}
-        return self._again([{**probe, "token_count": 0}])[0].get("server_tokens")
+        return self._again([{**probe, "token_count": self.ruler.count_prompt(text)}])[0].get("server_tokens")
 
     def _again(self, rows: Sequence[Row]) -> list[Row]:
         """Give new replies to `rows`, each under its own token limit. They are not saved."""
@@ -145,7 +150,7 @@ class Server(Reader):
             self.logbook.tell(
                 "The server gave no log-probabilities of the letters, so there are no figures by probability."
             )
-        return self.logbook.team.first(lambda: with_cuts_marked(rows, self._count, self.task.is_roughly_right))
+        return self.logbook.team.first(lambda: self._cuts.marked(rows))
 
 
 READER = Server

@@ -2,23 +2,24 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
-from posbias.accuracy.asking import asker_for, inputs_of, set_up
+from posbias.accuracy.asking import inputs_of, set_up
+from posbias.accuracy.budget import Budget
 from posbias.accuracy.gates import retrieval_misses
 from posbias.accuracy.readers import reader_type
 from posbias.accuracy.readers.base import ReaderOptions
 from posbias.accuracy.retrieve.next_step import fix_command
-from posbias.accuracy.retrieve.prompts import prompts_of
+from posbias.accuracy.retrieve.prompts import Questionnaire
 from posbias.accuracy.retrieve.summary import dry_summary, summarise
+from posbias.accuracy.retrieve.survey import Survey
 from posbias.accuracy.tasks import task_of
 from posbias.accuracy.tasks.base import TaskOptions
-from posbias.accuracy.tasks.context import TOKEN_FIELDS
 from posbias.corpus.sources import Data
 from posbias.errors import GateError, InputError
 from posbias.runs.result import Result
 from posbias.runs.run import started
+from posbias.stats.looks import FIRST_LOOK
 from posbias.values import check_count, check_number
 
 
@@ -35,7 +36,8 @@ def retrieve(
     length: int | str | Sequence[int | str] | None = None,
     hops: int | None = None,
     distances: str | Sequence[float] | None = None,
-    trials: int = 24,
+    trials: int | None = None,
+    baselines: bool = True,
     system: str | os.PathLike[str] | None = None,
     template: str | os.PathLike[str] | None = None,
     item_template: str | os.PathLike[str] | None = None,
@@ -52,6 +54,9 @@ def retrieve(
     timeout: float = 120.0,
     retries: int = 4,
     extra_body: str | dict[str, Any] | None = None,
+    token_budget: int | str | None = None,
+    price: str | Sequence[float] | None = None,
+    max_cost: float | None = None,
     dry_run: bool = False,
     same_function: bool = False,
     tokenizer: Any = None,
@@ -88,7 +93,9 @@ def retrieve(
         hops: How many facts a `chain` has. The default is 2.
         distances: The shares of the other facts that come between the first fact of a `chain` and its last. The default
             is none, a third and two thirds.
-        trials: How many questions to ask. Each is asked at every slot.
+        trials: Exactly how many questions to ask, each at every slot. Without it, their number doubles from 24 until
+            the verdict is clear, the rows run out or the budget is spent.
+        baselines: Whether to ask each question also with its item alone, and with no item.
         system: A system message, as a text or a file.
         template: The wording of the prompt, as a text or a file with `{context}` and `{question}`.
         item_template: The wording of each item, with `{number}`, `{letter}`, `{title}`, `{text}` or other fields.
@@ -113,10 +120,15 @@ def retrieve(
         timeout: How many seconds to wait for a whole reply.
         retries: How often to repeat a request that fails.
         extra_body: Further fields to send with each request. A null removes a field, such as `temperature`.
+        token_budget: Stop before prompts and replies take more tokens than this, such as `"10M"`. Without `trials` or
+            `max_cost`, the default is 3 million for a server and 6 million otherwise.
+        price: What a million tokens of prompts and of replies cost, such as `"2.5,10"`, in any currency.
+        max_cost: Stop before the run costs more than this at that price. A higher one resumes it.
         dry_run: Only count the requests and tokens that are left. Nothing is sent or saved.
         same_function: In Python, this keeps the replies that are saved in `out` although the function `model` has
             changed since, unless a gate finds them to differ.
-        dtype: The number type: `float32`, `bfloat16`, `float16` or `float64`. `auto` is float32 where that fits.
+        dtype: The number type: `float32`, `bfloat16`, `float16` or `float64`. `auto` is the checkpoint's own on a GPU,
+            and on a CPU float32 where that fits.
 
     Examples:
         posbias retrieve --out results/kv
@@ -157,45 +169,40 @@ def retrieve(
         device_map=device_map,
         revision=revision,
         trust_remote_code=trust_remote_code,
+        budget=Budget.of(token_budget, price, max_cost),
+        has_set_trials=trials is not None,
         correction=correction,
     )
     chosen, kind = task_of(options), reader_type(reading, options)
-    wanted, explained = check_count("--trials", trials), check_count("--influence-trials", influence_trials, least=0)
+    wanted = None if trials is None else check_count("--trials", trials)
+    explained = check_count("--influence-trials", influence_trials, least=0)
     under = None if fail_under is None else check_number("--fail-under", fail_under, 0, 1)
     gap = None if fail_gap is None else check_number("--fail-gap", fail_gap, 0, 1)
-    is_gate, settings, inputs = (
-        (under, gap) != (None, None),
-        chosen.settings(options),
-        inputs_of(options, reading, kind),
-    )
+    is_gate, settings = (under, gap) != (None, None), chosen.settings(options)
+    inputs = inputs_of(options, reading, kind)
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         chosen, source, grader = set_up(run, chosen, options, scorer)
         reader = kind(run, reading, chosen)
-        built = prompts_of(run, chosen, source, reader, wanted, with_sources="row" in grader.wanted)
-        run.expect(built.rows, apart_from=TOKEN_FIELDS)
-        if is_gate and not any(prompt["answers"] for prompt in built.rows):
+        sheet = Questionnaire(run, chosen, source, reader, wanted, baselines=baselines)
+        if is_gate and not any(trial.cells[0]["answers"] for trial in sheet.outlines):
             raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
-        asker = asker_for(run, reader, built.rows, is_extended=len(built.rows) > len(run.rows))
-        prompts, only_scores = dict(enumerate(built.rows)), grader.is_new and not is_gate
-        asker.forget(prompts, failures=not only_scores)
-        plan = asker.announce([prompts[index] for index in run.missing(prompts, "reply")])
+        survey = Survey(run, reader, sheet, grader, seed, is_gate=is_gate)
+        plan = survey.announce()
         if dry_run:
             return run.finish(dry_summary(plan))
-        if plan["requests"] or not only_scores:
-            reader.recheck(run.rows, seed, is_gate=is_gate)
+        survey.check_reader()
         if reader.has_weights:
             from posbias.accuracy.retrieve.influence import ask_and_explain
 
-            ask_and_explain(asker, prompts, explained if chosen.has_influence else 0)
+            look = ask_and_explain(survey, explained if chosen.has_influence else 0)
         else:
             with reader.opened():
-                asker.ask(prompts)
-        asker.score(prompts, replace(grader, sources=built.sources))
-        summary = summarise(run.rows, chosen, seed, is_limit_fixed=asker.decoding.is_fixed)
+                look = survey()
+        summary = summarise(run.rows, chosen, seed, look.level, is_limit_fixed=survey.asker.decoding.is_fixed)
+        summary["stopped"], summary["usage"] = look.stopped, reader.meter.usage()
         summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer)
         result = run.finish(summary)
-    if is_gate and (
-        misses := retrieval_misses(result.rows, under, gap, wanted=wanted, skipped_share=built.skipped_share)
-    ):
+    least, skipped = wanted or FIRST_LOOK, sheet.skipped_share
+    if is_gate and (misses := retrieval_misses(result.rows, under, gap, wanted=least, skipped_share=skipped)):
         raise GateError(" ".join(misses), result)
     return result

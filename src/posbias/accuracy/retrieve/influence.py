@@ -1,11 +1,11 @@
 """The influence of each token of a prompt on a local model's answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, cast
 
-from posbias.accuracy.asking import Asker
 from posbias.accuracy.readers.local import Local
 from posbias.accuracy.readers.prompter import Prompter
+from posbias.accuracy.retrieve.survey import Survey
 from posbias.errors import PosbiasError, first_line
 from posbias.influence.answer import answer_norms
 from posbias.influence.measuring import measuring_on
@@ -14,16 +14,18 @@ from posbias.runs.run import Run
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 from posbias.scoring.words import answer_span
+from posbias.stats.looks import Look
 
 
-def ask_and_explain(asker: Asker, prompts: Mapping[int, Row], trials: int) -> None:
+def ask_and_explain(survey: Survey, trials: int) -> Look:
     """Get the replies of a local model, and then the influence in the first `trials`, from one loading of it."""
-    run, local = asker.run, cast(Local, asker.reader)
+    run, local = survey.asker.run, cast(Local, survey.asker.reader)
     run.note(influence_trials=trials, influence_target="answer")
     with local.loaded() as model:
         with local.tuned(model):
-            asker.ask(prompts)
-        _measure(run, local, model, [prompt for prompt in prompts.values() if prompt["document"] < trials])
+            look = survey()
+        _measure(run, local, model, [prompt for prompt in survey.prompts if prompt["document"] < trials])
+    return look
 
 
 def _measure(run: Run, local: Local, model: Any, prompts: Sequence[Row]) -> None:

@@ -1,10 +1,12 @@
 """The report of `posbias retrieve`."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from posbias.accuracy import slots
+from posbias.accuracy import slots, stopping
+from posbias.accuracy.retrieve import page_limits as limits
 from posbias.accuracy.retrieve import page_picks as picks
 from posbias.accuracy.retrieve.page_replies import disagreement, reply_sections
 from posbias.accuracy.retrieve.schema import RetrieveSummary
@@ -14,12 +16,12 @@ from posbias.render.parts import inline, number, plan_sentence, points, with_bou
 from posbias.render.tables import as_csv
 from posbias.runs.storage.rows import plain_fields
 from posbias.schema import Fields, Row
-from posbias.stats.slots import SIGNIFICANCE
 
 _METHOD = (
     "The relevant item moves through the slots while all else stays, with the same trials at each slot "
     "(Lost in the Middle, arXiv 2307.03172). A depth of 0% is the first item, and 100% is the last. "
-    "Brackets are 95% intervals. The p-value comes from shuffling each trial's scores among the slots."
+    "Brackets are 95% intervals, which allow for questions that share a context. The p-value comes from shuffling "
+    "each trial's scores among the slots."
 )
 _FEWEST_SLOTS_TO_RANK = 8
 _GAPS = ("u-shaped", "primacy", "recency", "uneven")
@@ -28,8 +30,8 @@ _HEADLINES = {
     "primacy": "Primacy: the model finds the item better at the start than at the end.",
     "recency": "Recency: the model finds the item better at the end than at the start.",
     "uneven": "Accuracy depends on position, without favouring one end or both.",
-    "no difference": "These trials show no difference in accuracy between positions. More trials could.",
-    "fails everywhere": "The model fails everywhere, so accuracy says nothing about position. Try shorter prompts.",
+    "no difference": "These trials show no difference in accuracy between positions.",
+    "fails everywhere": "The model fails everywhere, so accuracy says nothing about position.",
     "succeeds everywhere": "The model succeeds everywhere, so accuracy shows no bias at this size. Try longer prompts.",
     "unscored": "Too many requests failed or were filtered to say anything about position.",
 }
@@ -39,7 +41,8 @@ def page(summary: RetrieveSummary) -> Page:
     settings = summary["settings"]
     has_letters = "labels" in summary
     title = f"{'Order bias' if has_letters else 'Retrieval by position'} in {settings['model']}"
-    method = parts.method_section(summary, f"{picks.METHOD if has_letters else _METHOD} {_decoding(settings)}".strip())
+    how = f"{picks.METHOD if has_letters else _METHOD}{stopping.method(summary)} {_decoding(settings)}"
+    method = parts.method_section(summary, how.strip())
     if summary.get("dry_run"):
         return Page(title, "Dry run: nothing was sent", [plan_sentence(summary["plan"])], [method], summary["warnings"])
     sections = [picks.section(summary) if has_letters else _by_position(summary)]
@@ -50,7 +53,8 @@ def page(summary: RetrieveSummary) -> Page:
     sections += [*reply_sections(summary), method]
     subtitle = f"Task {settings['task']}, {slots.trials(summary)}, {_size(summary)}"
     files = {"accuracy.csv": _csv(summary)}
-    return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], None, files, _next_step(summary))
+    verdict = [*limits.length_sentences(summary), *_verdict(summary), *stopping.sentences(summary, "The run")]
+    return Page(title, subtitle, verdict, sections, summary["warnings"], None, files, _next_step(summary))
 
 
 def _decoding(settings: Fields) -> str:
@@ -62,8 +66,8 @@ def _decoding(settings: Fields) -> str:
 def _next_step(summary: RetrieveSummary) -> Verbatim | None:
     entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
     has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
-    is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= SIGNIFICANCE
-    if "fix_command" not in summary or not (has_gap or is_swayed):
+    is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= stopping.level_of(summary)
+    if "fix_command" not in summary or not (has_gap or is_swayed or limits.loses_to_context(summary)):
         return None
     lead = "Add a label to each row, and then run" if summary["verdict"]["shape"] == "unlabelled" else "Run"
     return Verbatim(f"{lead} this to try corrections, and to prove one on separate trials:", summary["fix_command"])
@@ -105,6 +109,10 @@ def _verdict(summary: RetrieveSummary) -> list[str]:
             "the item", f"the {summary.get('noun', 'item')}{'s' if 'by_distance' in summary else ''}"
         )
     ]
+    if (most := summary.get("gap_ruled_out")) is not None:
+        sentences.append(
+            f"The trials rule out a gap of more than {math.ceil(100 * most - 1e-9)} points between the slots."
+        )
     if shape != "unscored":
         if "overall" in summary:
             sentences.append(
@@ -116,14 +124,15 @@ def _verdict(summary: RetrieveSummary) -> list[str]:
                 f"Accuracy goes {_extremes(summary, 'accuracy', '.0%')}.",
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
+        sentences += limits.baseline_sentences(summary)
         distance = _distance_sentence(summary)
-        is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= SIGNIFICANCE
+        is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= stopping.level_of(summary)
         sentences = [*distance, *sentences] if is_the_finding else [*sentences, *distance]
     if "log_probability" in summary:
         p = summary["log_probability_p_value"]
         finding = (
             f"depends on position, {_extremes(summary, 'log_probability', '.2f')}"
-            if p <= SIGNIFICANCE
+            if p <= stopping.level_of(summary)
             else "shows no difference"
         )
         sentences.append(f"The log-probability of the right answer {finding} (p = {p:.2g}).")
@@ -136,7 +145,9 @@ def _distance_sentence(summary: RetrieveSummary) -> list[str]:
     near, far = (f"{number(e['overall'], '.0%')} with {e['between']:,.0f}" for e in (entries[0], entries[-1]))
     p = summary["distance_p_value"]
     finding = (
-        "The distance between the facts matters" if p <= SIGNIFICANCE else "These trials show no effect of the distance"
+        "The distance between the facts matters"
+        if p <= stopping.level_of(summary)
+        else "These trials show no effect of the distance"
     )
     return [f"{finding}: accuracy is {near} other facts between them, and {far} (p = {p:.2g})."]
 
@@ -173,9 +184,8 @@ def _by_position(summary: RetrieveSummary) -> Section:
         *(["Log-probability"] if local else []),
         *(n.replace("_", " ").capitalize() for n in apart),
     ]
-    accuracy = Lines(
-        [slots.curve(summary, "accuracy", "accuracy", depths)], slots.DEPTH, "accuracy", y_range=slots.SHARES
-    )
+    curves = [slots.curve(summary, "accuracy", "accuracy", depths), *limits.baseline_lines(summary)]
+    accuracy = Lines(curves, slots.DEPTH, "accuracy", y_range=slots.SHARES)
     blocks: list[Block] = [
         Figure("accuracy", f"Accuracy by position{with_bounds([accuracy], 'intervals')}.", [accuracy]),
         Table(header, rows, "By position", in_terminal=True),

@@ -9,6 +9,8 @@ Rows:
     prompt: The text of the prompt, before any chat template.
     length: The number of tokens that the prompt was to fill, or None if `items` set its size.
     slot: Which of the positions the relevant item takes, from 0.
+    group: If several trials share their contexts, the number of the first of them.
+    context: Which of that group's contexts the prompt has, from 0.
     place: How many items come before the relevant one.
     items: How many items the prompt has.
     relevant: How many of them are needed for the answer, if more than one is.
@@ -40,6 +42,8 @@ Rows:
     outcome: `correct` or `wrong`; or `empty`, `refused`, `cut_off` or `unreadable`, which score 0; or why there is no
         score: `failed`, `filtered`, `prompt_cut` or `unlabelled`.
     right_by: The built-in scorers that accept the reply.
+    alone/FIELD: In the first row of a trial, the `prompt` with the relevant item alone, and the fields of its reply.
+    no_item/FIELD: The same for the prompt without any item.
     gradient: In the first `influence_trials` trials, the influence of each token of the prompt on the answer.
     wording: The start of the reply that was put before the answer for that measurement.
     explained: The answer as it was worded there.
@@ -47,11 +51,11 @@ Rows:
 
 from typing import Any, Literal, Required
 
-from posbias.accuracy.schema import Findings, TaskFigures
+from posbias.accuracy.schema import Findings, Stopping, TaskFigures
 from posbias.schema import Base, Interval, Number, Plan
 
 
-class RetrieveSummary(Base, Findings, TaskFigures, total=False):
+class RetrieveSummary(Base, Findings, Stopping, TaskFigures, total=False):
     kind: Required[Literal["retrieve"]]
     trials: int
     """How many questions were asked."""
@@ -69,6 +73,22 @@ class RetrieveSummary(Base, Findings, TaskFigures, total=False):
     """What the report calls an item."""
     prompt_tokens: float
     """The mean length of a prompt."""
+    gap_ruled_out: Number
+    """If no difference is shown, the trials rule out any gap above this."""
+    alone: Number
+    """The accuracy with the relevant item and no other."""
+    alone_interval: Interval
+    no_item: Number
+    """The accuracy without any item."""
+    no_item_interval: Interval
+    lost_to_context: Number
+    """`alone` minus `overall`, paired by trial. A fix can win back this much."""
+    lost_to_context_interval: Interval
+    effective_length: int | None
+    """With several lengths, the longest at which, as at each shorter one, the worst slot keeps 85% of the accuracy at
+    the shortest. It is None if the shortest already fails."""
+    effective_length_interval: list[int]
+    """The longest length that is shown to keep that share, and the longest that is not shown to lose it, or 0."""
     by_length: list[dict[str, Any]]
     """The accuracy and the verdict for each `length`."""
     lengths_left_out: list[int]

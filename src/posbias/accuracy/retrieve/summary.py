@@ -7,17 +7,21 @@ import numpy as np
 
 from posbias.accuracy import replies
 from posbias.accuracy.figures import findings, trial_scores
+from posbias.accuracy.retrieve.baselines import add_baselines
+from posbias.accuracy.retrieve.lengths import effective_length
 from posbias.accuracy.retrieve.schema import RetrieveSummary
-from posbias.accuracy.scores import lengths_left_out, table_of
+from posbias.accuracy.scores import is_unscored, lengths_left_out, sampling_of, table_of
 from posbias.accuracy.tasks.base import Task
 from posbias.schema import Plan, Row
 from posbias.stats import estimates
 from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
 from posbias.stats.distances import Floats, spearman
 from posbias.stats.regions import ratio
+from posbias.stats.sampling import SIGNIFICANCE
 from posbias.stats.slots import p_value, paired_errors
 
 _BINS = 128
+_WITHOUT_GAP = ("no difference", "succeeds everywhere", "fails everywhere")
 
 
 def dry_summary(plan: Plan) -> RetrieveSummary:
@@ -32,10 +36,26 @@ def dry_summary(plan: Plan) -> RetrieveSummary:
     }
 
 
-def summarise(rows: Sequence[Row], task: Task, seed: int, *, is_limit_fixed: bool = False) -> RetrieveSummary:
-    """The main figures pool the lengths, but leave out any length of which too little could be scored."""
+def _kept(rows: Sequence[Row]) -> list[Row]:
     left_out = lengths_left_out(rows)
-    kept = [row for row in rows if row["length"] not in left_out]
+    return [row for row in rows if row["length"] not in left_out]
+
+
+def has_verdict(rows: Sequence[Row]) -> bool:
+    return not is_unscored(_kept(rows))
+
+
+def is_clear(rows: Sequence[Row], task: Task, seed: int, level: float) -> bool:
+    """With several lengths, the effective one must be clear too."""
+    length = effective_length(rows, level)
+    return (not length or length.low == length.high) and task.is_clear(_kept(rows), seed, level)
+
+
+def summarise(
+    rows: Sequence[Row], task: Task, seed: int, level: float = SIGNIFICANCE, *, is_limit_fixed: bool = False
+) -> RetrieveSummary:
+    """The main figures pool the lengths, but leave out any length of which too little could be scored."""
+    left_out, kept = lengths_left_out(rows), _kept(rows)
     by_length = {length: [row for row in rows if row["length"] == length] for length in task.lengths}
 
     def table(name: str) -> Floats:
@@ -49,13 +69,21 @@ def summarise(rows: Sequence[Row], task: Task, seed: int, *, is_limit_fixed: boo
         "token_positions": (starts.mean(axis=(0, 1)) + 1).tolist(),
         "prompt_tokens": sizes.mean(),
         "trials": len(starts),
+        "level": level,
         "noun": task.noun,
-        "by_length": [{"length": length, **findings(part, seed)} for length, part in by_length.items()],
+        "by_length": [{"length": length, **findings(part, seed, level)} for length, part in by_length.items()],
         "lengths_left_out": left_out,
         "failures": replies.failures(rows),
         "warnings": replies.warnings(rows, left_out, is_fixed=is_limit_fixed),
     }
-    summary = {**summary, **findings(kept, seed), **task.figures(kept, seed)}
+    summary = {**summary, **findings(kept, seed, level), **task.figures(kept, seed, level)}
+    if summary["verdict"]["shape"] in _WITHOUT_GAP:
+        summary["gap_ruled_out"] = summary["gap_interval"][1]
+    if has_verdict(rows):
+        add_baselines(summary, rows, kept, level)
+    if length := effective_length(rows, level):
+        summary["effective_length"] = length.estimate or None
+        summary["effective_length_interval"] = [length.low, length.high]
     if len(task.rules) > 1:
         summary["scorers"] = replies.by_scorer(rows)
     if counts := replies.server_tokens(rows):
@@ -67,14 +95,16 @@ def summarise(rows: Sequence[Row], task: Task, seed: int, *, is_limit_fixed: boo
     if len(starts) < ENOUGH_UNITS:
         summary["warnings"].append(f"Intervals need {ENOUGH_UNITS} trials, so none are given. Raise --trials.")
     scores, bootstrap = trial_scores(kept), Bootstrap(range(len(starts)), seed)
-    curves = {"accuracy": ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))}
+    sampling = sampling_of(kept, level)
+    accuracy = ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))
+    curves = {"accuracy": sampling.widened(accuracy, scores)}
     # After reasoning, the start of the reply is not where the answer goes.
     if all("log_probability" in row and not row["reasoned"] for row in kept):
         logs = table("log_probability").mean(axis=1)
-        curves["log_probability"] = draws = bootstrap.mean(logs)
+        curves["log_probability"] = draws = sampling.widened(bootstrap.mean(logs), logs)
         summary["log_probability"], summary["log_probability_interval"] = draws[0].tolist(), estimates.bounds(draws)
-        summary["log_probability_p_value"] = p_value(logs, seed)
-        summary["log_probability_error"] = paired_errors(logs).tolist()
+        summary["log_probability_p_value"] = p_value(logs, seed, sampling)
+        summary["log_probability_error"] = paired_errors(logs, sampling).tolist()
     if measured := [row for row in kept if "gradient" in row]:
         spans = [(ends / sizes).mean(axis=(0, 1)) for ends in (starts, stops)]
         _add_influence(summary, measured, spans[0], spans[1], curves, seed)
@@ -92,8 +122,9 @@ def _add_influence(
     """Add the prompts' mean profile, its density where the item sits in each slot, and how that ranks the slots."""
     trials = len({row["document"] for row in rows})
     # The prompts of a trial share their text, so only whole trials are units, and never blocks of them.
-    resampled = estimates.resampling(rows, seed).profile(estimates.masses(rows, "gradient", _BINS))
-    draws = resampled[: None if trials >= ENOUGH_UNITS else 1]
+    masses = estimates.masses(rows, "gradient", _BINS)
+    draws = estimates.resampling(rows, seed).profile(masses)[: None if trials >= ENOUGH_UNITS else 1]
+    draws = np.maximum(sampling_of(rows).widened(draws, masses.reshape(trials, -1, masses.shape[1]).mean(axis=1)), 0)
     borders = np.linspace(0, 1, draws.shape[1] + 1)
     overlap = np.clip(np.minimum(stops[:, None], borders[1:]) - np.maximum(starts[:, None], borders[:-1]), 0, None)
     density = draws @ (overlap / overlap.sum(axis=1, keepdims=True)).T * draws.shape[1]

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
 from posbias.accuracy.counting import Ruler
+from posbias.accuracy.figures import GAP_WORTH_KNOWING, trial_scores
 from posbias.accuracy.schema import Picks, TaskFigures
-from posbias.accuracy.scores import table_of
+from posbias.accuracy.scores import sampling_of, table_of
 from posbias.accuracy.tasks.context import Context, prompt_row
+from posbias.accuracy.tasks.groups import shared_prompts, stand_in
 from posbias.accuracy.tasks.templates import TextOrFile, check_fields, fields_in, read_item_template, read_template
 from posbias.accuracy.tasks.trials import Source, Trial, Trials
 from posbias.accuracy.tasks.wording import Wording
@@ -23,6 +26,7 @@ from posbias.scoring.reasoning import answer_of
 from posbias.scoring.rules import RULES, Scorer, contains_value, exact, names_code, words
 from posbias.scoring.statement import statement_of
 from posbias.stats.regions import ratio
+from posbias.stats.slots import gap_interval, p_value
 from posbias.values import check_count, check_length, listed
 
 Rule: TypeAlias = str | Callable[[str, Row], float]
@@ -144,8 +148,33 @@ class Task:
         context = Context(self.wording, trial, ruler)
         lengths: Sequence[int | None] = self.lengths or [None]
         for length in lengths:
-            for row in self.cells(number, context, self.distractors_in(context, number, length)):
+            shared = self._shared_sweep(number, trial, ruler, length)
+            for row in shared or self.cells(number, context, self.distractors_in(context, number, length)):
                 yield {**row, "length": length}
+
+    def _shared_sweep(self, number: int, trial: Trial, ruler: Ruler, length: int | None) -> list[Row]:
+        """Give no prompts if the trial has no group, or if too few distractors suit all of its members."""
+        if not (seat := trial.seat):
+            return []
+        whole = stand_in(seat, ruler)
+        others = (self.items or trial.own_items or self.default_items or 0) - 1
+        if length is not None:
+            try:  # an item that moves can merge with its new neighbour into one token more
+                others = Context(self.wording, whole, ruler).fill(length - self.positions)
+            except InputError:
+                return []
+        items = [*whole.relevant, *islice(whole.others(), others)]
+        if len(items) < max(others + 1, self.positions):
+            return []
+        return list(shared_prompts(number, trial, items, self.places(range(len(items))), self.wording, ruler))
+
+    def baselines(self, number: int, trial: Trial, ruler: Ruler) -> dict[str, Row]:
+        """Give the prompts with the relevant items `alone`, and with `no_item` at all."""
+        alone = self.in_order(number, trial, trial.relevant, range(len(trial.relevant)), ruler)
+        text, at = self.wording.text(trial.question, []), len(self.wording.frame(trial.question)[0])
+        empty = prompt_row(number, trial, [], 0, (text, [at, at]), (0, 0, ruler.count_prompt(text)))
+        more = {"relevant": len(trial.relevant)} if len(trial.relevant) > 1 else {}
+        return {"alone": {**alone, **more, "slot": 0}, "no_item": {**empty, "slot": 0}}
 
     def cells(self, number: int, context: Context, others: int) -> Iterator[Row]:
         """Give the prompts of one length, which has so many distractors."""
@@ -237,10 +266,15 @@ class Task:
         """Give the names by which a reply can pick a slot, if it does."""
         return []
 
-    def pick_figures(self, rows: Sequence[Row], seed: int) -> Picks:
+    def is_clear(self, rows: Sequence[Row], seed: int, level: float) -> bool:
+        """Say whether these scored rows show an effect of the position, or rule out any that is worth knowing."""
+        scores, sampling = trial_scores(rows), sampling_of(rows, level)
+        return gap_interval(scores, sampling)[1] < GAP_WORTH_KNOWING or p_value(scores, seed, sampling) <= level
+
+    def pick_figures(self, rows: Sequence[Row], seed: int, level: float) -> Picks:
         return {}
 
-    def figures(self, rows: Sequence[Row], seed: int) -> TaskFigures:
+    def figures(self, rows: Sequence[Row], seed: int, level: float) -> TaskFigures:
         """Give what the summary of `retrieve` has beyond the accuracy of each slot."""
         return {}
 

@@ -83,11 +83,11 @@ class _Chain(Task):
     def blocks(self, trial: Trial) -> list[list[str]]:
         return [[fact] for fact in trial.relevant]
 
-    def figures(self, rows: Sequence[Row], seed: int) -> TaskFigures:
+    def figures(self, rows: Sequence[Row], seed: int, level: float) -> TaskFigures:
         parts = {distance: [row for row in rows if row["distance"] == distance] for distance in self.distances}
         means = np.transpose([slot_means(trial_scores(part).T) for part in parts.values()])
         entries = [
-            {"distance": distance, "between": np.mean([row["between"] for row in part]), **findings(part, seed)}
+            {"distance": distance, "between": np.mean([row["between"] for row in part]), **findings(part, seed, level)}
             for distance, part in parts.items()
         ]
         return {"by_distance": entries, "distance_p_value": p_value(means, seed)}

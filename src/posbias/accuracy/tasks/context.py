@@ -14,7 +14,7 @@ from posbias.accuracy.tasks.wording import Wording
 from posbias.errors import InputError
 from posbias.schema import Row
 
-_BORDER, _EDGE = 5, 32
+BORDER, _EDGE = 5, 32
 """Characters kept of what comes before a piece, and of each end of a text that stands in for a long one."""
 
 
@@ -38,6 +38,11 @@ def prompt_row(
         "length": None,
         **dict(zip(TOKEN_FIELDS, tokens, strict=True)),
     }
+
+
+def outline(prompt: Row) -> Row:
+    """Give as much of a prompt as a plan needs."""
+    return {name: prompt[name] for name in ("token_count", "answers", "labels", "options") if name in prompt}
 
 
 class Context:
@@ -113,7 +118,7 @@ class Context:
 
     def _added(self, others: int, piece: str) -> int:
         """The tokens that `piece` adds after that many distractors."""
-        border = (self.wording.joined([self._others[others - 1]], others) if others else self._head)[-_BORDER:]
+        border = (self.wording.joined([self._others[others - 1]], others) if others else self._head)[-BORDER:]
         if border not in self._borders:
             self._borders[border] = self._ruler.count(border)
         return self._ruler.count(border + piece) - self._borders[border]

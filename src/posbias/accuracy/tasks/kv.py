@@ -44,7 +44,8 @@ def _made_up(seed: int, number: int) -> Trial:
 
     stream = pairs()
     key, value = next(stream)
-    return Trial(key, [value], [_pair(key, value)], (_pair(*pair) for pair in stream))
+    others = (_pair(*pair) for pair in stream)
+    return Trial(key, [value], [_pair(key, value)], others, clashes=lambda item: key in item or value in item)
 
 
 def _from_row(record: Record) -> Trial:

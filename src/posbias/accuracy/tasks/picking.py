@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from posbias.accuracy.counting import Ruler
-from posbias.accuracy.figures import accuracy_figures
+from posbias.accuracy.figures import GAP_WORTH_KNOWING, accuracy_figures
 from posbias.accuracy.picks import pick_figures
 from posbias.accuracy.schema import Picks, TaskFigures
 from posbias.accuracy.scores import table_of
@@ -18,6 +18,7 @@ from posbias.errors import InputError
 from posbias.schema import Row
 from posbias.scoring.picks import picked
 from posbias.scoring.reasoning import answer_of
+from posbias.stats.sampling import Sampling
 
 _PICKED_WITHIN = 60
 """A pick that comes after so many characters may be part of weighing the options."""
@@ -87,10 +88,18 @@ class Picking(Task):
     def is_roughly_right(self, row: Row) -> bool:
         return bool(picked(answer_of(row["reply"]), row["labels"], row["options"]) == row["slot"])
 
-    def pick_figures(self, rows: Sequence[Row], seed: int) -> Picks:
-        return pick_figures(rows, seed)
+    def baselines(self, number: int, trial: Trial, ruler: Ruler) -> dict[str, Row]:
+        return {}
 
-    def figures(self, rows: Sequence[Row], seed: int) -> TaskFigures:
+    def is_clear(self, rows: Sequence[Row], seed: int, level: float) -> bool:
+        """A preference for some letters shows without labels too."""
+        figures = pick_figures(rows, seed, level)
+        return figures["picks_p_value"] <= level or (figures["changed_interval"][1] or 0) < GAP_WORTH_KNOWING
+
+    def pick_figures(self, rows: Sequence[Row], seed: int, level: float) -> Picks:
+        return pick_figures(rows, seed, level)
+
+    def figures(self, rows: Sequence[Row], seed: int, level: float) -> TaskFigures:
         unreadable = sum(row["outcome"] == "unreadable" for row in rows)
         figures: TaskFigures = {"labels": rows[0]["labels"], "unreadable": unreadable}
         known = [row.get("label_log_probabilities") for row in rows]
@@ -102,7 +111,7 @@ class Picking(Task):
                 row["pick"] == row["slot"] if row["answers"] and row["pick"] is not None else None for row in likeliest
             ]
             figures["by_probability"] = {
-                **pick_figures(likeliest, seed),
-                **accuracy_figures(table_of(rows, right)[:, 0]),
+                **pick_figures(likeliest, seed, level),
+                **accuracy_figures(table_of(rows, right)[:, 0], Sampling(level)),
             }
-        return {**figures, **pick_figures(rows, seed)}
+        return {**figures, **pick_figures(rows, seed, level)}

@@ -1,6 +1,8 @@
 """Answering a question from documents, of which most do not help."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from statistics import median
 from typing import NamedTuple
@@ -65,6 +67,9 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
         text = f"{document}\n{filled(shown, 1, document)}" if shown else document
         return not is_yes_or_no(answers) and holds_answer(text, answers)
 
+    def clashes(row: _Row, document: str) -> bool:
+        return document in row.relevant or gives_away(document, row.question.answers)
+
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
         yield from (document for document in row.others if not gives_away(document, answers))
@@ -80,7 +85,8 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             ranking = asked.documents if is_ranked else ()
             with_more += any(gives_away(document, asked.answers) for document in row.others)
             others = distractors(row, number)
-            yield Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
+            trial = Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
+            yield trial if row.others or len(row.relevant) > 1 else replace(trial, clashes=partial(clashes, row))
     finally:
         if with_more:
             source.warn(

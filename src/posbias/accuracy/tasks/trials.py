@@ -1,11 +1,11 @@
 """A trial, and what trials are made from."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import tee
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from posbias.corpus.files import Warn
 from posbias.corpus.questions import Unusable, causes
@@ -34,6 +34,10 @@ class Trial:
     """The place of the right option, if it is known."""
     context: Sequence[str] = ()
     """What else the data gives this trial, such as its own distractors."""
+    clashes: Callable[[str], bool] | None = None
+    """If any other item can be a distractor, this says whether one would give the answer away or contradict it."""
+    seat: "Seat | None" = None
+    """It has one if it shares its contexts with other trials."""
 
     @cached_property
     def _drawn(self) -> list[Iterator[str]]:
@@ -49,6 +53,13 @@ class Trial:
         """The same for the same data, whatever its file and format, and whatever the wording of the prompt."""
         texts = [self.question], self.answers, self.relevant, self.ranking, self.context
         return fingerprint([{"texts": [list(map(str.__str__, part)) for part in texts], "right": self.right}])
+
+
+class Seat(NamedTuple):
+    group: int
+    """This is the number of the first of the `members`."""
+    members: Sequence[Trial]
+    place: int
 
 
 Trials: TypeAlias = Generator[Trial, None, None]

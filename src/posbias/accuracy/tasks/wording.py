@@ -34,6 +34,9 @@ class Wording:
         before, after = (part.replace("{question}", question) for part in self.template.split("{context}"))
         return before + lead + self.opening, self.closing + after
 
+    def context(self, items: Sequence[str]) -> str:
+        return self.opening + self.joined(items) + self.closing
+
     def joined(self, items: Sequence[str], first: int = 1, cut: Callable[[str], str] = str) -> str:
         return "".join(self.lead(number) + cut(self._body(number, item)) for number, item in enumerate(items, first))
 

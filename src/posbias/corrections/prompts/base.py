@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
+import numpy as np
+
 from posbias.corrections.prompts.ordering import Curve
 from posbias.corrections.prompts.voting import Ballot
 from posbias.errors import NotApplicable
@@ -54,13 +56,22 @@ class DocumentMethod(PromptMethod):
     """Whether it counts on the best documents coming first."""
     reads_attention: ClassVar[bool] = False
     """Whether the model's calibrated attention ranks the documents again, before `ranks` places them."""
+    shortens: ClassVar[bool] = False
+    """Whether it leaves documents out."""
+    needs_context: ClassVar[bool] = False
+    """Whether its `opening` holds the documents."""
+
+    def ranked(self, count: int, attention: Sequence[float] | None) -> list[int]:
+        """Give the `ranks`, after any `attention` has ranked the documents again."""
+        order = range(count) if attention is None else np.argsort(np.negative(attention), kind="stable").tolist()
+        return [order[rank] for rank in self.ranks(count)]
 
     def ranks(self, count: int) -> list[int]:
         """Give the ranks of the documents to show, from 0, in their order."""
         return list(range(count))
 
-    def opening(self, question: str) -> str:
-        """Give the text to put just before the documents."""
+    def opening(self, question: str, context: str) -> str:
+        """Give the text to put just before the documents, whose own text is `context`."""
         return ""
 
 

@@ -67,12 +67,20 @@ class PromptCorrection:
 
     def ranks(self, count: int, scores: Sequence[float] | None = None) -> list[int]:
         """What `arrange` does to `count` documents, as their ranks from 0. `scores` rank them again first."""
-        ranks = list(range(count)) if scores is None else np.argsort(np.negative(scores), kind="stable").tolist()
-        return [ranks[rank] for rank in self._as(DocumentMethod).ranks(count)]
+        return self._as(DocumentMethod).ranked(count, scores)
 
-    def lead(self, question: str) -> str:
-        """The text to put just before the documents. It is empty unless the method is `question_first`."""
-        return self._change.opening(question) if isinstance(self._change, DocumentMethod) else ""
+    def lead(self, question: str, context: str | None = None) -> str:
+        """The text to put just before the documents. It is empty unless the method is `question_first` or `repeat`.
+
+        Args:
+            question: The question.
+            context: The arranged documents, as they stand in your prompt. Only `repeat` needs it.
+        """
+        if not isinstance(change := self._change, DocumentMethod):
+            return ""
+        if change.needs_context and context is None:
+            raise InputError("This correction repeats the documents. Pass their text too: lead(question, context).")
+        return change.opening(question, context or "")
 
     def choose(self, options: Sequence[T], ask: Callable[[list[T]], Any]) -> int | None:
         """The index of the option that the model picks, or None if no reply picks one.

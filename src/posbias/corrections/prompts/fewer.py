@@ -10,6 +10,8 @@ from posbias.corrections.prompts.base import DocumentMethod, Practice, check_ran
 class Fewer(DocumentMethod):
     keep: int
 
+    shortens = True
+
     @classmethod
     def find(cls, practice: Practice) -> Self:
         check_ranking(practice, least=2)

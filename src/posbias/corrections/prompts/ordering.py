@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import fdtrc, logit
 
 from posbias.stats.distances import Floats, rebin
-from posbias.stats.slots import SIGNIFICANCE
+from posbias.stats.sampling import SIGNIFICANCE
 from posbias.stats.verdict import FLAT
 
 _MOST_BINS, _MOST_MOVED, _MOST_PLACES = 20, 24, 64

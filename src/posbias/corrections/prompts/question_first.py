@@ -19,7 +19,7 @@ class QuestionFirst(DocumentMethod):
             raise NotApplicable("the function builds its own prompt")
         return cls("Question: {question}\n\n")
 
-    def opening(self, question: str) -> str:
+    def opening(self, question: str, context: str) -> str:
         return self.lead.replace("{question}", question)
 
 

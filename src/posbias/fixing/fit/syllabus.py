@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from posbias.accuracy.readers.base import Decoding
 from posbias.accuracy.readers.local import Local
 from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit.lessons import Lessons, LookupLessons, practice_lessons
@@ -50,7 +49,7 @@ class Syllabus:
         asker, prompter, split = examiner.asker, self._local.prompter, len(self._finding)
         indices = examiner.rows.place(self.prompts)
         # These replies are learnt from, and so must stay short.
-        short = replace(asker, decoding=Decoding(asker.decoding.limit, is_fixed=True, is_bare=True))
+        short = replace(asker, decoding=replace(asker.decoding, is_fixed=True, is_bare=True))
         short.ask(examiner.rows.at(indices), label="Asking (practice)")
         rows = [asker.run.rows[index] for index in indices]
         finding: Lessons = LookupLessons(prompter, self.length)

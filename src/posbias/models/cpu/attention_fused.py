@@ -1,4 +1,4 @@
-"""Plain causal attention in compiled loops, for CPUs on which PyTorch's own is slow. It works in float32.
+"""Causal attention in compiled loops, for CPUs on which PyTorch's own is slow. It works in float32.
 
 Everything is a product of square blocks that stay in the first-level cache. Arrays are padded with zeros to whole
 blocks, and `BLOCK` rows of a matrix `[rows, width]` are multiplied without being repacked.
@@ -32,12 +32,14 @@ from posbias.models.cpu.simd import (
 from posbias.models.tap.attention import Attention
 
 BLOCK = 64
-_AREA = BLOCK * BLOCK
+_AREA, _HIDDEN = BLOCK * BLOCK, -1e30
 
 
-def suits(attention: Attention) -> bool:
-    query = attention.query
-    plain = attention.mask is None and attention.bias is None and attention.sinks is None and not attention.softcap
+def suits(attention: Attention, *, with_mask: bool = False) -> bool:
+    """`output` can also take a mask that all heads share, which pays only for a block of rows or more."""
+    query, mask = attention.query, attention.mask
+    is_mask_taken = mask is None or (with_mask and mask.shape[1] == 1 and attention.length >= BLOCK)
+    plain = is_mask_taken and attention.bias is None and attention.sinks is None and not attention.softcap
     worthwhile = attention.key.shape[2] >= BLOCK and query.shape[3] > BLOCK // 2  # padding would be most of it
     return (
         plain
@@ -49,8 +51,17 @@ def suits(attention: Attention) -> bool:
 
 
 def output(attention: Attention) -> Tensor:
-    """`Attention.output`. It has a first derivative only."""
-    return _Attend.apply(attention.query, attention.key, attention.value, attention.scaling)  # type: ignore[no-any-return, no-untyped-call]
+    """`Attention.output`. It has a first derivative only, and none for the mask."""
+    parts = attention.query, attention.key, attention.value, attention.scaling, _added(attention)
+    return _Attend.apply(*parts)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def _added(attention: Attention) -> Tensor:
+    """Give what the mask adds to the scores, `[batch or 1, rows, columns]` in whole blocks. It is empty without one."""
+    if (mask := attention.mask) is None:
+        return torch.empty(0, 0, 0)
+    mask = mask.float().clamp(min=_HIDDEN) if mask.is_floating_point() else torch.where(mask, 0.0, _HIDDEN)
+    return _padded(mask.expand(-1, 1, attention.length, attention.key.shape[2]))
 
 
 def probabilities(attention: Attention, chosen: NDArray[np.intp]) -> Tensor:
@@ -83,29 +94,29 @@ def _unpadded(padded: Tensor, like: torch.Size) -> Tensor:
 
 class _Attend(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
+    def forward(context: Any, query: Tensor, key: Tensor, value: Tensor, scaling: float, mask: Tensor) -> Tensor:
         rows = _padded(query) * scaling
         outputs, levels = torch.zeros_like(rows), rows.new_empty(rows.shape[:2])
-        arrays = (part.numpy() for part in (rows, _transposed(_padded(key)), _padded(value), outputs, levels))
+        arrays = (part.numpy() for part in (rows, _transposed(_padded(key)), _padded(value), mask, outputs, levels))
         _forward(*arrays, key.shape[2] - query.shape[2], use_torch_threads())
-        context.save_for_backward(query, key, value, outputs, levels)
+        context.save_for_backward(query, key, value, mask, outputs, levels)
         context.scaling = scaling
         return _unpadded(outputs, query.shape).to(query.dtype)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        query, key, value, outputs, levels = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
+        query, key, value, mask, outputs, levels = context.saved_tensors
         rows, keys, incoming = _padded(query) * context.scaling, _padded(key), _padded(gradient)
         found = torch.zeros_like(rows), *rows.new_zeros(2, len(rows), *keys.shape[1:])
-        parts = rows, keys, _transposed(keys), _transposed(_padded(value)), incoming, levels
+        parts = rows, keys, _transposed(keys), _transposed(_padded(value)), mask, incoming, levels
         arrays = (part.numpy() for part in (*parts, torch.linalg.vecdot(incoming, outputs), *found))
         _backward(*arrays, key.shape[2] - query.shape[2], use_torch_threads())
         found[0].mul_(context.scaling)
         by_query, by_key, by_value = (
             _unpadded(g, x.shape).to(x.dtype) for g, x in zip(found, (query, key, value), strict=True)
         )
-        return by_query, by_key, by_value, None
+        return by_query, by_key, by_value, None, None
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
@@ -135,7 +146,24 @@ def _scores(out: Array, rows: Array, keys: Array, diagonal: int) -> None:
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
-def _softmax(blocks: Array, rows: Array, keys: Array, lasts: NDArray[np.intp], levels: Array) -> int:
+def _rows_of(masks: Array, head: int, heads: int, top: int) -> Array:
+    """The mask for a block of rows of one of all the batch's heads."""
+    if not len(masks):
+        return np.empty((0, 0), dtype=np.float32)
+    rows: Array = masks[head * len(masks) // heads, top : top + BLOCK]
+    return rows
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _add_mask(scores: Array, mask: Array, left: int) -> None:
+    for i in range(len(mask)):
+        for j in range(0, BLOCK, LANES):
+            at = i * BLOCK + j
+            store(scores, at, add(load(scores, at), load(mask, i * mask.shape[1] + left + j)))
+
+
+@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+def _softmax(blocks: Array, rows: Array, keys: Array, mask: Array, lasts: NDArray[np.intp], levels: Array) -> int:
     """Fill `blocks` with the probabilities of a block of rows, and `levels` with their log-sum-exp. Count them.
 
     `lasts` has the last column that each row sees, and rises.
@@ -143,6 +171,7 @@ def _softmax(blocks: Array, rows: Array, keys: Array, lasts: NDArray[np.intp], l
     count: int = min(lasts[-1] // BLOCK + 1, len(keys))
     for block in range(count):
         _scores(blocks[block], rows, keys[block], BLOCK)
+        _add_mask(blocks[block], mask, block * BLOCK)
     for i in range(BLOCK):
         for block in range(lasts[i] // BLOCK, count):
             blocks[block, i, max(lasts[i] + 1 - block * BLOCK, 0) :] = -1e30
@@ -165,7 +194,9 @@ def _softmax(blocks: Array, rows: Array, keys: Array, lasts: NDArray[np.intp], l
 
 
 @numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
-def _forward(rows: Array, keys: Array, values: Array, outputs: Array, levels: Array, offset: int, threads: int) -> None:
+def _forward(
+    rows: Array, keys: Array, values: Array, masks: Array, outputs: Array, levels: Array, offset: int, threads: int
+) -> None:
     for thread in numba.prange(threads):
         blocks = np.empty((keys.shape[1], BLOCK, BLOCK), dtype=np.float32)
         for head in range(thread, len(rows), threads):
@@ -173,7 +204,8 @@ def _forward(rows: Array, keys: Array, values: Array, outputs: Array, levels: Ar
             for top in range(0, rows.shape[1], BLOCK):
                 span = slice(top, top + BLOCK)
                 lasts = np.arange(top + offset, top + offset + BLOCK)
-                for block in range(_softmax(blocks, rows[head, span], keys[group], lasts, levels[head, span])):
+                mask = _rows_of(masks, head, len(rows), top)
+                for block in range(_softmax(blocks, rows[head, span], keys[group], mask, lasts, levels[head, span])):
                     _add_product(
                         outputs[head, span], blocks[block], values[group, block * BLOCK : (block + 1) * BLOCK], False
                     )
@@ -181,14 +213,16 @@ def _forward(rows: Array, keys: Array, values: Array, outputs: Array, levels: Ar
 
 @numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
 def _all_probabilities(rows: Array, keys: Array, lasts: NDArray[np.intp], found: Array, threads: int) -> None:
-    height = found.shape[1]
+    height, no_mask = found.shape[1], np.empty((0, 0), dtype=np.float32)
     for thread in numba.prange(threads):
         blocks, levels = np.empty((keys.shape[1], BLOCK, BLOCK), dtype=np.float32), np.empty(BLOCK, dtype=np.float32)
         for head in range(thread, len(rows), threads):
             group = head // (len(rows) // len(keys))
             for top in range(0, height, BLOCK):
                 for block in range(
-                    _softmax(blocks, rows[head, top : top + BLOCK], keys[group], lasts[top : top + BLOCK], levels)
+                    _softmax(
+                        blocks, rows[head, top : top + BLOCK], keys[group], no_mask, lasts[top : top + BLOCK], levels
+                    )
                 ):
                     for i in range(min(BLOCK, height - top)):
                         line = found[head, top + i, block * BLOCK : (block + 1) * BLOCK]
@@ -212,6 +246,7 @@ def _backward(
     keys: Array,
     keys_t: Array,
     values_t: Array,
+    masks: Array,
     incoming: Array,
     levels: Array,
     means: Array,
@@ -226,10 +261,11 @@ def _backward(
         for head in range(thread, len(rows), threads):
             group = head // (len(rows) // len(keys))
             for top in range(0, rows.shape[1], BLOCK):
-                span = slice(top, top + BLOCK)
+                span, mask = slice(top, top + BLOCK), _rows_of(masks, head, len(rows), top)
                 for left in range(0, min(top + offset + BLOCK, keys.shape[1]), BLOCK):
                     columns = slice(left, left + BLOCK)
                     _scores(weights, rows[head, span], keys_t[group, left // BLOCK], top + offset - left)
+                    _add_mask(weights, mask, left)
                     _scores(pulls, incoming[head, span], values_t[group, left // BLOCK], BLOCK)
                     _through_softmax(weights, pulls, levels[head, span], means[head, span])
                     _add_product(by_query[head, span], pulls, keys[group, columns], False)

@@ -1,8 +1,8 @@
 """Faster stand-ins for common layers of a frozen model. They change results by rounding only."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,10 +11,11 @@ from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
 from posbias.models.cpu.lean import lean_layers
+from posbias.models.cpu.switch import ROUNDING, is_as_loaded
 from posbias.models.patching import patched
 
 _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
-_FEWEST_ROWS, _FEWEST_WEIGHTS = 16, 1 << 15
+_USUAL_ROWS, _FEWEST_WEIGHTS = 64, 1 << 15
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -22,36 +23,74 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
     return output
 
 
+class _Matrix:
+    """A frozen weight. If it `packs`, it keeps a copy in oneDNN's own layout, which each product would make anew."""
+
+    def __init__(self, weight: Tensor, *, packs: bool) -> None:
+        self.weight, self._packs = weight, packs
+        self._packed: dict[torch.dtype, Tensor] = {}
+
+    def times(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
+        if not self._packs:
+            return onednn_linear(inputs.contiguous(), self.weight, bias)
+        dtype = torch.bfloat16 if ROUNDING.get() == "bfloat16" else torch.float32
+        if dtype not in self._packed:
+            self._packed[dtype] = torch.ops.mkldnn._reorder_linear_weight(
+                self.weight.to(dtype).contiguous(), _USUAL_ROWS
+            )
+        bias = None if bias is None else bias.to(dtype)
+        return onednn_linear(inputs.to(dtype).contiguous(), self._packed[dtype], bias).float()
+
+    @cached_property
+    def transposed(self) -> "_Matrix":
+        return _Matrix(self.weight.T, packs=self._packs)
+
+
 class _FrozenLinear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.weight = weight
-        return onednn_linear(inputs.contiguous(), weight, bias)
+    def forward(context: Any, inputs: Tensor, matrix: _Matrix, bias: Tensor | None) -> Tensor:
+        context.matrix = matrix
+        return matrix.times(inputs, bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _frozen_linear(gradient, context.weight.T, None), None, None
+        return _frozen_linear(gradient, context.matrix.transposed, None), None, None
 
 
-_frozen_linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = _FrozenLinear.apply
+def _frozen_linear(inputs: Tensor, matrix: _Matrix, bias: Tensor | None) -> Tensor:
+    if inputs.requires_grad and torch.is_grad_enabled():
+        return _FrozenLinear.apply(inputs, matrix, bias)  # type: ignore[no-any-return, no-untyped-call]
+    return matrix.times(inputs, bias)
 
 
-def _linear(module: Any, inputs: Tensor) -> Tensor:
-    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+def _weight_of(module: Any) -> Tensor:
+    weight: Tensor = module.weight.T if isinstance(module, Conv1D) else module.weight
+    return weight
+
+
+def _linear(module: Any, packed: _Matrix | None, inputs: Tensor) -> Tensor:
+    weight = _weight_of(module)
     suits = weight.dtype == inputs.dtype == torch.float32 and inputs.is_cpu and not weight.requires_grad
-    if suits and weight.numel() >= _FEWEST_WEIGHTS and inputs.numel() >= _FEWEST_ROWS * inputs.shape[-1]:
-        return _frozen_linear(inputs, weight, module.bias)
+    if suits and weight.numel() >= _FEWEST_WEIGHTS and inputs.numel() and not is_as_loaded():
+        is_current = packed and packed.weight.data_ptr() == weight.data_ptr()  # an export swaps weights for a moment
+        return _frozen_linear(inputs, packed if packed and is_current else _Matrix(weight, packs=False), module.bias)
     return functional.linear(inputs, weight, module.bias)
 
 
+def _gelu(module: Any, inputs: Tensor) -> Any:
+    return type(module).forward(module, inputs) if is_as_loaded() else functional.gelu(inputs, approximate="tanh")
+
+
 @contextmanager
-def fast_layers(model: nn.Module, *, onednn: bool) -> Iterator[None]:
+def fast_layers(model: nn.Module, *, onednn: bool, packs: bool = False) -> Iterator[None]:
+    """If it `packs`, it keeps up to two more copies of the weights, which must not change in place meanwhile."""
     with ExitStack() as stack, lean_layers(model):
         for module in model.modules():
             if "forward" in vars(module):  # accelerate or the caller has wrapped it
                 continue
             if onednn and type(module) in (nn.Linear, Conv1D):
-                stack.enter_context(patched(module, "forward", partial(_linear, module)))
+                packed = _Matrix(_weight_of(module).detach(), packs=True) if packs else None
+                stack.enter_context(patched(module, "forward", partial(_linear, module, packed)))
             elif type(module).__name__ in _TANH_GELUS:
-                stack.enter_context(patched(module, "forward", partial(functional.gelu, approximate="tanh")))
+                stack.enter_context(patched(module, "forward", partial(_gelu, module)))
         yield

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from posbias.models.cpu.switch import is_as_loaded
 from posbias.models.dtypes import is_near
 from posbias.models.patching import patched
 
@@ -67,7 +68,8 @@ _rotation: Callable[[Tensor, Tensor, Tensor], Tensor] = _Rotation.apply
 def _suits(main: Tensor, *constants: Tensor) -> bool:
     """In 16 bits, a family's own order of rounding is part of the model."""
     is_wide = all(tensor.dtype == torch.float32 and tensor.is_cpu for tensor in (main, *constants))
-    return is_wide and main.numel() >= FEWEST_ENTRIES and not any(tensor.requires_grad for tensor in constants)
+    is_frozen = not any(tensor.requires_grad for tensor in constants)
+    return is_wide and is_frozen and main.numel() >= FEWEST_ENTRIES and not is_as_loaded()
 
 
 def _normed(module: Any, stream: Tensor, *args: Any, **kwargs: Any) -> Any:

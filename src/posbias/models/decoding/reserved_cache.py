@@ -6,19 +6,18 @@ The library's own cache copies all that it holds at every step, which on a CPU t
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from transformers import DynamicLayer
 
 
 class ReservedLayer(DynamicLayer):
-    def __init__(self, states: Sequence[tuple[Tensor, Tensor]], steps: int) -> None:
-        """`states` are each prompt's keys and values, `[1, groups, length, size]`. They get padded on the left."""
+    def __init__(self, states: Sequence[tuple[Tensor, Tensor]], spare: int) -> None:
+        """`states` are each row's keys and values, `[1, groups, length, size]`. They get padded on the left."""
         super().__init__()  # type: ignore[no-untyped-call]
         self.lazy_initialization(*states[0])
         self._length = max(keys.shape[2] for keys, _ in states)
         self._whole = [
-            part.new_zeros(len(states), part.shape[1], self._length + steps, part.shape[3]) for part in states[0]
+            part.new_zeros(len(states), part.shape[1], self._length + spare, part.shape[3]) for part in states[0]
         ]
         for row, parts in enumerate(states):
             for whole, part in zip(self._whole, parts, strict=True):
@@ -35,10 +34,15 @@ class ReservedLayer(DynamicLayer):
             whole[:, :, start : self._length] = part
         return self._filled()
 
-    def batch_select_indices(self, indices: Tensor) -> None:
-        """Only the rows that change their place are copied."""
-        moved = (indices != torch.arange(len(indices))).nonzero()[:, 0]
+    def state(self, row: int, columns: Tensor) -> tuple[Tensor, Tensor]:
+        keys, values = (whole[row : row + 1].index_select(2, columns.to(whole.device)) for whole in self._whole)
+        return keys, values
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Only the rows that change their place are copied, and none may come from a place that another takes."""
         for whole in self._whole:
-            whole[moved] = whole[indices[moved]]
-        self._whole = [whole[: len(indices)] for whole in self._whole]
+            for place, row in enumerate(rows):
+                if place != row:
+                    whole[place] = whole[row]
+        self._whole = [whole[: len(rows)] for whole in self._whole]
         self._filled()

@@ -1,131 +1,134 @@
-"""A faster way to the replies of `generation`, for the models on which a check shows that it agrees.
+"""A faster way to the replies of `generation`: prompts share the start that they have in common, and their passes."""
 
-Each prompt reuses the keys and values of the prefix that it shares with the one before, and all are decoded together.
-"""
-
-from collections.abc import Collection, Iterator, Sequence
-from itertools import takewhile
-from operator import eq
-from typing import Any, TypeAlias
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
-from transformers import DynamicCache
 
-from posbias.models.calling import accepted, rope_switch
-from posbias.models.decoding.generation import Decoded, as_batch, decode_alone, generated, with_answer
-from posbias.models.decoding.reserved_cache import ReservedLayer
-from posbias.models.dtypes import dtype_of
-from posbias.schema import Row
+from posbias.models.cpu.attention import fast_attention
+from posbias.models.cpu.switch import rounding
+from posbias.models.decoding.drafts import draft
+from posbias.models.decoding.forest import Forest, Token
+from posbias.models.decoding.generation import Decoded, Reply, Request, reply_alone
+from posbias.models.decoding.trees import trees_of
 
-_States: TypeAlias = list[tuple[Tensor, Tensor]]
-"""Each layer's keys and values, `[batch, groups, length, size]`."""
+_CHEAP_TOKENS, _FIRST_DRAFT = 32, 3
+"""A pass over so few tokens takes little longer than one over a single token, so guesses fill it up."""
 
-_CHECKED_STEPS, _SHORT = 3, 16
-_ROUNDING = 2e-5
-"""How far the two ways' logits may differ, as a share of the largest logit."""
+
+@dataclass(frozen=True)
+class Sharing:
+    """This says how far a model allows it. Get one from `sharing_of`."""
+
+    may_branch: bool
+    """Whether several prompts can share a row of the batch, and replies can be guessed ahead."""
+    reach: float
+    """A reply that gets past this position has to be written alone."""
+    tie: float = 0.0
+    """If two tokens are within this share of the largest logit, rounding decides, and only `generate` can say how."""
+    route: str | None = None
+    """On this route the shared passes take the faster attention of a tap."""
+    onednn: bool = False
+
+    def tuned(self, model: Any) -> AbstractContextManager[object]:
+        return fast_attention(model, self.route, onednn=self.onednn) if self.route else nullcontext()
+
+
+class _Branch:
+    def __init__(self, place: int, request: Request, stops: Collection[int]) -> None:
+        self.place, self.request, self.reply = place, request, Reply(request, stops)
+        self.guesses, self.is_unsure = _FIRST_DRAFT, False
+
+    @property
+    def length(self) -> int:
+        return len(self.request.tokens) + len(self.reply.tokens)
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.reply.is_done or self.is_unsure)
+
+    def next_tokens(self, spare: int) -> list[Token]:
+        """Give the last token of the reply, and at most `spare` guesses after it."""
+        written = self.reply.tokens
+        guessed = draft(self.request.tokens + written, min(spare, self.guesses, self.reply.limit - len(written) - 1))
+        return [Token(token, at, self.place) for at, token in enumerate([written[-1], *guessed], self.length - 1)]
+
+    def take(self, picks: Sequence[tuple[int, bool]], guessed: Sequence[int]) -> int:
+        """Add the model's picks as long as they follow right guesses, and count them."""
+        for count, ((token, is_near), guess) in enumerate(zip(picks, [*guessed, None], strict=True), 1):
+            self.reply.add(token)
+            self.is_unsure |= is_near
+            if token != guess or not self.is_open:
+                if guessed:
+                    self.guesses = max(2 * count if guess is None else count, 2)
+                break
+        return count
 
 
 @torch.no_grad()
-def agrees(model: Any, prompts: Sequence[Row], steps: int) -> bool:
-    """Whether this decoder gives the logits of `generate`, tried on the longest of `prompts`, a twin and a stub."""
-    longest = max(prompts, key=lambda prompt: len(prompt["tokens"]))
-    tokens = longest["tokens"]
-    # In 16 bits, the rounding of a batch alone changes replies.
-    if dtype_of(model).itemsize < 4:
-        return False
-    if len(tokens) + max(steps, len(longest["answer_tokens"])) > rope_switch(model):
-        return False
-    twin = tokens.copy()
-    twin[len(twin) // 2 :] = tokens[len(twin) // 2 :][::-1]
-    trial = [longest, {**longest, "tokens": twin}, {**longest, "tokens": tokens[-_SHORT:]}]
-    steps = min(steps, _CHECKED_STEPS)
-    try:
-        states, first = _read(model, trial)
-        ours = torch.stack([logits for _, logits in _steps(model, states, first, steps, ())], dim=1)
-        # The twin has read half of the longest prompt's states, and the stub is padded.
-        theirs = [torch.cat(generated(model, prompt, steps, (), logits=True).logits) for prompt in trial[1:]]
-    except Exception:  # a family with a cache of another kind can fail anywhere
-        return False
-    return all(bool((a - b).abs().max() <= _ROUNDING * b.abs().max()) for a, b in zip(ours[1:], theirs, strict=True))
-
-
-@torch.no_grad()
-def token_bytes(model: Any, prompt: Row) -> int:
-    """The memory that one token takes in the cache."""
-    (state,), _ = _read(model, [{**prompt, "tokens": prompt["tokens"][-_SHORT:]}])
-    return sum(part[:, :, 0].nbytes for layer in state for part in layer)
-
-
-@torch.no_grad()
-def decode_together(model: Any, prompts: Sequence[Row], steps: int, stops: Collection[int]) -> list[Decoded]:
-    states, answer_logits = _read(model, prompts)
-    replies: list[list[int]] = [[] for _ in prompts]
-    close_calls: set[int] = set()
-    for active, logits in _steps(model, states, answer_logits, steps, stops):
-        best, second = logits.topk(2).values.T
-        near = (best - second <= 2 * _ROUNDING * logits.abs().amax(dim=-1)).tolist()
-        close_calls.update(row for row, is_near in zip(active, near, strict=True) if is_near)
-        for row, token in zip(active, logits.argmax(dim=-1).tolist(), strict=True):
-            replies[row].append(token)
-    # Where rounding could have picked the other token, only the plain way is sure to equal itself.
+def decode_together(model: Any, requests: Sequence[Request], stops: Collection[int], sharing: Sharing) -> list[Decoded]:
+    branches = [_Branch(place, request, stops) for place, request in enumerate(requests)]
+    with sharing.tuned(model):
+        first_logits = _write(model, branches, sharing)
+    with rounding("as loaded"):
+        replies = [reply_alone(model, one.request, stops) if one.is_unsure else one.reply for one in branches]
     return [
-        decode_alone(model, prompt, steps, stops) if row in close_calls else Decoded(replies[row], answer_logits[row])
-        for row, prompt in enumerate(prompts)
+        Decoded(reply, logits if request.answer else None)
+        for reply, request, logits in zip(replies, requests, first_logits, strict=True)
     ]
 
 
-def _forward(model: Any, tokens: Tensor, cache: DynamicCache, keep: int, **options: Tensor) -> Tensor:
-    extra = accepted(model, {"logits_to_keep": keep, "cache": cache, **options})
-    if "cache" not in extra:  # its name in earlier versions of transformers 5
-        extra["past_key_values"] = cache
-    logits: Tensor = model(input_ids=tokens, use_cache=True, **extra).logits[:, -keep:].clone()
-    return logits
+@torch.no_grad()
+def shared_logits(model: Any, requests: Sequence[Request], replies: Sequence[list[int]], sharing: Sharing) -> Tensor:
+    """Give `[requests, tokens, vocabulary]`: the logits that predict these replies, which are equally long."""
+    trees = list(trees_of([request.tokens for request in requests], may_branch=sharing.may_branch))
+    with sharing.tuned(model):
+        forest = Forest(model, requests, trees, may_branch=sharing.may_branch)
+        steps = [torch.stack([logits[0] for logits in forest.first_logits])]
+        for at in range(len(replies[0]) - 1):
+            rows = [[Token(replies[p][at], len(requests[p].tokens) + at, p) for p in tree.members] for tree in trees]
+            logits = forest.step(rows)
+            steps.append(torch.cat([logits[place, : len(row)] for place, row in enumerate(rows)]))
+    return torch.stack(steps, dim=1)
 
 
-def _read(model: Any, prompts: Sequence[Row]) -> tuple[list[_States], list[Tensor]]:
-    """Each prompt's keys and values, and the logits that predict its answer's tokens."""
-    states: list[_States] = []
-    logits, previous = list[Tensor](), list[int]()
-    for prompt in prompts:
-        own = prompt["tokens"].tolist()
-        common = sum(takewhile(bool, map(eq, previous, own[:-1])))
-        cache = _cache([(k[:, :, :common], v[:, :, :common]) for k, v in states[-1]] if common else [])
-        rest = as_batch(model, with_answer(prompt)[common:])
-        logits.append(_forward(model, rest, cache, len(prompt["answer_tokens"]))[0])
-        states.append([(layer.keys[:, :, : len(own)], layer.values[:, :, : len(own)]) for layer in cache.layers])  # type: ignore[index, union-attr]
-        previous = own
-    return states, logits
+def _write(model: Any, branches: Sequence[_Branch], sharing: Sharing) -> list[Tensor]:
+    """Write each reply until it is done or unsure, and give the logits of the answers."""
+    requests = [branch.request for branch in branches]
+    trees = list(trees_of([request.tokens for request in requests], may_branch=sharing.may_branch))
+    forest = Forest(model, requests, trees, may_branch=sharing.may_branch)
+    for branch, picks in zip(
+        branches, _picks(sharing.tie, torch.stack([own[:1] for own in forest.first_logits])), strict=True
+    ):
+        branch.take(picks, [])
+    rows = [[branches[place] for place in tree.members] for tree in trees]
+    while True:
+        for branch in (branch for row in rows for branch in row if branch.is_open):
+            branch.is_unsure = branch.length + branch.guesses >= sharing.reach
+        rows = [[branch for branch in row if branch.is_open] for row in rows]
+        if not any(rows):
+            return forest.first_logits
+        rows = [rows[place] for place in forest.keep(list(map(bool, rows)))]
+        # Guesses take the places that would otherwise be padding.
+        width = max(*map(len, rows), _CHEAP_TOKENS // len(rows)) if sharing.may_branch else 1
+        fed = [[branch.next_tokens(width // len(row) - 1) for branch in row] for row in rows]
+        picked = _picks(sharing.tie, forest.step([[token for own in row for token in own] for row in fed]))
+        for place, row in enumerate(rows):
+            start = 0
+            for branch, own in zip(row, fed[place], strict=True):
+                stop = start + len(own)
+                taken = branch.take(picked[place][start:stop], [token.id for token in own[1:]])
+                forest.forget(place, start + taken, stop)
+                start = stop
 
 
-def _steps(
-    model: Any, states: list[_States], answer_logits: Sequence[Tensor], steps: int, stops: Collection[int]
-) -> Iterator[tuple[list[int], Tensor]]:
-    """At each step, the prompts that have not stopped and their logits. It empties `states`, to free them."""
-    lengths, cache = [state[0][0].shape[2] for state in states], DynamicCache()
-    while states[0]:
-        cache.layers.append(ReservedLayer([state.pop(0) for state in states], steps))
-    mask = torch.cat([as_batch(model, [0] * (max(lengths) - length) + [1] * length) for length in lengths])
-    active, logits = list(range(len(lengths))), torch.stack([scores[0] for scores in answer_logits])
-    for step in range(1, steps + 1):
-        yield active, logits
-        tokens = logits.argmax(dim=-1).tolist()
-        going = [place for place, token in enumerate(tokens) if token not in stops]
-        if not going or step == steps:
-            return
-        if len(going) < len(active):
-            # The last rows take the places of those that stopped, so that the others need not be copied.
-            going = [going.pop() if tokens[place] in stops else place for place in range(len(going))]
-            cache.batch_select_indices(torch.tensor(going))
-            mask, active = mask[going], [active[place] for place in going]
-        last = as_batch(model, [tokens[place] for place in going]).T
-        positions, mask = mask.sum(dim=1, keepdim=True), pad(mask, (0, 1), value=1)
-        logits = _forward(model, last, cache, 1, attention_mask=mask, position_ids=positions)[:, 0]
-
-
-def _cache(states: _States) -> DynamicCache:
-    cache = DynamicCache()  # without a config it keeps whole prompts, even for sliding windows
-    for layer, (keys, values) in enumerate(states):
-        cache.update(keys, values, layer)
-    return cache
+def _picks(tie: float, logits: Tensor) -> list[list[tuple[int, bool]]]:
+    """Give each likeliest token, and whether it has a `tie`."""
+    top = logits.topk(2)
+    best, second = top.values.unbind(-1)
+    largest = torch.maximum(best, -logits.amin(dim=-1))
+    is_near = best - second < tie * largest
+    return [list(zip(*row, strict=True)) for row in zip(top.indices[..., 0].tolist(), is_near.tolist(), strict=True)]

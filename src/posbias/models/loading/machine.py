@@ -40,6 +40,8 @@ class Machine:
     device_map: Any
     batch_size: int | None
     """It is None for `auto`."""
+    only_generates: bool = False
+    """Whether replies are what counts. On a GPU, `auto` is then the checkpoint's own dtype, as it is when deployed."""
 
     def place(self, source: ModelSource) -> torch.device:
         """Where the model will run. A caller's model is never moved."""
@@ -87,7 +89,7 @@ def loaded(
     *,
     recorded_as: str = "weights",
 ) -> Iterator[Any]:
-    """The pretrained model, neither checked nor tapped. `auto` is float32 where that fits."""
+    """The pretrained model, neither checked nor tapped. `auto` is usually float32 where that fits."""
     device = machine.place(source)
     dtype = DTYPES[logbook.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))]
     model = source.load(dtype, device, machine.device_map)
@@ -130,6 +132,8 @@ def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) 
         return stored
     if stored not in ("bfloat16", "float16"):
         return "float32"
+    if machine.only_generates and device.type != "cpu":
+        return stored
     devices = [torch.device("cuda", i) for i in range(torch.cuda.device_count())] if machine.device_map else []
     # Room for float32 weights, their bfloat16 copy during the trial, and activations.
     fits = 8 * source.parameter_count() < sum(map(free_memory, devices or [device]))

@@ -6,6 +6,8 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
+from posbias.accuracy.budget import NOT_SENT, Load, Meter, total
+from posbias.accuracy.counting import estimated_tokens
 from posbias.accuracy.readers.http.client import Client
 from posbias.accuracy.readers.http.dialect import Dialect
 from posbias.accuracy.readers.http.limits import Limits
@@ -16,6 +18,8 @@ from posbias.schema import Row
 from posbias.scoring.room import ROOM_TO_THINK, ROOM_TO_WRITE
 
 _MOST_FAILURES_IN_A_ROW = 20
+_TEMPLATE_TOKENS = 64
+"""A request is allowed for with so many tokens more, since the server's chat template is not ours to count."""
 _ALONE_SECONDS = 2.0
 """The first request goes alone for this long, so that a wrong key or name costs one."""
 _LANDING_SECONDS = 30.0
@@ -30,10 +34,17 @@ class _Sent(NamedTuple):
 
 class Dispatch:
     def __init__(
-        self, client: Client, dialect: Dialect, concurrency: int, *, shortest: int | None, is_estimating: bool
+        self,
+        client: Client,
+        dialect: Dialect,
+        meter: Meter,
+        concurrency: int,
+        *,
+        shortest: int | None,
+        is_estimating: bool,
     ) -> None:
         """`shortest` is the lowest `--length`. `is_estimating` says that no tokenizer counted the prompts."""
-        self._client, self._dialect, self._concurrency = client, dialect, concurrency
+        self._client, self._dialect, self._meter, self._concurrency = client, dialect, meter, concurrency
         self._shortest, self._is_estimating = shortest, is_estimating
         self._worked = False
         """Whether these settings have ever been answered. Until then, a refusal is taken to be their fault."""
@@ -91,11 +102,17 @@ class Dispatch:
                 while waiting or flying:
                     alone = 0.0 if self._reached else max(alone_until - time.monotonic(), 0)
                     while waiting and len(flying) < (1 if alone else self._concurrency):
-                        prompt = prompts[place := waiting.popleft()]
+                        prompt = prompts[place := waiting[0]]
                         limit = limits.of(prompt) if limits else prompt["max_new_tokens"]
                         limit = max(limit, self._least_limit) if not limits or limits.grows else limit
-                        body = self._dialect.body(prompt, limit)
-                        flying[send(body)] = _Sent(place, body, limit)
+                        sent = _Sent(place, self._dialect.body(prompt, limit), limit)
+                        if self._meter.allows(self._most([*flying.values(), sent], prompts)):
+                            flying[send(sent.body)] = sent
+                        elif flying:  # those may leave more than they could take
+                            break
+                        else:
+                            yield {place: NOT_SENT}
+                        waiting.popleft()
                     for future in wait(flying, alone or None, FIRST_COMPLETED).done:
                         sent = flying.pop(future)
                         if (row := taken(sent, future.result())) is None:
@@ -112,8 +129,13 @@ class Dispatch:
                         yield {flying[future].place: row}
                 raise
 
+    def _most(self, requests: Sequence[_Sent], prompts: Mapping[int, Row]) -> Load:
+        return total(Load(1, prompts[sent.place]["token_count"] + _TEMPLATE_TOKENS, sent.limit) for sent in requests)
+
     def _reply(self, prompt: Row, sent: _Sent, row: Row) -> Row:
         self._dialect.accept(sent.body)
+        written = row.get("server_reply_tokens") or estimated_tokens(row["reply"])
+        self._meter.add(prompt, written, row.get("server_tokens"), sent.limit)
         # No tokenizer has fewer tokens than words, and the server's own is not far from the one that was named.
         fewest = 0.9 * len(prompt["prompt"].split()) if self._is_estimating else 0.8 * prompt["token_count"]
         logprobs = row.pop("logprobs", None)

@@ -22,35 +22,43 @@ _LEAD = 24
 """At most so many tokens stand before a prompt that is counted."""
 
 
-def with_cuts_marked(rows: Sequence[Row], count: Count, is_right: Callable[[Row], bool]) -> list[Row]:
-    """Give the newly counted rows, with `prompt_cut`. A cut counts for all prompts of its length."""
-    counted = [row for row in rows if row.get("server_tokens")]
-    piled, by_length = {row["index"] for row in at_ceiling(counted)}, defaultdict(list)
-    for row in counted:
-        if "prompt_cut" not in row:
-            by_length[row["length"]].append(row)
-    marks = {}
-    for group in by_length.values():
-        indices = [row["index"] for row in group]
-        marks.update(dict.fromkeys(indices, _is_cut(group, not piled.isdisjoint(indices), count, is_right)))
-    return [{**row, "prompt_cut": marks[row["index"]]} for row in rows if row["index"] in marks]
+class CutCheck:
+    def __init__(self, count: Count, is_right: Callable[[Row], bool]) -> None:
+        self._count, self._is_right = count, is_right
+        self._read_whole = 0
+        """The server has been shown to read a prompt of so many tokens whole, so no shorter one is tried."""
 
+    def marked(self, rows: Sequence[Row]) -> list[Row]:
+        """Give the newly counted rows, with `prompt_cut`. A cut counts for all prompts of its length."""
+        counted = [row for row in rows if row.get("server_tokens")]
+        piled, by_length = {row["index"] for row in at_ceiling(counted)}, defaultdict(list)
+        for row in counted:
+            if "prompt_cut" not in row:
+                by_length[row["length"]].append(row)
+        marks = {}
+        for group in by_length.values():
+            indices = [row["index"] for row in group]
+            marks.update(dict.fromkeys(indices, self._is_cut(group, not piled.isdisjoint(indices))))
+        return [{**row, "prompt_cut": marks[row["index"]]} for row in rows if row["index"] in marks]
 
-def _is_cut(rows: Sequence[Row], is_piled: bool, count: Count, is_right: Callable[[Row], bool]) -> bool:
-    is_low = [row["server_tokens"] < row["fewest_tokens"] for row in rows]
-    longest = max(rows, key=lambda row: row["token_count"])
-    by_slot = defaultdict(list)
-    for row in rows:
-        by_slot[row["slot"]].append(is_right(row))
-    shares = [mean(right) for right in by_slot.values()]
-    is_suspect = any(is_low) or is_piled or len(longest["prompt"]) >= _LONG or max(shares) - min(shares) >= 0.5
-    if min(shares) == 1 or not is_suspect:
-        return False
-    if (whole := count(longest["prompt"])) is None:
-        return is_piled or all(is_low)
-    if whole < longest["fewest_tokens"] or (is_piled and whole <= max(row["server_tokens"] for row in rows) + _LEAD):
-        return True
-    return _misses_the_middle(longest, whole, count)
+    def _is_cut(self, rows: Sequence[Row], is_piled: bool) -> bool:
+        is_low = [row["server_tokens"] < row["fewest_tokens"] for row in rows]
+        longest = max(rows, key=lambda row: row["token_count"])
+        by_slot = defaultdict(list)
+        for row in rows:
+            by_slot[row["slot"]].append(self._is_right(row))
+        shares = [mean(right) for right in by_slot.values()]
+        is_suspect = any(is_low) or is_piled or len(longest["prompt"]) >= _LONG or max(shares) - min(shares) >= 0.5
+        if min(shares) == 1 or not is_suspect or (longest["token_count"] <= self._read_whole and not is_piled):
+            return False
+        if (whole := self._count(longest["prompt"])) is None:
+            return is_piled or all(is_low)
+        highest = max(row["server_tokens"] for row in rows)
+        if whole < longest["fewest_tokens"] or (is_piled and whole <= highest + _LEAD):
+            return True
+        if not (is_cut := _misses_the_middle(longest, whole, self._count)):
+            self._read_whole = longest["token_count"]
+        return is_cut
 
 
 def _misses_the_middle(row: Row, whole: int, count: Count) -> bool:

@@ -1,0 +1,28 @@
+"""The documents and the question stand twice, so that the second reading knows what is asked."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from posbias.corrections.prompts.base import DocumentMethod, Practice
+from posbias.errors import NotApplicable
+
+
+@dataclass(frozen=True)
+class Repeat(DocumentMethod):
+    question: str
+    """This stands between the two copies of the context."""
+
+    needs_ranking = False
+    needs_context = True
+
+    @classmethod
+    def find(cls, practice: Practice) -> Self:
+        if practice.builds_prompt:
+            raise NotApplicable("the function builds its own prompt")
+        return cls("\n\nQuestion: {question}\n\n")
+
+    def opening(self, question: str, context: str) -> str:
+        return context + self.question.replace("{question}", question)
+
+
+METHOD = Repeat
