@@ -30,7 +30,7 @@ class _Fitted(Exception):
 def fit_only(out: Path, **options: Any) -> None:
     """Save the corrections of `posbias fix`, without choosing or proving."""
 
-    with suppress(_Fitted), patch.object(Procedure, "_choose", side_effect=_Fitted):
+    with suppress(_Fitted), patch.object(Procedure, "_rank", side_effect=_Fitted):
         posbias.fix(out=out, **options)
     shutil.copytree(out / STAGE / CORRECTIONS, out / CORRECTIONS)
 

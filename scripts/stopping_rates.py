@@ -2,7 +2,8 @@
 
     .venv/bin/python -m scripts.stopping_rates [RUNS] [CASE ...]
 
-The real commands run on 1,000 questions. Only the model is made up, and nothing is drawn or saved.
+The real commands run on 1,000 questions. The model is made up, its replies are scored by a plain comparison, and nothing
+is drawn or saved.
 """
 
 import re
@@ -19,6 +20,7 @@ import numpy as np
 from scipy.special import ndtri
 
 import posbias
+from posbias.accuracy.tasks.base import by_score
 
 QUESTIONS, ACCURACY = 1000, 0.8
 BARE = [{"question": f"Q{n}?", "answer": f"x{n}", "context": f"It is x{n}."} for n in range(QUESTIONS)]
@@ -99,7 +101,17 @@ def holds(interval: Sequence[float], truth: float) -> bool:
 
 @contextmanager
 def unsaved() -> Iterator[None]:
-    with patch("posbias.runs.run.Run.finish", lambda run, summary: summary), patch("posbias.runs.run.write_rows"):
+    """Matching words takes most of a run's time, and these replies and passages need none of its care."""
+
+    def graded(task: object, answer: str, row: dict[str, Any], *_: object, **__: object) -> dict[str, Any]:
+        return {**by_score(float(row["answers"][0] in answer)), "right_by": []}
+
+    with (
+        patch("posbias.runs.run.Run.finish", lambda run, summary: summary),
+        patch("posbias.runs.run.write_rows", lambda *_: None),
+        patch("posbias.accuracy.tasks.base.Task.graded", graded),
+        patch("posbias.accuracy.tasks.qa.holds_answer", lambda text, answers: f" {answers[0]}." in text),
+    ):
         yield
 
 

@@ -16,7 +16,10 @@ import yaml
 import posbias
 from scripts import api_reference
 from tests import manual
-from tests.fixing.small import small  # noqa: F401
+from tests.fixing.small import (
+    force,
+    small,  # noqa: F401
+)
 from tests.manual import PAGES, ROOT
 from tests.mock_server import completion, serving
 from tests.release import interface
@@ -50,8 +53,8 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
     most = {"prompts": 2, "length": 32, "trials": 8, "steps": 1, "influence_trials": 1, "reply": 2}
     for name in manual.COMMANDS:
         monkeypatch.setattr(posbias, name, manual.shrunk(name, model_for, most), raising=False)
-    monkeypatch.setattr("posbias.fixing.choice.ruled_out", lambda *_: None)
-    monkeypatch.setattr("posbias.fixing.choice.best", lambda passed: "lora" if "lora" in passed else "none")
+    force(monkeypatch, "lora")
+    monkeypatch.setattr("posbias.fixing.choice.too_harmful", lambda *_: None)
     monkeypatch.setattr("posbias.corpus.sources._SHORT_NAMES", {})
     for module in ("render.html", "runs.report") if models == "tiny" else ():  # drawing would take half of the time
         monkeypatch.setattr(f"posbias.{module}.as_bytes", lambda *_: b"")

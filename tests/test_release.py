@@ -14,7 +14,7 @@ RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").gl
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 LATEST = Path(__file__).parent / "release" / "bc25399"
 NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
-NEW_DEFAULTS = {"api_key_env": "None"}
+NEW_DEFAULTS = {"api_key_env": "None", "trials": "None"}
 """CHANGELOG.md has the upgrade step for each."""
 
 
@@ -77,7 +77,8 @@ def test_a_run_by_other_rules_is_not_extended_and_still_opens(name, inside):
 
 
 @pytest.mark.parametrize("name", ["profile", "intervene", "adjoint", "birth", "retrieve-local"])
-def test_the_same_seed_gives_the_numbers_of_the_release(name, inside):
+def test_the_same_seed_gives_the_numbers_of_the_release(name, inside, monkeypatch):
+    monkeypatch.setattr("posbias.accuracy.retrieve.prompts.grouped", lambda trials, _: trials)  # the release's prompts
     old, new = posbias.load(f"runs/{name}"), runs.RUNS[name](2)
     assert old.profiles and new.profiles.keys() == old.profiles.keys()
     for key, profile in old.profiles.items():

@@ -15,7 +15,7 @@ from posbias.models.cpu import attention_fused
 from posbias.models.decoding import forest, shared_prefix
 from posbias.models.decoding.checks import sharing_of
 from posbias.models.decoding.drafts import draft
-from posbias.models.decoding.generation import Request
+from posbias.models.decoding.generation import ReplyRequest
 from posbias.models.decoding.shared_prefix import decode_together
 from posbias.models.decoding.trees import trees_of
 from posbias.models.tap.attention import Attention
@@ -120,7 +120,7 @@ def requests_of(count=7, limit=70):
     generator = np.random.default_rng(0)
     trunks = generator.integers(256, size=(3, 30)).tolist()
     tails = (generator.integers(256, size=2 + n).tolist() for n in range(count))
-    return [Request(trunks[n // 3][n // 3 :] + tail, [3, 4], limit - 9 * n) for n, tail in enumerate(tails)]
+    return [ReplyRequest(trunks[n // 3][n // 3 :] + tail, [3, 4], limit - 9 * n) for n, tail in enumerate(tails)]
 
 
 def assert_as_alone(model, requests, sharing):

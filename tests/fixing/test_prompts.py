@@ -72,6 +72,7 @@ print(posbias.report({str(tmp_path)!r}).to_pandas().query("part == 'test'")["can
 
 def test_changes_that_do_nothing_are_seldom_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr("posbias.runs.run.Run.finish", lambda run, summary: summary)
+    monkeypatch.setattr("posbias.runs.run.write_rows", lambda *_: None)
 
     def findings(seed):
         def lucky(prompt):
@@ -244,7 +245,7 @@ def test_a_scorer_that_is_mended_under_its_name_chooses_anew_from_the_saved_repl
     summary = fix(model, tmp_path, **options).to_dict()
     assert (summary["chosen"], summary["after"]["overall"]) == ("none", 1) and len(calls) == paid + 8
     fresh = fix(model, tmp_path / "fresh", **options).to_dict()
-    assert summary == {**fresh, "settings": summary["settings"], "requests": paid}
+    assert summary == {**fresh, "settings": summary["settings"], "requests": paid, "usage": summary["usage"]}
 
 
 def test_a_fix_is_not_resumed_on_other_data_or_another_model(tmp_path):
@@ -367,3 +368,13 @@ def test_questions_about_one_source_stay_in_one_split(titles, source, tmp_path):
     rows = fix(str, tmp_path, data=data, items=5, trials=100, method="both_ends,reorder").rows
     homes = {(passage(number_of(row["prompt"]))[source], row["part"]) for row in rows}
     assert len(homes) == len(dict(homes)) and len({part for _, part in homes}) == 3
+
+
+def test_a_server_that_breaks_while_a_candidate_is_asked_does_not_rule_it_out(tmp_path):
+    with serving() as server:
+        options = {"base_url": server.url, "method": "question_first", "retries": 0, "trials": 24}
+        server.respond = lambda prompt: error(500) if len(server.bodies) >= 24 else completion("no")
+        with pytest.raises(posbias.PosbiasError, match="in a row failed"):
+            fix("m", tmp_path, **options)
+        server.respond = lambda prompt: completion("no")
+        assert fix("m", tmp_path, **options).to_dict()["candidates"]["question_first"]["trials"] == 24

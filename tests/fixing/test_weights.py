@@ -126,12 +126,15 @@ def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_no
     seen, wins = set(), {}
 
     def scorer(reply, answers, row):
-        """Each prompt is scored without the correction and then with it, and those of the validation come first."""
+        """Each prompt is scored without the correction and then with it, and those of the validation come first.
+
+        Only the proof decides.
+        """
         is_corrected = row["prompt"] in seen
         seen.add(row["prompt"])
         return is_corrected == wins["validation" if len(seen) <= 16 else "proof"]
 
-    for validation, proof, chosen in ((1, 1, "lora"), (0, 1, "none"), (1, 0, "none"), (1, 1, "lora")):
+    for validation, proof, chosen in ((1, 1, "lora"), (1, 0, "none"), (0, 1, "lora")):
         wins.update(validation=validation, proof=proof)
         seen.clear()
         options = {"task": "kv", "steps": 1, "max_harm": 10, "scorer": scorer}

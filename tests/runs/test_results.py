@@ -30,6 +30,7 @@ from posbias.runs.result import summary_of
 from posbias.runs.storage.folder import read_result
 from posbias.runs.storage.rows import Measured
 from posbias.runs.strict import strict
+from posbias.stats.looks import Look
 from posbias.training.monitor import summary as monitor
 from posbias.training.train import summary as train
 from tests.conftest import without_torch
@@ -89,7 +90,9 @@ def of_fix(measured, saved):
             scores.add(row["part"], name, trial, cell, {"outcome": "wrong", "kl": 0, **row, **column.read(row)})
     tried = [Candidate(name) for name in settings["methods"] if scores.records("validation", name)]
     evidence = Evidence(scores, TASKS[settings["task"]], False, 0.01, settings["seed"])
-    summary = evidence.summary(Candidate(saved["chosen"]), tried, evidence.reasons(tried))
+    summary = evidence.summary(
+        Candidate(saved["chosen"]), tried, {saved["chosen"]: Look(saved["trials"], 0.05, "trials")}
+    )
     return {**summary, "candidates": {name: {**one, "cost": None} for name, one in summary["candidates"].items()}}
 
 

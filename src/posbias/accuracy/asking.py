@@ -122,7 +122,8 @@ class Asker:
     def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> bool:
         """Check that the `saved` replies still hold. If the budget forbids that, say so, and add none to them."""
         meter, answered = self.reader.meter, [row for row in saved if "reply" in row]
-        needed = total(Load(1, row["token_count"], self.decoding.limit) for row in answered[:MOST_FIRST])
+        sample = (Load(1, row["token_count"], row.get("server_reply_tokens") or 0) for row in answered[:MOST_FIRST])
+        needed = total([*sample, Load(0, 0, max((row.get("max_new_tokens", 0) for row in answered), default=0))])
         if answered and not is_gate and not self.run.team.first(lambda: meter.allows(needed)):
             meter.freeze()
             self.run.tell("The budget is spent, so nothing is asked. Raise --max-cost or --token-budget to go on.")

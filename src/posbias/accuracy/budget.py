@@ -11,6 +11,8 @@ from posbias.runs.logbook import Logbook
 from posbias.schema import Row, Usage
 from posbias.values import check_length, check_number, check_numbers
 
+_FIRST_STEP = 10
+"""Under a budget of the user's, so many trials first show how long the replies are."""
 NOT_SENT: Row = {"reply": "", "ended": "failed", "error": "it was not sent, since the budget is spent"}
 
 
@@ -115,6 +117,8 @@ class Meter:
         `limit` stands for the length of a reply until some are known. `reserve` has to be left over.
         """
         reply = self.spent.reply_tokens / self.spent.requests if self.spent.requests else limit
+        if not self.spent.requests and not self._is_default:
+            trials = trials[:_FIRST_STEP]
         reserve, taken = total([reserve, Load(0, 0, max(limit, self._limit))]), Load()
         for count, trial in enumerate(trials):
             is_first, taken = not taken.requests, total([taken, trial, Load(0, 0, trial.requests * reply)])

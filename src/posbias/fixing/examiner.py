@@ -12,7 +12,7 @@ from posbias.accuracy.columns import PLAIN, Column
 from posbias.accuracy.grading import Grader
 from posbias.accuracy.scores import Cell, Scores
 from posbias.errors import PosbiasError
-from posbias.fixing.candidates import Candidate, DocumentChange
+from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange
 from posbias.fixing.cases import Case
 from posbias.fixing.choice import has_too_many_lost
 from posbias.fixing.rows import Rows
@@ -78,7 +78,8 @@ class Examiner:
         asker, rows = self.asker, self.rows.at(indices)
         if not self._is_rechecked:
             self._is_frozen, self._is_rechecked = not asker.recheck(list(rows.values()), self.seed), True
-        asker = replace(asker, decoding=replace(asker.decoding, is_bare=is_bare))
+        is_changed = name not in ("", NO_CHANGE.name)
+        asker = replace(asker, decoding=replace(asker.decoding, is_bare=is_bare, may_be_rejected=is_changed))
         new = {index for index in indices if (column, index) not in self._asked}
         self._asked.update((column, index) for index in new)
         if not self._is_frozen:

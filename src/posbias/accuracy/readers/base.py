@@ -77,6 +77,8 @@ class Decoding:
     """Otherwise a reply that is cut before its answer is asked again with more room."""
     longest: int
     """No prompt of the run has more tokens."""
+    may_be_rejected: bool = False
+    """Whether a server that fails all of these prompts, and still answers others, is a finding and no fault."""
     is_bare: bool = False
     """Whether the probabilities may be left out. A local model then gives the `reply_tokens`."""
 

@@ -23,7 +23,7 @@ from posbias.models.cpu.switch import rounding
 from posbias.models.cpu.timing import bfloat16_speedup
 from posbias.models.decoding.batches import batch_sizes
 from posbias.models.decoding.checks import sharing_of
-from posbias.models.decoding.generation import Decoded, Request, decode_alone, log_probability, stop_tokens
+from posbias.models.decoding.generation import Decoded, ReplyRequest, decode_alone, log_probability, stop_tokens
 from posbias.models.decoding.shared_prefix import Sharing, decode_together
 from posbias.models.dtypes import dtype_name
 from posbias.models.families.config import context_length
@@ -156,8 +156,8 @@ class Local(Reader):
             ) from error
         return Measured([self._row(prompt, one, stops) for prompt, one in zip(batch, decoded, strict=True)])
 
-    def _request(self, prompt: Row, decoding: Decoding) -> Request:
-        request = Request(prompt["tokens"].tolist(), prompt["answer_tokens"].tolist(), decoding.limit)
+    def _request(self, prompt: Row, decoding: Decoding) -> ReplyRequest:
+        request = ReplyRequest(prompt["tokens"].tolist(), prompt["answer_tokens"].tolist(), decoding.limit)
         request = replace(request, answer=[]) if decoding.is_bare else request
         return request if decoding.is_fixed else replace(request, more_room=partial(self._more_room, prompt))
 

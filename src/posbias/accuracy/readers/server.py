@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from secrets import randbelow
 from typing import Any
 
@@ -11,9 +12,10 @@ from posbias.accuracy.readers.base import LIMIT_FIELDS, Decoding, Reader, Reader
 from posbias.accuracy.readers.http.address import Address
 from posbias.accuracy.readers.http.client import Client
 from posbias.accuracy.readers.http.dialect import Dialect
-from posbias.accuracy.readers.http.dispatch import Dispatch
+from posbias.accuracy.readers.http.dispatch import Dispatch, FailuresInARow
 from posbias.accuracy.readers.http.limits import Limits
 from posbias.accuracy.readers.http.truncation import CutCheck
+from posbias.accuracy.scores import LOST
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.trials import Trial
 from posbias.errors import InputError
@@ -64,6 +66,8 @@ class Server(Reader):
             is_estimating=self.is_estimating,
         )
         self._limits: Limits | None = None
+        self._answered: Row | None = None
+        """The server has answered this row, which therefore shows whether it still works."""
         self._cuts = CutCheck(self._count, task.is_roughly_right)
         self._public = address.public
         logbook.require(model=self.name, base_url=address.public)
@@ -137,10 +141,23 @@ class Server(Reader):
         grows = not decoding.is_fixed and bool(self._dialect.limit_field)
         self._limits = self._limits or Limits(self.logbook, self.task, decoding.limit, grows, self._dialect.is_chat)
         # Further processes would only multiply --concurrency.
-        return self.logbook.team.from_first(self._dispatch.replies(prompts, left, self._limits))
+        return self.logbook.team.from_first(self._replies(prompts, dict.fromkeys(left), decoding.may_be_rejected))
+
+    def _replies(self, prompts: Mapping[int, Row], left: dict[int, None], may_be_rejected: bool) -> Replies:
+        while left:
+            try:
+                with closing(self._dispatch.replies(prompts, list(left), self._limits)) as batches:
+                    for batch in batches:
+                        yield batch
+                        for index in batch:
+                            del left[index]
+            except FailuresInARow:
+                if not (may_be_rejected and self._answered) or self._again([self._answered])[0]["ended"] == "failed":
+                    raise
 
     def reviewed(self, rows: Sequence[Row]) -> Sequence[Row]:
         self._dispatch.remember(rows)
+        self._answered = self._answered or next((row for row in rows if row.get("ended", "failed") not in LOST), None)
         if not self._dialect.is_greedy:
             self.logbook.warn(
                 "Decoding was not greedy, since the requests did not set a temperature of 0. The intervals include "

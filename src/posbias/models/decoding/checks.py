@@ -10,7 +10,7 @@ import torch
 
 from posbias.models.calling import accepted, rope_switch
 from posbias.models.cpu.attention import fast_route
-from posbias.models.decoding.generation import Request, generated_logits
+from posbias.models.decoding.generation import ReplyRequest, generated_logits
 from posbias.models.decoding.shared_prefix import Sharing, shared_logits
 from posbias.models.dtypes import dtype_of
 from posbias.models.families.alibi import alibi_slopes
@@ -38,7 +38,7 @@ def sharing_of(model: Any, tokens: Sequence[int], length: int, room: int, *, one
     # Of two prompts that differ only near their ends, the second is a branch or reuses the first. The third is padded.
     ending = min(_SHORT, length // 2)
     twin = long[: length - ending] + long[length - ending :][::-1]
-    requests = [Request(one, [], min(room, _STEPS)) for one in (long, twin, long[-_SHORT:])]
+    requests = [ReplyRequest(one, [], min(room, _STEPS)) for one in (long, twin, long[-_SHORT:])]
     dtype = dtype_of(model)
     rounding = _ROUNDING if dtype.itemsize >= 4 else _HALF_ROUNDING * torch.finfo(dtype).eps
     theirs = None

@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from posbias.models.calling import accepted, input_device
-from posbias.models.decoding.generation import Request, as_batch
+from posbias.models.decoding.generation import ReplyRequest, as_batch
 from posbias.models.decoding.reserved_cache import ReservedLayer
 from posbias.models.decoding.trees import Tree, common_length
 from posbias.models.dtypes import dtype_of
@@ -37,7 +37,9 @@ class Token(NamedTuple):
 
 
 class Forest:
-    def __init__(self, model: Any, requests: Sequence[Request], trees: Sequence[Tree], *, may_branch: bool) -> None:
+    def __init__(
+        self, model: Any, requests: Sequence[ReplyRequest], trees: Sequence[Tree], *, may_branch: bool
+    ) -> None:
         """Read the prompts. Unless it `may_branch`, the model gets only the usual mask of a padded batch."""
         self._model, self._may_branch = model, may_branch
         self.first_logits: list[Tensor] = []
@@ -57,7 +59,7 @@ class Forest:
         while rows[0][0]:  # a layer at a time, so that the states are never held twice
             self._cache.layers.append(ReservedLayer([states.pop(0) for states, _ in rows], SPARE))
 
-    def _read(self, cache: DynamicCache, requests: Sequence[Request], tree: Tree, reused: int) -> Owners:
+    def _read(self, cache: DynamicCache, requests: Sequence[ReplyRequest], tree: Tree, reused: int) -> Owners:
         """Give the owners of the columns that are needed for the replies."""
         model, first = self._model, requests[tree.members[0]]
         if len(tree.members) == 1:

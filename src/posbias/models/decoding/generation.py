@@ -17,7 +17,7 @@ _ENDLESS = 1 << 30
 
 
 @dataclass(frozen=True)
-class Request:
+class ReplyRequest:
     tokens: list[int]
     answer: list[int]
     """The logits are wanted that predict these tokens as the start of the reply. There may be none."""
@@ -34,7 +34,7 @@ class Request:
 class Reply:
     """A reply while it is written. Its `tokens` end with the one that stopped it, if one did."""
 
-    def __init__(self, request: Request, stops: Collection[int]) -> None:
+    def __init__(self, request: ReplyRequest, stops: Collection[int]) -> None:
         self._request, self._stops = request, stops
         self.tokens: list[int] = []
         self.limit, self.is_done = request.limit, False
@@ -94,20 +94,20 @@ def generate(
         )
 
 
-def generated_logits(model: Any, request: Request) -> Tensor:
+def generated_logits(model: Any, request: ReplyRequest) -> Tensor:
     """Give `[request.limit, vocabulary]`, without stopping."""
     tokens, options = as_batch(model, request.tokens), {"return_dict_in_generate": True, "output_logits": True}
     return torch.cat(generate(model, tokens, torch.ones_like(tokens), request.limit, (), **options).logits)
 
 
-def reply_alone(model: Any, request: Request, stops: Collection[int]) -> Reply:
+def reply_alone(model: Any, request: ReplyRequest, stops: Collection[int]) -> Reply:
     reply, tokens = Reply(request, stops), as_batch(model, request.tokens)
     generate(model, tokens, torch.ones_like(tokens), _ENDLESS, stops, _UntilDone(reply), do_sample=False)
     return reply
 
 
 @torch.no_grad()
-def decode_alone(model: Any, request: Request, stops: Collection[int]) -> Decoded:
+def decode_alone(model: Any, request: ReplyRequest, stops: Collection[int]) -> Decoded:
     logits = None
     if keep := len(request.answer):
         reset_rope(model)

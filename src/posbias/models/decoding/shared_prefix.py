@@ -12,7 +12,7 @@ from posbias.models.cpu.attention import fast_attention
 from posbias.models.cpu.switch import rounding
 from posbias.models.decoding.drafts import draft
 from posbias.models.decoding.forest import Forest, Token
-from posbias.models.decoding.generation import Decoded, Reply, Request, reply_alone
+from posbias.models.decoding.generation import Decoded, Reply, ReplyRequest, reply_alone
 from posbias.models.decoding.trees import trees_of
 
 _CHEAP_TOKENS, _FIRST_DRAFT = 32, 3
@@ -38,7 +38,7 @@ class Sharing:
 
 
 class _Branch:
-    def __init__(self, place: int, request: Request, stops: Collection[int]) -> None:
+    def __init__(self, place: int, request: ReplyRequest, stops: Collection[int]) -> None:
         self.place, self.request, self.reply = place, request, Reply(request, stops)
         self.guesses, self.is_unsure = _FIRST_DRAFT, False
 
@@ -69,7 +69,9 @@ class _Branch:
 
 
 @torch.no_grad()
-def decode_together(model: Any, requests: Sequence[Request], stops: Collection[int], sharing: Sharing) -> list[Decoded]:
+def decode_together(
+    model: Any, requests: Sequence[ReplyRequest], stops: Collection[int], sharing: Sharing
+) -> list[Decoded]:
     branches = [_Branch(place, request, stops) for place, request in enumerate(requests)]
     with sharing.tuned(model):
         first_logits = _write(model, branches, sharing)
@@ -82,7 +84,9 @@ def decode_together(model: Any, requests: Sequence[Request], stops: Collection[i
 
 
 @torch.no_grad()
-def shared_logits(model: Any, requests: Sequence[Request], replies: Sequence[list[int]], sharing: Sharing) -> Tensor:
+def shared_logits(
+    model: Any, requests: Sequence[ReplyRequest], replies: Sequence[list[int]], sharing: Sharing
+) -> Tensor:
     """Give `[requests, tokens, vocabulary]`: the logits that predict these replies, which are equally long."""
     trees = list(trees_of([request.tokens for request in requests], may_branch=sharing.may_branch))
     with sharing.tuned(model):

@@ -26,6 +26,10 @@ _LANDING_SECONDS = 30.0
 """How long a run that must stop waits for the requests in flight, which are paid for."""
 
 
+class FailuresInARow(PosbiasError):
+    """The server may have broken, or it may only reject these prompts."""
+
+
 class _Sent(NamedTuple):
     place: int
     body: dict[str, Any]
@@ -120,7 +124,7 @@ class Dispatch:
                             continue
                         yield {sent.place: row}
                         if failures >= _MOST_FAILURES_IN_A_ROW:
-                            raise PosbiasError(
+                            raise FailuresInARow(
                                 f"{failures} requests in a row failed, the last with: {row['error']}. Check the server."
                             )
             except PosbiasError:
