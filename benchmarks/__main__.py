@@ -15,7 +15,7 @@ DEFAULT = [
     "adjoint",
     "retrieve",
 ]
-ON_REQUEST = ["scaling", "longest"]
+ON_REQUEST = ["scaling", "longest", "trials", "fix"]
 
 names = sys.argv[1:] or DEFAULT
 if unknown := set(names) - {*DEFAULT, *ON_REQUEST}:

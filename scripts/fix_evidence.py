@@ -134,7 +134,7 @@ class Evidence:
 
     def asked(self, label: str, name: str, subject: dict[str, Any], **options: Any) -> None:
         """`retrieve` with the unchanged model and with `subject`, on the same trials."""
-        options = {"influence_trials": 0, "dtype": "float32", **options}
+        options = {"trials": 24, "baselines": False, "influence_trials": 0, "dtype": "float32", **options}
         with patch.dict(TASKS, UNSEEN):
             results = [
                 posbias.retrieve(**which, out=self.out / f"{label}-{called}", **options)

@@ -2,8 +2,8 @@
 
     .venv/bin/python -m scripts.stopping_rates [RUNS] [CASE ...]
 
-The real commands run on 1,000 questions. The model is made up, its replies are scored by a plain comparison, and nothing
-is drawn or saved.
+The real commands run on 1,000 questions. The model is made up, its replies are scored by a plain comparison, and
+nothing is drawn or saved.
 """
 
 import re
@@ -127,7 +127,7 @@ CASES = {
 }
 
 
-def main(runs: str = "200", *names: str) -> None:
+def main(runs: str = "300", *names: str) -> None:
     print("| Case | Reported | Mean trials | Stopped early | Lowest coverage of those |")
     for name in names or CASES:
         results = [CASES[name](seed) for seed in range(int(runs))]

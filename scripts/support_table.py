@@ -131,8 +131,10 @@ def replies(model: torch.nn.Module) -> str:
         oracle.reply(model, list(range(4, 23)), 2)
     except Exception:
         return "cannot generate"
-    options = {"template": "{context}{question}", "length": [52, 75], "positions": 2, "trials": 1, "max_new_tokens": 5}
-    result = posbias.retrieve(model, tokenizer=whole_vocabulary(), influence_trials=0, quiet=True, **options)
+    options = {"template": "{context}{question}", "length": [52, 75], "positions": 2, "trials": 2, "max_new_tokens": 5}
+    result = posbias.retrieve(
+        model, tokenizer=whole_vocabulary(), influence_trials=0, baselines=False, quiet=True, **options
+    )
     for row in result.rows:
         expected = whole_vocabulary().decode(oracle.reply(model, row["tokens"], 5), skip_special_tokens=True)
         assert row["reply"] == expected, f"the reply is {row['reply']!r}, and generate gives {expected!r}"

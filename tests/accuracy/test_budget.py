@@ -119,3 +119,7 @@ def test_a_budget_that_makes_no_sense_is_refused_before_any_request(options, wor
     with pytest.raises(posbias.InputError, match=words):
         ask(server, **options)
     assert not server.bodies
+
+
+def test_the_suggested_fix_keeps_the_bound_on_the_cost(server):
+    assert "--price 1.0,4.0 --max-cost 0.5" in ask(server, trials=8, max_cost=0.5).to_dict()["fix_command"]

@@ -84,9 +84,8 @@ def test_a_later_trial_that_cannot_be_asked_ends_the_trials_and_not_the_run():
     ]
     options = {"template": "{context}{question}", "max_new_tokens": 1, "influence_trials": 0, "baselines": False}
     summary = ask(tiny("llama"), tokenizer=tokenizer(), data=data, items=2, positions=2, **options).to_dict()
-    assert (summary["trials"], summary["stopped"]) == (30, "rows") and "Trial 31 does not fit" in summary["warnings"][
-        -1
-    ]
+    assert (summary["trials"], summary["stopped"]) == (30, "rows")
+    assert "Trial 31 does not fit" in " ".join(summary["warnings"])
 
 
 @pytest.mark.parametrize(("case", "is_there"), [("dip-20-shared", True), ("gain-10", True), ("useless", False)])

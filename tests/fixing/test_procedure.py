@@ -252,3 +252,16 @@ def test_a_changed_prompt_says_where_its_relevant_document_went(tmp_path):
     changed = [row for row in rows if row["candidates"] == ["both_ends"]]
     assert {(row["rank"], row["place"], row["slot"]) for row in changed} == {(1, 0, 0), (2, 7, 7), (3, 1, 1)}
     assert all(row["prompt"][slice(*row["span"])] == f"It is {row['answers'][0]}." for row in changed)
+
+
+def test_a_question_that_would_move_to_another_split_is_refused(tmp_path):
+    """With one title, the passages are dealt out. Further rows bring enough titles for those to be."""
+
+    def data(count):
+        titles = ("T" if n < 24 else f"T{n}" for n in range(count))
+        rows = zip(ranked(count), titles, strict=True)
+        return [{**row, "documents": [{"title": title, "text": t} for t in row["documents"]]} for row, title in rows]
+
+    test_prompts.fix(str, tmp_path, method="fewer", trials=8, data=data(24))
+    with pytest.raises(posbias.InputError, match="differs|another run"):
+        test_prompts.fix(str, tmp_path, method="fewer", trials=8, data=data(200))

@@ -76,6 +76,17 @@ def test_retrieve(task, device):
     assert_same_rows(found, expected)
 
 
+def test_retrieve_takes_the_checkpoints_own_dtype_and_batches_in_it(device, tmp_path):
+    for part in (build().bfloat16(), tokenizer()):
+        part.save_pretrained(tmp_path)
+    options = {"items": 3, "positions": 2, "trials": 2, "max_new_tokens": 3, "influence_trials": 1, "quiet": True}
+    there, here = (posbias.retrieve(tmp_path, device=one, **options) for one in (device, "cpu"))
+    assert [result.to_dict()["settings"]["dtype"] for result in (there, here)] == ["bfloat16", "float32"]
+    assert there.to_dict()["settings"]["shared_prefix"] and "influence" in there.to_dict()
+    logs = [[row["log_probability"] for row in result.rows] for result in (there, here)]
+    assert logs[0] == pytest.approx(logs[1], rel=0.05)
+
+
 def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch):  # noqa: F811
     force(monkeypatch, "gains")
     monkeypatch.setattr("posbias.fixing.fit.fitting.SEARCH_LESSONS", 1)

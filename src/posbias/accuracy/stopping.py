@@ -6,7 +6,7 @@ from posbias.stats.sampling import SIGNIFICANCE
 
 _REASONS = {
     "clear": "since the verdict was clear",
-    "rows": "since the data has no more. Further rows would narrow the intervals",
+    "rows": "since the data has no more. A run on more rows would have narrower intervals",
     "budget": "since its budget was spent. The same command with a higher --token-budget or --max-cost goes on",
     "limit": "which is the most that it takes by itself. The same command with more --trials goes on",
     "saved": "which were saved and only scored again. The same command once more goes on",

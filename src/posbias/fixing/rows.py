@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from posbias.accuracy.columns import PLAIN, Column, columns_in
 from posbias.errors import InputError
-from posbias.fixing.splits import Question
+from posbias.fixing.splits import TEST, TRAIN, VALIDATION, Question
 from posbias.runs.logbook import REMEDY
 from posbias.runs.run import Run
 from posbias.schema import Row
@@ -26,8 +26,10 @@ class Rows:
     def expect(self, questions: Iterable[Question]) -> None:
         """Refuse to resume the rows of other questions."""
         digests = {(row["part"], row["document"]): row.get("digest") for row in self._run.rows}
+        splits = {digest: part for (part, _), digest in digests.items() if part in (TRAIN, VALIDATION, TEST)}
         for question in questions:
-            if digests.get((question.split, question.number)) not in (None, question.trial.digest):
+            has_moved = splits.get(question.trial.digest, question.split) != question.split
+            if has_moved or digests.get((question.split, question.number)) not in (None, question.trial.digest):
                 raise InputError(
                     f"The output folder holds another run: question {question.number + 1} differs. {REMEDY}"
                 )

@@ -36,9 +36,9 @@ from posbias.schema import Row
 
 _SHARE_OF_HARM = 0.5
 """A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
-_READING_LESSONS, _SEARCHED_SETTINGS = 96, 6
+_READING_LESSONS, _SEARCHED_SETTINGS, _QUESTION_TOKENS = 96, 6, 80
 _ASKED_SHARE = 0.7
-"""A prompt costs this share of a whole forward pass, since it needs no logits and shares its start with others."""
+"""A prompt costs this share of a whole forward pass, since it needs no logits."""
 
 
 class Weights:
@@ -78,7 +78,11 @@ class Weights:
         pace = (time.perf_counter() - began) / tokens.shape[1] / self._run.team.size
 
         def size(rows: Sequence[Row]) -> int:
-            return sum(len(row["tokens"]) + 50 for row in rows)
+            """A context that is shared is read once."""
+            contexts = {
+                (row["part"], row.get("group", -at - 1), row.get("context")): row for at, row in enumerate(rows)
+            }
+            return sum(len(row["tokens"]) for row in contexts.values()) + _QUESTION_TOKENS * len(rows)
 
         validation, test = (
             size(
@@ -99,7 +103,8 @@ class Weights:
             else:
                 work += _SEARCHED_SETTINGS * fitting.SEARCH_LESSONS * 2 * length
         self._run.tell(
-            f"Trying {', '.join(methods)}. This will take about {duration(pace * work)}, and can be resumed."
+            f"Trying {', '.join(methods)}. This takes about {duration(pace * work)} until the first look of "
+            "the proof, and can be resumed."
         )
 
     def candidate(self, examiner: Examiner, name: str, tried: dict[str, Any]) -> Candidate:

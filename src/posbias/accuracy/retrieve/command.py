@@ -75,7 +75,7 @@ def retrieve(
     """Find where in the prompt a model misses facts.
 
     Each trial asks one question several times. The item that holds the answer moves through the prompt from one slot to
-    the next, and all else stays. The report gives the accuracy in each slot.
+    the next, among the same other items. The report gives the accuracy in each slot.
 
     The other arguments are those of `profile`.
 

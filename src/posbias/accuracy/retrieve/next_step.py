@@ -13,7 +13,7 @@ from posbias.values import listed
 
 _OF_THE_READER = """model system chat_template template_options max_new_tokens base_url api_key_env extra_body tokenizer
 revision trust_remote_code""".split()  # noqa: SIM905
-_LISTS = ("columns", "distances")
+_LISTS = ("columns", "distances", "price")
 
 
 def fix_command(task: TaskOptions, lengths: Sequence[int], reader: Reader, scorer: object) -> str:
@@ -21,6 +21,8 @@ def fix_command(task: TaskOptions, lengths: Sequence[int], reader: Reader, score
     given = {"model": reader.options.model, **vars(task), "scorer": scorer, "seed": None}
     given["length"] = task.length and max(lengths)  # `fix` takes only one
     given.update({name: getattr(reader.options, name) for name in _OF_THE_READER}, **reader.without_secrets())
+    budget = reader.options.budget
+    given.update(token_budget=budget.tokens, price=budget.price, max_cost=budget.most_cost)
     defaults = {name: option.default for name, option in signature_of("retrieve").options.items()}
     given = {name: _plain(name, value) for name, value in given.items() if not _is_default(value, defaults[name])}
     if None in given.values():
@@ -37,9 +39,9 @@ def _is_default(value: object, default: object) -> bool:
     return value is None or (isinstance(value, str | int) and value == default)
 
 
-def _plain(name: str, value: Any) -> str | int | None:
+def _plain(name: str, value: Any) -> str | float | None:
     """As a flag takes it, or None if no flag does."""
-    if isinstance(value, str | int | os.PathLike):
+    if isinstance(value, str | int | float | os.PathLike):
         return os.fspath(value) if isinstance(value, os.PathLike) else value
     if name in _LISTS:
         return ",".join(map("=".join, value.items()) if isinstance(value, Mapping) else map(str, listed(value)))

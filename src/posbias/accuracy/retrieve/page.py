@@ -18,7 +18,7 @@ from posbias.runs.storage.rows import plain_fields
 from posbias.schema import Fields, Row
 
 _METHOD = (
-    "The relevant item moves through the slots while all else stays, with the same trials at each slot "
+    "The relevant item moves through the slots among the same others, with the same trials at each slot "
     "(Lost in the Middle, arXiv 2307.03172). A depth of 0% is the first item, and 100% is the last. "
     "Brackets are 95% intervals, which allow for questions that share a context. The p-value comes from shuffling "
     "each trial's scores among the slots."

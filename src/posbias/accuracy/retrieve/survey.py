@@ -32,7 +32,7 @@ class Survey:
         self._done = 0
         run.expect([row for trial in self._trials for row in trial.cells], apart_from=TOKEN_FIELDS)
         sure = [row for trial in sheet.outlines[: sheet.sure] for row in trial.all]
-        asker = asker_for(run, reader, sure, is_extended=sheet.sure > self._saved)
+        asker = asker_for(run, reader, sure, is_extended=(sheet.wanted or 0) > self._saved)
         sheet.keep_those_that(asker.fits)
         self.asker = asker.reaching(max(row["token_count"] for trial in sheet.outlines for row in trial.all))
         # Another scorer alone asks for no further trials.

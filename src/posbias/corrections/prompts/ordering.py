@@ -34,7 +34,7 @@ def retrieval_curve(summary: Mapping[str, Any]) -> Curve | None:
         return None
     depths = np.array(summary["positions"])
     for name, p in (("accuracy", "p_value"), ("log_probability", "log_probability_p_value")):
-        if summary.get(p, 1) <= SIGNIFICANCE:
+        if summary.get(p, 1) <= summary.get("level", SIGNIFICANCE):
             errors = np.nan_to_num(np.array(summary[f"{name}_error"], dtype=np.float64))
             return Curve(
                 depths, smoothed(np.array(summary[name], dtype=np.float64), float(np.sqrt((errors**2).mean())))
