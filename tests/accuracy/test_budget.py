@@ -95,7 +95,7 @@ def test_the_most_is_said_before_the_first_request(command, server, cli, tmp_pat
     assert cli(command, *flags, "--token-budget", "150k", "--concurrency", 16)[0] == 0
     requests, cost = re.match(r"At most ([\d,]+) requests.*cost at most ([\d.]+) at", order[0]).groups()
     assert len(server.tokens) <= int(requests.replace(",", "")) and server.bill() <= float(cost)
-    assert "153,600 tokens" in order[0] and sum(map(sum, server.tokens)) <= 153_600
+    assert float(cost) <= 4 * 0.1536 and "153,600 tokens" in order[0] and sum(map(sum, server.tokens)) <= 153_600
 
 
 def test_a_dry_run_prices_what_is_then_sent(server):

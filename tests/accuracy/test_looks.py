@@ -43,7 +43,7 @@ def test_no_difference_says_why_it_stopped_and_what_it_rules_out(options, trials
     summary = result.to_dict()
     assert (summary["trials"], summary["stopped"], summary["verdict"]["shape"]) == (trials, stopped, "no difference")
     assert summary["gap_ruled_out"] == summary["gap_interval"][1] > 0.05
-    assert f"rule out a gap of more than {np.ceil(100 * summary['gap_ruled_out']):.0f} points" in said(result)
+    assert f"rule out a gap of more than {np.ceil(1000 * summary['gap_ruled_out']) / 10:g} points" in said(result)
 
 
 def test_it_stops_for_no_effect_only_once_none_worth_knowing_is_left():

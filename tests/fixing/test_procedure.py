@@ -263,5 +263,5 @@ def test_a_question_that_would_move_to_another_split_is_refused(tmp_path):
         return [{**row, "documents": [{"title": title, "text": t} for t in row["documents"]]} for row, title in rows]
 
     test_prompts.fix(str, tmp_path, method="fewer", trials=8, data=data(24))
-    with pytest.raises(posbias.InputError, match="differs|another run"):
+    with pytest.raises(posbias.InputError, match="holds another run"):
         test_prompts.fix(str, tmp_path, method="fewer", trials=8, data=data(200))

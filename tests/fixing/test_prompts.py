@@ -325,7 +325,7 @@ def test_no_change_says_how_large_a_gain_the_proof_rules_out(tmp_path):
         "clear",
         96,
     )
-    assert "rules out a gain of more than 3 points" in result._repr_html_()
+    assert re.search(r"rules out a gain of more than (2\.\d|3) points", result._repr_html_())
 
 
 def test_a_clear_gain_is_proved_at_the_first_look(tmp_path):

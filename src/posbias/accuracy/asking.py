@@ -1,5 +1,6 @@
 """The one way in which `retrieve` and `fix` get their replies: each prompt that has none is asked, and then scored."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -58,9 +59,12 @@ class Asker:
         if changed:
             self.run.rewrite(changed)
 
-    def announce(self, left: Load, *, at_most: bool = False) -> Plan:
-        """Say what it takes to ask the prompts that are `left`."""
-        meter, most = self.reader.meter, left._replace(reply_tokens=left.requests * self.decoding.limit)
+    def announce(self, left: Load, first: Load, *, at_most: bool = False) -> Plan:
+        """Say what it takes to ask the prompts that are `left`, of which the `first` look has some."""
+        meter, limit = self.reader.meter, self.decoding.limit
+        spared = 0 if self.reader.options.budget.is_set else first.prompt_tokens + first.requests * limit
+        tokens = max(meter.budget.tokens or math.inf, spared)
+        most = Load(left.requests, min(left.prompt_tokens, tokens), min(left.requests * limit, tokens))
         plan: Plan = {
             "requests": int(most.requests),
             "prompt_tokens": int(most.prompt_tokens),
@@ -72,7 +76,7 @@ class Asker:
         if self.reader.has_limit and not self.decoding.is_fixed:
             plan["most_room"] = ROOM_TO_THINK
         if meter.budget.price:
-            plan["cost"] = meter.budget.cost(most)
+            plan["cost"] = meter.budget.highest_cost(most, tokens)
         if meter.budget.most_cost:
             plan["max_cost"] = meter.budget.most_cost
             plan["cost"] = min(plan["cost"], plan["max_cost"])

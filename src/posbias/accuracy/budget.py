@@ -58,6 +58,12 @@ class Budget:
         of_prompts, of_replies = self.price or (0, 0)
         return (load.prompt_tokens * of_prompts + load.reply_tokens * of_replies) / 1e6
 
+    def highest_cost(self, most: Load, tokens: float) -> float:
+        """Give that of prompts and replies which stay within `most`, and together within so many `tokens`."""
+        prompts_first = most._replace(reply_tokens=min(most.reply_tokens, tokens - most.prompt_tokens))
+        replies_first = most._replace(prompt_tokens=min(most.prompt_tokens, tokens - most.reply_tokens))
+        return max(self.cost(prompts_first), self.cost(replies_first))
+
     def share(self, load: Load) -> float:
         """Give the part of the budget that `load` takes."""
         by_tokens = (load.prompt_tokens + load.reply_tokens) / (self.tokens or math.inf)

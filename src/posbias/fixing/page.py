@@ -1,6 +1,5 @@
 """The report of `posbias fix`."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from posbias.accuracy import slots, stopping
@@ -131,10 +130,10 @@ def _rejections(summary: FixSummary) -> Iterator[str]:
     for name, one in sorted(candidates.items(), key=lambda item: "proof" not in item[1]):
         sentence = f"{name} was not chosen: {one['ruled_out']}."
         if proof := one.get("proof"):
-            most = math.ceil(100 * proof["change"]["overall_interval"][1] - 1e-9)
+            most = proof["change"]["overall_interval"][1]
             sentence += (
                 f" On {proof['trials']:,} test questions it changes accuracy by {points(proof['change'], 'overall')}"
-                f", which rules out {f'a gain of more than {most} points' if most > 0 else 'any gain'}."
+                f", which rules out {f'a gain of more than {parts.most_points(most)}' if most > 0 else 'any gain'}."
             )
         yield sentence
 

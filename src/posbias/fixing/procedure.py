@@ -36,7 +36,7 @@ from posbias.registry import METHODS
 from posbias.runs.run import Run
 from posbias.runs.storage.names import CORRECTIONS
 from posbias.schema import Plan
-from posbias.stats.looks import Look, last_look
+from posbias.stats.looks import FIRST_LOOK, Look, last_look
 from posbias.stats.sampling import SIGNIFICANCE
 
 if TYPE_CHECKING:
@@ -105,7 +105,8 @@ class Procedure:
         asker, weights = self._examiner.asker, self._weights
         further = weights.load if weights else Load()
         asker.require_budget(total([self._forecast.least(), further]))
-        return asker.announce(total([self._forecast.most(answered=self._rows.answered()), further]), at_most=True)
+        left, first = (self._forecast.most(count, self._rows.answered()) for count in (None, FIRST_LOOK))
+        return asker.announce(total([left, further]), total([first, further]), at_most=True)
 
     def _find(self) -> tuple[list[Candidate], dict[str, str]]:
         """Give the candidates, and for each other method why it cannot be used."""

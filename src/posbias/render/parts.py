@@ -65,6 +65,11 @@ def points(values: Mapping[str, Any], name: str, form: str = "+.0f") -> str:
     return f"{value} {'point' if value.lstrip('+−') == '1' else 'points'} {bounds}".rstrip()
 
 
+def most_points(share: float) -> str:
+    """An upper bound in points, rounded up."""
+    return f"{np.ceil(1000 * share - 1e-6) / 10:g} points"
+
+
 def with_bounds(panels: Iterable[Lines], noun: str = "bands") -> str:
     """The words of a caption for the 95% bounds that the panels show, which are none if they show none."""
     bounds = [np.array(series.low, dtype=np.float64) for panel in panels for series in panel.series]

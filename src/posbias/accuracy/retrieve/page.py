@@ -1,6 +1,5 @@
 """The report of `posbias retrieve`."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -110,9 +109,7 @@ def _verdict(summary: RetrieveSummary) -> list[str]:
         )
     ]
     if (most := summary.get("gap_ruled_out")) is not None:
-        sentences.append(
-            f"The trials rule out a gap of more than {math.ceil(100 * most - 1e-9)} points between the slots."
-        )
+        sentences.append(f"The trials rule out a gap of more than {parts.most_points(most)} between the slots.")
     if shape != "unscored":
         if "overall" in summary:
             sentences.append(

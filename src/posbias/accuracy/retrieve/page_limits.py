@@ -19,12 +19,14 @@ def baseline_sentences(summary: RetrieveSummary) -> list[str]:
     items, floor = summary["noun"] + ("s" if "by_distance" in summary else ""), summary.get("no_item")
     without = "" if floor is None else f", and with no {summary['noun']} {inline(summary, 'no_item', '.0%')}"
     sentences = [f"With the {items} alone, accuracy is {inline(summary, 'alone', '.0%')}{without}."]
-    if loses_to_context(summary):
-        sentences.append(
-            f"So {points(summary, 'lost_to_context', '.0f')} are lost to the context, which fix can win back."
-        )
-    elif "lost_to_context" in summary:
-        sentences.append(f"No loss to the context is shown: it is {points(summary, 'lost_to_context', '.0f')}.")
+    if (lost := summary.get("lost_to_context")) is not None:
+        size = points(summary, "lost_to_context", ".0f")
+        if loses_to_context(summary):
+            sentences.append(f"So {size} are lost to the context, which is what fix can win back.")
+        elif lost > 0:
+            sentences.append(f"So about {size} are lost to the context, but these trials also allow that none are.")
+        else:
+            sentences.append(f"So nothing is seen to be lost to the context, which costs {size}.")
     if (summary["alone_interval"][1] or alone) < _HARDLY or not alone:
         sentences.append("The model can hardly do the task even so. Try another model or --template.")
     elif floor and floor >= _OFTEN * alone:

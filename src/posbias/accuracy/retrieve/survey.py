@@ -51,7 +51,7 @@ class Survey:
     def announce(self) -> Plan:
         left = list(map(self._left, range(self._most)))
         self.asker.require_budget(total(left[:ENOUGH_UNITS]))
-        return self.asker.announce(total(left), at_most=self._most > self._sheet.sure)
+        return self.asker.announce(total(left), total(left[: self._sheet.sure]), at_most=self._most > self._sheet.sure)
 
     def check_reader(self) -> None:
         if not self._only_scores or any(self._left(number).requests for number in range(self._most)):
