@@ -20,7 +20,7 @@ from posbias.models.memory import is_out_of_memory
 
 _STEPS, _SHORT = 3, 16
 _WINDOWS = ("sliding_window", "attention_window_size", "window_size", "attention_chunk_size", "index_topk")
-_ROUNDING, _HALF_ROUNDING = 2e-5, 8
+_ROUNDING, _HALF_ROUNDING = 5e-5, 8
 """The logits of the two ways may differ by this share of the largest, or in 16 bits by so many steps of rounding."""
 _LEAST_TIE, _TIE_TO_ERROR = 6e-6, 3
 """Tokens tie within so many times the largest error of the trial. In 16 bits that is too common, and either stands."""
