@@ -55,10 +55,12 @@ def generated(row: Row) -> str:
 def served(row: Row) -> str:
     body = {"messages": [{"role": "user", "content": row["prompt"]}], "max_tokens": row["max_new_tokens"]}
     response = httpx.post(f"{url}/chat/completions", json={**body, "temperature": 0}, timeout=600, trust_env=False)
+    read.append(response.json()["timings"]["prompt_n"])
     return response.json()["choices"][0]["message"]["content"]
 
 
 against("plain loop", generated, 4)
+read: list[int] = []
 if shutil.which("llama-server"):
     with TemporaryDirectory() as folder:
         write_gguf(DEFAULT_MODEL, weights := Path(folder, "model.gguf"))
@@ -66,3 +68,6 @@ if shutil.which("llama-server"):
         flags += ["--cache-type-k", "f32", "--cache-type-v", "f32"]
         with running(["llama-server", "--model", weights, *flags], Path(folder, "server.log")) as url:
             against("llama-server", served, 1)
+    print(
+        f"Its cache left it {sum(read) / sum(row['token_count'] for row in rows):.0%} of the prompts' tokens to read."
+    )

@@ -123,3 +123,11 @@ def test_a_budget_that_makes_no_sense_is_refused_before_any_request(options, wor
 
 def test_the_suggested_fix_keeps_the_bound_on_the_cost(server):
     assert "--price 1.0,4.0 --max-cost 0.5" in ask(server, trials=8, max_cost=0.5).to_dict()["fix_command"]
+
+
+def test_a_fix_that_gets_a_little_more_budget_still_checks_the_server_first(server, tmp_path):
+    options = {"method": "both_ends", "out": tmp_path}
+    assert ask(server, posbias.fix, token_budget=16_000, **options).to_dict()["stopped"] == "budget"
+    server.respond = lambda prompt: completion("Something else.")
+    with pytest.raises(posbias.InputError, match="no longer answers"):
+        ask(server, posbias.fix, token_budget=22_000, **options)

@@ -9,6 +9,7 @@ import posbias
 from posbias.accuracy.retrieve.page import page
 from scripts import stopping_rates
 from scripts.stopping_rates import BARE, reader
+from tests.accuracy.test_picks import quiz
 from tests.mock_server import completion, error, right_answer, serving
 from tests.tiny_models import tiny, tokenizer
 
@@ -186,3 +187,22 @@ def test_compare_pairs_the_trials_that_two_runs_share():
     shifted = ask(reader(0, FLAT, 0), data=BARE[10:70], trials=60)
     change = posbias.compare(late, shifted, labels="a,b", quiet=True).to_dict()["changes"]["b"]
     assert (change["paired"], change["trials"]) == (True, 50)
+
+
+def test_picks_stop_when_they_favour_a_letter_or_cannot_be_read_at_all():
+    summaries = [
+        posbias.retrieve(lambda _, r=r: r, task="choice", data=quiz(200), quiet=True).to_dict() for r in ("A", "Hm.")
+    ]
+    assert [(one["trials"], one["stopped"]) for one in summaries] == [(24, "clear"), (24, "unscored")]
+
+
+def test_a_think_block_that_only_other_replies_show_to_be_open_is_not_graded_in_a_baseline():
+    def respond(prompt):
+        is_alone = prompt.count('": "') < 2
+        return completion(f"Maybe {right_answer(prompt)}", "length") if is_alone else completion("Hm.</think>No.")
+
+    with serving() as server:
+        server.respond = respond
+        assert (
+            posbias.retrieve("m", base_url=server.url, trials=2, max_new_tokens=9, quiet=True).to_dict()["alone"] == 0
+        )

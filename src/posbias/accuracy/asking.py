@@ -1,23 +1,21 @@
 """The one way in which `retrieve` and `fix` get their replies: each prompt that has none is asked, and then scored."""
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 
 from posbias.accuracy.budget import Load, total
 from posbias.accuracy.columns import PLAIN, Column, columns_in
 from posbias.accuracy.grading import Grader, grader_of
+from posbias.accuracy.purse import Purse
 from posbias.accuracy.readers.base import REPLY_FIELDS, Decoding, Reader, ReaderOptions
 from posbias.accuracy.readers.recheck import MOST_FIRST
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.trials import Source
 from posbias.errors import InputError
-from posbias.render.parts import money, plan_sentence
 from posbias.runs.run import Run
-from posbias.schema import Plan, Row
-from posbias.scoring.room import AT_LIMIT, ROOM_TO_THINK
+from posbias.schema import Row
+from posbias.scoring.room import AT_LIMIT
 from posbias.values import check_count
 
 _LEAST_MARGIN = 16
@@ -59,31 +57,9 @@ class Asker:
         if changed:
             self.run.rewrite(changed)
 
-    def announce(self, left: Load, first: Load, *, at_most: bool = False) -> Plan:
-        """Say what it takes to ask the prompts that are `left`, of which the `first` look has some."""
-        meter, limit = self.reader.meter, self.decoding.limit
-        spared = 0 if self.reader.options.budget.is_set else first.prompt_tokens + first.requests * limit
-        tokens = max(meter.budget.tokens or math.inf, spared)
-        most = Load(left.requests, min(left.prompt_tokens, tokens), min(left.requests * limit, tokens))
-        plan: Plan = {
-            "requests": int(most.requests),
-            "prompt_tokens": int(most.prompt_tokens),
-            "most_new_tokens": int(most.reply_tokens),
-            "estimated": self.reader.is_estimating,
-        }
-        if at_most or meter.budget.is_set:
-            plan["at_most"] = True
-        if self.reader.has_limit and not self.decoding.is_fixed:
-            plan["most_room"] = ROOM_TO_THINK
-        if meter.budget.price:
-            plan["cost"] = meter.budget.highest_cost(most, tokens)
-        if meter.budget.most_cost:
-            plan["max_cost"] = meter.budget.most_cost
-            plan["cost"] = min(plan["cost"], plan["max_cost"])
-        if meter.budget.tokens:
-            plan["token_budget"], plan["is_budget_default"] = meter.budget.tokens, not self.reader.options.budget.is_set
-        self.run.tell(plan_sentence(plan))
-        return plan
+    @property
+    def purse(self) -> Purse:
+        return Purse(self.run, self.reader, self.decoding)
 
     def fits(self, prompt: Row) -> bool:
         room = self.reader.room([prompt])
@@ -95,45 +71,16 @@ class Asker:
         longest = tokens if room is None else min(tokens, tokens + room - self.decoding.limit)
         return replace(self, decoding=replace(self.decoding, longest=max(longest, self.decoding.longest)))
 
-    def require_budget(self, least: Load) -> None:
-        """Refuse a budget of the user's that cannot pay for the `least` that a result takes."""
-        budget, needed = self.reader.options.budget, total([least, self._reserve])
-        needed = needed._replace(reply_tokens=least.requests * self.decoding.limit)
-        if not self.run.rows and not self.run.is_dry and budget.share(needed) > 1:
-            cost = f", which cost {money(budget.cost(needed))}" if budget.price else ""
-            raise InputError(
-                f"The budget does not cover the fewest trials that give a result. They can take "
-                f"{needed.prompt_tokens + needed.reply_tokens:,.0f} tokens{cost}. Raise --max-cost or --token-budget."
-            )
-
-    @property
-    def _reserve(self) -> Load:
-        return Load(0, self.reader.checks * self.decoding.longest)
-
-    def within_budget(self, trials: Sequence[Load], ask: Callable[[int, int], None], *, least: int = 0) -> int:
-        """Have `ask` take the `trials` from a start to a stop, in steps, and give how many the budget allowed.
-
-        The first `least` are taken in any case. Even so, no request is sent that a budget of the user's forbids.
-        """
-        done, affordable = 0, partial(self.reader.meter.affordable, limit=self.decoding.limit, reserve=self._reserve)
-        while (
-            stop := max(done + self.run.team.first(partial(affordable, trials[done:])), min(least, len(trials)))
-        ) > done:
-            ask(done, stop)
-            done = stop
-        return done
-
-    def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> bool:
+    def recheck(self, saved: Sequence[Row], seed: int, *, is_gate: bool = False) -> None:
         """Check that the `saved` replies still hold. If the budget forbids that, say so, and add none to them."""
         meter, answered = self.reader.meter, [row for row in saved if "reply" in row]
         sample = (Load(1, row["token_count"], row.get("server_reply_tokens") or 0) for row in answered[:MOST_FIRST])
         needed = total([*sample, Load(0, 0, max((row.get("max_new_tokens", 0) for row in answered), default=0))])
         if answered and not is_gate and not self.run.team.first(lambda: meter.allows(needed)):
-            meter.freeze()
+            meter.is_frozen = True
             self.run.tell("The budget is spent, so nothing is asked. Raise --max-cost or --token-budget to go on.")
-            return False
-        self.reader.recheck(saved, seed, is_gate=is_gate)
-        return True
+        else:
+            self.reader.recheck(saved, seed, is_gate=is_gate)
 
     def ask(self, prompts: Mapping[int, Row], column: Column = PLAIN, *, label: str = "Asking") -> None:
         """Give the row of each prompt a reply in `column`, unless it has one. The reader must be `opened`.

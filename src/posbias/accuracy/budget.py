@@ -79,6 +79,8 @@ class Meter:
         self.budget = budget if budget.is_set else Budget(default_tokens, budget.price)
         self.spent = Load(*logbook.recall("spent", ()))
         self._allowed = math.inf if self._is_default else 1.0
+        self.is_frozen = False
+        """Whether no further request may be sent."""
         self._scale = 1.0
         """The reader has counted up to so many tokens for each of ours."""
         self._limit = 0
@@ -110,12 +112,9 @@ class Meter:
         finally:
             self._allowed = before
 
-    def freeze(self) -> None:
-        self._allowed = -1
-
     def allows(self, load: Load) -> bool:
         scaled = load._replace(prompt_tokens=load.prompt_tokens * self._scale)
-        return self.budget.share(total([self.spent, scaled])) <= self._allowed
+        return not self.is_frozen and self.budget.share(total([self.spent, scaled])) <= self._allowed
 
     def affordable(self, trials: Sequence[Load], limit: int, reserve: Load) -> int:
         """Say how many of these `trials` to ask next. They take at most half of what is left, as replies may grow.

@@ -33,6 +33,8 @@ class Grader:
     """Whether the saved replies were scored by another."""
     sources: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     """This has the data's row of each trial, by its number."""
+    _closings: list[int] = field(default_factory=list)
+    """The trials whose replies, in any batch so far, closed a think block that they had not opened."""
 
     @cached_property
     def wanted(self) -> list[str]:
@@ -48,7 +50,8 @@ class Grader:
         withheld, has no score.
         """
         # A server's template is not ours to see. That it opens a block shows in the replies which go on to close it.
-        shown_open = any(ends_unopened(row["reply"]) for row in rows)
+        self._closings.extend(row["document"] for row in rows if ends_unopened(row["reply"]))
+        shown_open = bool(self._closings)
         grades = (self._graded(row, opened, shown_open) for row in self.task.side_by_side(rows))
         return [{"error": None, **row, **self.task.ungraded(), **own} for row, own in zip(rows, grades, strict=True)]
 

@@ -74,7 +74,7 @@ class Stopping(TypedDict, total=False):
     stopped: str
     """`clear` if the verdict was, `rows` if the data ran out, `budget` if that was spent, `limit` at 1,000 trials, and
     `trials` if their number was given. `saved` means that saved replies were only scored again, and `unscored` that too
-    many requests failed to go on."""
+    many requests failed or had no readable reply."""
     level: float
     """The chance of an error that the last look was allowed. Its tests and intervals are at that level."""
     usage: Usage

@@ -10,7 +10,7 @@ _REASONS = {
     "budget": "since its budget was spent. The same command with a higher --token-budget or --max-cost goes on",
     "limit": "which is the most that it takes by itself. The same command with more --trials goes on",
     "saved": "which were saved and only scored again. The same command once more goes on",
-    "unscored": "since too many of its requests failed",
+    "unscored": "since too many of its requests failed or had no readable reply",
 }
 
 

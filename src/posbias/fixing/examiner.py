@@ -27,8 +27,6 @@ class Examiner:
     grader: Grader
     seed: int
     scores: Scores = field(default_factory=Scores)
-    _is_rechecked: bool = False
-    _is_frozen: bool = False
     _asked: set[tuple[Column, int]] = field(default_factory=set)
     _prompts: dict[tuple[str, int, Cell, str], Row] = field(default_factory=dict)
 
@@ -76,13 +74,11 @@ class Examiner:
         name: str = "",
     ) -> None:
         asker, rows = self.asker, self.rows.at(indices)
-        if not self._is_rechecked:
-            self._is_frozen, self._is_rechecked = not asker.recheck(list(rows.values()), self.seed), True
         is_changed = name not in ("", NO_CHANGE.name)
         asker = replace(asker, decoding=replace(asker.decoding, is_bare=is_bare, may_be_rejected=is_changed))
         new = {index for index in indices if (column, index) not in self._asked}
         self._asked.update((column, index) for index in new)
-        if not self._is_frozen:
+        if not asker.reader.meter.is_frozen:
             asker.forget(new.intersection(settled), column, failures=False)
             asker.forget(new.difference(settled), column, failures=True)
         label = ", ".join(filter(None, [name, rows[indices[0]]["part"]]))

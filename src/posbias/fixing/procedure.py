@@ -76,6 +76,8 @@ class Procedure:
         if run.is_dry:
             return dry_summary(plan)
         self._book.calibrate()
+        first = (case.prompt for case in self._book.cases(VALIDATION, 0, self._book.sure[VALIDATION]))
+        self._examiner.asker.recheck(self._rows.saved([*self._forecast.practice, *first]), self._options.seed)
         chosen, looks = NO_CHANGE, dict[str, Look]()
         with closing(self._models):
             self._models.open()
@@ -104,9 +106,9 @@ class Procedure:
     def _announce(self) -> Plan:
         asker, weights = self._examiner.asker, self._weights
         further = weights.load if weights else Load()
-        asker.require_budget(total([self._forecast.least(), further]))
+        asker.purse.require(total([self._forecast.least(), further]))
         left, first = (self._forecast.most(count, self._rows.answered()) for count in (None, FIRST_LOOK))
-        return asker.announce(total([left, further]), total([first, further]), at_most=True)
+        return asker.purse.announce(total([left, further]), total([first, further]), at_most=True)
 
     def _find(self) -> tuple[list[Candidate], dict[str, str]]:
         """Give the candidates, and for each other method why it cannot be used."""

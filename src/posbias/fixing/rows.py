@@ -63,6 +63,10 @@ class Rows:
         self._run.rewrite(new)
         return indices
 
+    def saved(self, prompts: Iterable[Row]) -> list[Row]:
+        """Give the rows that these prompts already have."""
+        return [self._run.rows[self._indices[key]] for key in dict.fromkeys(map(_key, prompts)) if key in self._indices]
+
     def at(self, indices: Iterable[int]) -> dict[int, Row]:
         return {index: self._run.rows[index] for index in indices}
 

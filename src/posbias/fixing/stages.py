@@ -41,4 +41,4 @@ class Stage:
 
         loads = [examiner.unanswered(book.cases(split, place, place + 1), everyone) for place in range(first, size)]
         with examiner.asker.reader.meter.up_to(self.share, is_first_look=size <= book.sure[split]):
-            return first + examiner.asker.within_budget(loads, ask, least=ENOUGH_UNITS - first)
+            return first + examiner.asker.purse.in_steps(loads, ask, least=ENOUGH_UNITS - first)

@@ -41,8 +41,8 @@ def _kept(rows: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row["length"] not in left_out]
 
 
-def has_verdict(rows: Sequence[Row]) -> bool:
-    return not is_unscored(_kept(rows))
+def has_verdict(rows: Sequence[Row], task: Task) -> bool:
+    return not is_unscored(_kept(rows)) and task.is_readable(rows)
 
 
 def is_clear(rows: Sequence[Row], task: Task, seed: int, level: float) -> bool:
@@ -79,7 +79,7 @@ def summarise(
     summary = {**summary, **findings(kept, seed, level), **task.figures(kept, seed, level)}
     if summary["verdict"]["shape"] in _WITHOUT_GAP:
         summary["gap_ruled_out"] = summary["gap_interval"][1]
-    if has_verdict(rows):
+    if has_verdict(rows, task):
         add_baselines(summary, rows, kept, level)
     if length := effective_length(rows, level):
         summary["effective_length"] = length.estimate or None

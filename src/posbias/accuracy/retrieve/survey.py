@@ -50,12 +50,15 @@ class Survey:
 
     def announce(self) -> Plan:
         left = list(map(self._left, range(self._most)))
-        self.asker.require_budget(total(left[:ENOUGH_UNITS]))
-        return self.asker.announce(total(left), total(left[: self._sheet.sure]), at_most=self._most > self._sheet.sure)
+        self.asker.purse.require(total(left[:ENOUGH_UNITS]))
+        return self.asker.purse.announce(
+            total(left), total(left[: self._sheet.sure]), at_most=self._most > self._sheet.sure
+        )
 
     def check_reader(self) -> None:
         if not self._only_scores or any(self._left(number).requests for number in range(self._most)):
-            if not self.asker.recheck(self._run.rows, self._seed, is_gate=self._is_gate):
+            self.asker.recheck(self._run.rows, self._seed, is_gate=self._is_gate)
+            if self.asker.reader.meter.is_frozen:  # what was forgotten cannot be asked again
                 self._run.rewrite(self._answered)
             self._sheet.calibrate()
 
@@ -63,7 +66,7 @@ class Survey:
         """The reader must be `opened`."""
         sheet = self._sheet
         look = last_look(self._grow, self._may_stop, most=len(sheet.outlines), end=sheet.end, least=self._saved)
-        if look.stopped == "clear" and not has_verdict(self._run.rows):
+        if look.stopped == "clear" and not has_verdict(self._run.rows, self._grader.task):
             look = look._replace(stopped="unscored")
         elif look.stopped == "budget" and look.trials == self._most < len(sheet.outlines):
             look = look._replace(stopped="saved")
@@ -73,12 +76,12 @@ class Survey:
 
     def _may_stop(self, trials: int, level: float) -> bool:
         rows = self._run.rows
-        return not has_verdict(rows) or is_clear(rows, self._grader.task, self._seed, level)
+        return not has_verdict(rows, self._grader.task) or is_clear(rows, self._grader.task, self._seed, level)
 
     def _grow(self, size: int) -> int:
         first, size = self._done, min(size, self._most)
         with self.asker.reader.meter.up_to(1, is_first_look=size <= self._sheet.sure):
-            self._done += self.asker.within_budget(
+            self._done += self.asker.purse.in_steps(
                 list(map(self._left, range(first, size))),
                 lambda start, stop: self._ask(first + start, first + stop),
                 least=max(self._saved, ENOUGH_UNITS) - first,

@@ -266,6 +266,10 @@ class Task:
         """Give the names by which a reply can pick a slot, if it does."""
         return []
 
+    def is_readable(self, rows: Sequence[Row]) -> bool:
+        """Say whether enough of these scored replies can be understood for further trials to be of use."""
+        return True
+
     def is_clear(self, rows: Sequence[Row], seed: int, level: float) -> bool:
         """Say whether these scored rows show an effect of the position, or rule out any that is worth knowing."""
         scores, sampling = trial_scores(rows), sampling_of(rows, level)

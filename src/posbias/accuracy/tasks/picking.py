@@ -7,7 +7,7 @@ import numpy as np
 
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.figures import GAP_WORTH_KNOWING, accuracy_figures
-from posbias.accuracy.picks import pick_figures
+from posbias.accuracy.picks import changes, pick_figures
 from posbias.accuracy.schema import Picks, TaskFigures
 from posbias.accuracy.scores import table_of
 from posbias.accuracy.tasks.base import Rule, Task, TaskOptions, by_score, unanswered
@@ -91,10 +91,13 @@ class Picking(Task):
     def baselines(self, number: int, trial: Trial, ruler: Ruler) -> dict[str, Row]:
         return {}
 
+    def is_readable(self, rows: Sequence[Row]) -> bool:
+        return bool(np.isfinite(changes(rows)).any())
+
     def is_clear(self, rows: Sequence[Row], seed: int, level: float) -> bool:
         """A preference for some letters shows without labels too."""
         figures = pick_figures(rows, seed, level)
-        return figures["picks_p_value"] <= level or (figures["changed_interval"][1] or 0) < GAP_WORTH_KNOWING
+        return figures["picks_p_value"] <= level or (figures["changed_interval"][1] or 1) < GAP_WORTH_KNOWING
 
     def pick_figures(self, rows: Sequence[Row], seed: int, level: float) -> Picks:
         return pick_figures(rows, seed, level)
