@@ -188,7 +188,7 @@ def test_two_processes_find_the_same_correction(tmp_path):
     )
     paths = {**LOOPBACK, "PYTHONPATH": str(Path(__file__).parents[2])}
     done = subprocess.run([*TORCHRUN, tmp_path / "job.py"], capture_output=True, text=True, env=paths, timeout=300)
-    assert done.returncode == 0 and "This will take about" in done.stderr, done.stderr
+    assert done.returncode == 0 and "This takes about" in done.stderr, done.stderr
     one, two = posbias.fix(tmp_path / "llama", out=tmp_path / "one", **options), posbias.load(tmp_path / "two")
     kl = [result.to_dict()["candidates"]["lora"]["harm"]["kl"] for result in (one, two)]
     assert kl[0] == pytest.approx(kl[1], rel=1e-2)
