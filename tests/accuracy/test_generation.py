@@ -295,3 +295,17 @@ def test_the_accuracy_is_reported_when_the_influence_does_not_fit(failure, monke
     monkeypatch.setattr("posbias.accuracy.retrieve.influence.answer_norms", fail)
     summary = ask(tiny("llama"), influence_trials=1).to_dict()
     assert summary["accuracy"] == [0, 0, 0] and "influence could not be measured" in " ".join(summary["warnings"])
+
+
+def test_the_accuracy_is_reported_when_the_influence_fails_within_a_trial(monkeypatch):
+    calls = []
+
+    def fail_later(*arguments):
+        calls.append(1)
+        if len(calls) > 5:
+            raise RuntimeError("no gradient")
+        return answer_norms(*arguments)
+
+    monkeypatch.setattr("posbias.accuracy.retrieve.influence.answer_norms", fail_later)
+    summary = ask(tiny("llama"), influence_trials=2, batch_size=1).to_dict()
+    assert summary["accuracy"] == [0, 0, 0] and summary["influence_prompts"] == 5

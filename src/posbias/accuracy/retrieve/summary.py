@@ -124,7 +124,9 @@ def _add_influence(
     # The prompts of a trial share their text, so only whole trials are units, and never blocks of them.
     masses = estimates.masses(rows, "gradient", _BINS)
     draws = estimates.resampling(rows, seed).profile(masses)[: None if trials >= ENOUGH_UNITS else 1]
-    draws = np.maximum(sampling_of(rows).widened(draws, masses.reshape(trials, -1, masses.shape[1]).mean(axis=1)), 0)
+    numbers = np.array([row["document"] for row in rows])
+    by_trial = np.array([masses[numbers == number].mean(axis=0) for number in np.unique(numbers)])
+    draws = np.maximum(sampling_of(rows).widened(draws, by_trial), 0)
     borders = np.linspace(0, 1, draws.shape[1] + 1)
     overlap = np.clip(np.minimum(stops[:, None], borders[1:]) - np.maximum(starts[:, None], borders[:-1]), 0, None)
     density = draws @ (overlap / overlap.sum(axis=1, keepdims=True)).T * draws.shape[1]
