@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import posbias.runs.report  # noqa: F401 - imported under a test's patch, it would keep the stand-in for as_html
 from posbias.render.figures import as_bytes
 from posbias.runs.result import Result, summary_of
 from tests import schema
