@@ -73,7 +73,7 @@ def main(data: str, out: str, *wanted: str) -> None:
         },
         "judge": {**judge, "trials": 100},
         "choice": {**choice, "trials": 100},
-        "chain": {"task": "chain", "positions": 3, "influence_trials": 0},
+        "chain": {"task": "chain", "positions": 3, "trials": 24, "influence_trials": 0},
         "fix-judge": judge,
         "fix-choice": choice,
         "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "max_new_tokens": 100},
