@@ -41,7 +41,7 @@ class Examiner:
             pairs = zip(cases, self._attention(cases, one), strict=True)
             indices = self.rows.place([self._prompt(one, case, paid) for case, paid in pairs])
             with one.applied(self.asker.reader.model):
-                self.ask(indices, one.column, is_bare=is_bare, settled=indices[: max(settled, 0)], name=one.name)
+                self.ask(indices, one.column, is_bare=is_bare, settled=indices[:settled], name=one.name)
             scored = {row["index"]: row for row in self.score(indices, cases, one.column)}
             by_question = defaultdict(list)
             for row in scored.values():

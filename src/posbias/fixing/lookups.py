@@ -14,7 +14,7 @@ import numpy as np
 
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.tasks.base import Task
-from posbias.accuracy.tasks.groups import seated
+from posbias.accuracy.tasks.groups import USUAL_SIZE, seated
 from posbias.accuracy.tasks.trials import Source, Trial, Trials
 from posbias.accuracy.tasks.wording import Wording
 from posbias.fixing.splits import Question
@@ -57,7 +57,7 @@ _ALPHABETS = (
     None,
 )
 _ONSETS, _VOWELS = "b br d dr f g k l m n p r s st t tr v z".split(), "aeiou"  # noqa: SIM905
-_MOST_DRAWS, _SHARING = 100_000, 5
+_MOST_DRAWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Lookup:
 def lookup_questions(split: str, count: int, length: int, positions: int, ruler: Ruler, seed: int) -> list[Question]:
     """A few at a time share their contexts, and have a format and so a task of their own."""
     questions: list[Question] = []
-    size = min(positions, _SHARING)
+    size = min(positions, USUAL_SIZE)
     for first in range(0, count, size):
         form = lookup(np.random.default_rng([seed, first, *split.encode()]))
         entries = form.fill(length, ruler, least=positions)

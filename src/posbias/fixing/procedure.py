@@ -107,7 +107,8 @@ class Procedure:
         asker, weights = self._examiner.asker, self._weights
         further = weights.load if weights else Load()
         asker.purse.require(total([self._forecast.least(), further]))
-        left, first = (self._forecast.most(count, self._rows.answered()) for count in (None, FIRST_LOOK))
+        answered = self._rows.answered()
+        left, first = (self._forecast.most(count, answered) for count in (None, FIRST_LOOK))
         return asker.purse.announce(total([left, further]), total([first, further]), at_most=True)
 
     def _find(self) -> tuple[list[Candidate], dict[str, str]]:

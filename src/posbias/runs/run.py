@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -114,7 +115,7 @@ class Run(Logbook):
         indices, left = _indices(prompts), self.missing(prompts, gives)
         done = len(indices) - len(left)
         if left and not (done and enough and enough(self.rows[:done])):
-            batches = aligned_batches(indices, left, batch_size)
+            batches = aligned_batches(indices, left, repeat(batch_size))
             with self._progress(label, len(indices), len(left)) as advance:
                 for batch, new in self.team.shared(batches, lambda own: measurement([prompts[i] for i in own])):
                     self._add(prompts, batch, new)

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
 from datetime import timedelta
 from functools import cache, partial
@@ -77,10 +77,11 @@ class _Launched(Team):
         return outcomes
 
 
-def aligned_batches(indices: Sequence[int], left: Sequence[int], size: int) -> list[list[int]]:
+def aligned_batches(indices: Sequence[int], left: Sequence[int], sizes: Iterable[int]) -> list[list[int]]:
     """Batch those that are `left` as an unbroken run would, so that a resumed or shared one repeats its arithmetic."""
-    places = {index: place for place, index in enumerate(indices)}
-    return [list(batch) for _, batch in groupby(left, key=lambda index: places[index] // size)]
+    numbers = (number for number, size in enumerate(sizes) for _ in range(size))
+    batch_of = dict(zip(indices, numbers, strict=False))
+    return [list(batch) for _, batch in groupby(left, key=lambda index: batch_of[index])]
 
 
 def is_first_process() -> bool:

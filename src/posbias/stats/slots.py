@@ -79,8 +79,9 @@ def p_value(scores: Floats, seed: int, sampling: Sampling = INDEPENDENT) -> floa
 
     The difference that was seen is first divided by the inflation (Rao and Scott, 1981).
     """
-    centred, generator = np.nan_to_num(contrasts(scores)), np.random.default_rng(seed)
-    observed = (centred.sum(axis=0) ** 2).sum() / sampling.inflation(contrasts(scores))
+    with_gaps = contrasts(scores)
+    centred, generator = np.nan_to_num(with_gaps), np.random.default_rng(seed)
+    observed = (centred.sum(axis=0) ** 2).sum() / sampling.inflation(with_gaps)
     centred = centred[centred.any(axis=1)]
     shuffled = ((generator.permuted(centred, axis=1).sum(axis=0) ** 2).sum() for _ in range(_PERMUTATIONS))
     return (1 + sum(bool(value >= observed * (1 - 1e-9)) for value in shuffled)) / (1 + _PERMUTATIONS)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ from posbias.models.patching import evaluating, patched
 from posbias.models.subject import Subject
 from posbias.runs.logbook import Logbook
 from posbias.runs.storage.rows import Measured
+from posbias.runs.team import aligned_batches
 from posbias.schema import Row
 from posbias.scoring.reasoning import answer_of
 from posbias.scoring.room import more_room
@@ -123,9 +123,7 @@ class Local(Reader):
         if sharing:
             tokens, size = [row["tokens"] for row in asked], self.machine.batch_size
             sizes = self.logbook.team.first(lambda: batch_sizes(self.model, tokens, sharing, size))
-        # Those that are left are batched as in an unbroken run, so that a resumed or shared one repeats its arithmetic.
-        indices, wanted = iter(prompts), set(left)
-        batches = [batch for size in sizes if (batch := [index for index in islice(indices, size) if index in wanted])]
+        batches = aligned_batches(list(prompts), left, sizes)
         decode, is_adaptive = partial(self._decoded, decoding, sharing), self.machine.batch_size is None
         batched = Batched(decode, Subject(self.model), max(sizes), is_adaptive, self.logbook.tell, ragged=True)
         for batch, new in self.logbook.team.shared(batches, lambda own: batched([prompts[index] for index in own])):

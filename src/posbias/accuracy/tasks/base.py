@@ -157,7 +157,7 @@ class Task:
         if not (seat := trial.seat):
             return []
         whole = stand_in(seat, ruler)
-        others = (self.items or trial.own_items or self.default_items or 0) - 1
+        others = self._items_for(trial) - 1
         if length is not None:
             try:  # an item that moves can merge with its new neighbour into one token more
                 others = Context(self.wording, whole, ruler).fill(length - self.positions)
@@ -198,11 +198,15 @@ class Task:
         """Give how many distractors come before the relevant item in each slot."""
         return [round(slot * (len(tokens_before) - 1) / (self.positions - 1)) for slot in range(self.positions)]
 
+    def _items_for(self, trial: Trial) -> int:
+        """Give how many items its prompts have, where no length decides that."""
+        return self.items or trial.own_items or self.default_items or 0
+
     def distractors_in(self, context: Context, number: int, length: int | None) -> int:
         if length is not None:
             return context.fill(length)
         relevant = len(context.trial.relevant)
-        wanted = max((self.items or context.trial.own_items or self.default_items or 0) - relevant, 0)
+        wanted = max(self._items_for(context.trial) - relevant, 0)
         if (others := context.take(wanted)) < wanted:
             raise InputError(
                 f"Trial {number + 1} has only {others + relevant} items to use. Lower --items, or add data."

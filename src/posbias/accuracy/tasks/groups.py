@@ -20,7 +20,7 @@ from posbias.stats.looks import FIRST_LOOK
 Numbered: TypeAlias = tuple[int, Trial]
 
 _LONGEST_BLOCK = 4 * FIRST_LOOK
-_USUAL_SIZE, _ENOUGH_GROUPS = 5, 8
+USUAL_SIZE, _ENOUGH_GROUPS = 5, 8
 """Intervals need several groups. So a group has more than the usual size only once there are enough before it."""
 
 
@@ -35,7 +35,7 @@ def grouped(trials: Iterable[Numbered], positions: int) -> Iterator[Numbered]:
     stream, place = iter(trials), 0
     for first in stream:
         block = [first, *islice(stream, block_end(place) - place - 1 if first[1].clashes else 0)]
-        yield from seated(block, min(positions, max(_USUAL_SIZE, place // _ENOUGH_GROUPS)))
+        yield from seated(block, min(positions, max(USUAL_SIZE, place // _ENOUGH_GROUPS)))
         place += len(block)
 
 

@@ -75,6 +75,12 @@ class DocumentMethod(PromptMethod):
         return ""
 
 
+def check_own_prompt(practice: Practice) -> None:
+    """A method that adds an `opening` needs the model to see our prompt."""
+    if practice.builds_prompt:
+        raise NotApplicable("the function builds its own prompt")
+
+
 def check_ranking(practice: Practice, least: int) -> None:
     if not practice.is_ranked:
         raise NotApplicable("the sentences of a text have no ranking")

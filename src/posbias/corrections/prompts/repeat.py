@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from posbias.corrections.prompts.base import DocumentMethod, Practice
-from posbias.errors import NotApplicable
+from posbias.corrections.prompts.base import DocumentMethod, Practice, check_own_prompt
 
 
 @dataclass(frozen=True)
@@ -17,8 +16,7 @@ class Repeat(DocumentMethod):
 
     @classmethod
     def find(cls, practice: Practice) -> Self:
-        if practice.builds_prompt:
-            raise NotApplicable("the function builds its own prompt")
+        check_own_prompt(practice)
         return cls("\n\nQuestion: {question}\n\n")
 
     def opening(self, question: str, context: str) -> str:

@@ -4,7 +4,6 @@ After the shared tokens, each question sees only those and itself, and its posit
 """
 
 from collections.abc import Sequence
-from itertools import takewhile
 from typing import Any
 
 import torch
@@ -13,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from posbias.fixing.fit.lessons import Exchange
 from posbias.models.calling import accepted, input_device
+from posbias.models.decoding.trees import common_length
 from posbias.models.dtypes import at_least_float32, dtype_of
 from posbias.models.memory import is_out_of_memory
 
@@ -30,8 +30,7 @@ def fitting_together(exchanges: Sequence[Exchange]) -> Sequence[Exchange]:
 
 
 def _shared(exchanges: Sequence[Exchange]) -> int:
-    columns = zip(*(prompt[:-1] for prompt, _ in exchanges), strict=False)
-    return sum(takewhile(bool, (len(set(column)) == 1 for column in columns)))
+    return min((common_length(exchanges[0].prompt[:-1], prompt[:-1]) for prompt, _ in exchanges), default=0)
 
 
 def reply_losses(model: Any, exchanges: Sequence[Exchange]) -> Tensor:

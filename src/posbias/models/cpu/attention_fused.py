@@ -142,7 +142,7 @@ def _scores(out: Array, rows: Array, keys: Array, diagonal: int) -> None:
     out[:] = 0
     _add_product(out, rows, keys, False)
     for i in range(min(BLOCK - 1 - diagonal, BLOCK)):
-        out[i, max(i + diagonal + 1, 0) :] = -1e30
+        out[i, max(i + diagonal + 1, 0) :] = _HIDDEN
 
 
 @numba.njit(cache=True)  # type: ignore[untyped-decorator]
@@ -174,8 +174,8 @@ def _softmax(blocks: Array, rows: Array, keys: Array, mask: Array, lasts: NDArra
         _add_mask(blocks[block], mask, block * BLOCK)
     for i in range(BLOCK):
         for block in range(lasts[i] // BLOCK, count):
-            blocks[block, i, max(lasts[i] + 1 - block * BLOCK, 0) :] = -1e30
-        highest, summed = splat(-1e30), splat(0)
+            blocks[block, i, max(lasts[i] + 1 - block * BLOCK, 0) :] = _HIDDEN
+        highest, summed = splat(_HIDDEN), splat(0)
         for block in range(count):
             for at in range(block * _AREA + i * BLOCK, block * _AREA + (i + 1) * BLOCK, LANES):
                 highest = maximum(highest, load(blocks, at))

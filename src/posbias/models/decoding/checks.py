@@ -31,10 +31,10 @@ def sharing_of(model: Any, tokens: Sequence[int], length: int, room: int, *, one
 
     It is tried on `tokens`, which are repeated to that length.
     """
-    long, route = np.resize(tokens, length).tolist(), fast_route(model)
     ways = [way for way in _possible(model) if length + room <= way.reach]
     if not ways:
         return None
+    long, route = np.resize(tokens, length).tolist(), fast_route(model)
     # Of two prompts that differ only near their ends, the second is a branch or reuses the first. The third is padded.
     ending = min(_SHORT, length // 2)
     twin = long[: length - ending] + long[length - ending :][::-1]
