@@ -1,9 +1,9 @@
-"""The figures of docs/order-bias.md, docs/fix-prompt.md and docs/retrieval.md. All take most of a day on one core.
+"""The figures of docs/order-bias.md, docs/fix-prompt.md and docs/retrieval.md. All take hours on one core.
 
     .venv/bin/python -m scripts.pipeline_evidence DATA OUT [JOB ...]
 
-`DATA` is a folder with llmbar-natural.json and nq-open-oracle.jsonl.gz. The fixes need `llama-server` on the
-`PATH`, and start it on loopback. Each job resumes where it stopped, and adds its processor time to `OUT/seconds.csv`.
+`DATA` is a folder with llmbar-natural.json, llmbar-with-replies.jsonl.gz and nq-open-oracle.jsonl.gz. Each job resumes
+where it stopped, and adds its processor time to `OUT/seconds.csv`.
 """
 
 import json
@@ -16,15 +16,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from xopen import xopen
 
 import posbias
 from posbias.scoring.words import holds_answer
-from tests.accuracy.test_real_servers import running
-from tests.gguf_model import write_gguf
 
-MODEL, PORT = "HuggingFaceTB/SmolLM2-360M-Instruct", 18473
+MODEL, SMALLER = "HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def choices(rows: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
@@ -74,22 +71,14 @@ def main(data: str, out: str, *wanted: str) -> None:
         "judge": {**judge, "trials": 100},
         "choice": {**choice, "trials": 100},
         "chain": {"task": "chain", "positions": 3, "trials": 24, "influence_trials": 0},
-        "fix-judge": judge,
+        "fix-judge": {**judge, "data": Path(data) / "llmbar-with-replies.jsonl.gz"},
         "fix-choice": choice,
-        "fix-qa": {"task": "qa", "data": questions, "items": 5, "positions": 3, "max_new_tokens": 100},
+        "fix-qa": {"model": SMALLER, "task": "qa", "data": questions, "items": 5, "method": "prompt"},
     }
     for name in wanted or jobs:
-        folder, weights = Path(out) / name, Path(out) / "model.gguf"
-        if not name.startswith("fix"):
-            with timed(name, Path(out)):
-                print(name, posbias.retrieve(**{"model": MODEL, **jobs[name]}, out=folder), flush=True)
-            continue
-        if not weights.exists():
-            weights.parent.mkdir(parents=True, exist_ok=True)
-            write_gguf(MODEL, weights, eight_bits=True)
-        flags = ["--offline", "--ctx-size", "4096", "--parallel", "1", "--threads", str(torch.get_num_threads())]
-        with running(["llama-server", "--model", weights, *flags], Path(out) / "server.log", PORT) as url:
-            print(name, posbias.fix(MODEL, base_url=url, concurrency=1, out=folder, **jobs[name]), flush=True)
+        command = posbias.fix if name.startswith("fix") else posbias.retrieve
+        with timed(name, Path(out)):
+            print(name, command(**{"model": MODEL, **jobs[name]}, out=Path(out) / name), flush=True)
 
 
 if __name__ == "__main__":
