@@ -43,7 +43,7 @@ def make() -> None:
     )
     for part in (tiny("llama", max_position_embeddings=4096), tokenizer()):
         part.save_pretrained("long")
-    with mock.patch.multiple("posbias.fixing.harm", READING_QUESTIONS=8, READING_ITEMS=2):
+    with mock.patch.dict("posbias.fixing.harm.PROMPTS", validation=8, test=8):
         posbias.fix("long", steps=1, trials=8, positions=2, items=6, max_new_tokens=2, out="fix")
     posbias.profile(tiny("lfm2"), tokenizer=tokenizer(), heads=True, out="profile-hybrid", **small)
     choices = [{"question": f"Which is {n}?", "choices": [str(n), str(n + 1)], "answer": "A"} for n in range(20)]

@@ -6,6 +6,7 @@ Each class's profiles, replies and corrections are held against the tests' oracl
 differs or crashes.
 """
 
+import copy
 import logging
 import sys
 import warnings
@@ -15,6 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import peft
 import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -24,7 +26,7 @@ from posbias.corrections.weights.base import Method, NoFold
 from posbias.corrections.weights.correction import correction_of
 from posbias.corrections.weights.export import checked_fold
 from posbias.corrections.weights.gains import Gains
-from posbias.corrections.weights.lora import Lora, adapter_on
+from posbias.corrections.weights.lora import Lora
 from posbias.errors import first_line
 from posbias.models.blocks import Untappable
 from posbias.models.families.shrink import VOCABULARY
@@ -163,13 +165,13 @@ def random_gains(model: torch.nn.Module) -> Gains:
 
 
 def random_lora(model: torch.nn.Module) -> Lora:
-    with adapter_on(model, 0) as adapted:
-        for weight in adapted.parameters():
-            if weight.requires_grad:
-                weight.data.normal_(0, 0.1)
-        lora, expected = Lora.of_adapter(model), logits(model)
+    lora = Lora.zero(model, 0)
+    for value in lora.values.values():
+        value.normal_(0, 0.1)
+    with TemporaryDirectory() as folder:
+        adapted = peft.PeftModel.from_pretrained(copy.deepcopy(model), correction_of(model, lora).save(folder))
     with lora.applied(model):
-        assert_same(logits(model), expected, "PEFT")
+        assert_same(logits(model), logits(adapted.get_base_model()), "PEFT")
     return lora
 
 

@@ -72,6 +72,11 @@ def write_readers_files(count=40):
     for name, content in (("questions.jsonl", questions), ("corpus.jsonl", texts), ("wikipedia-en.jsonl", texts)):
         Path(name).write_text("".join(json.dumps(row) + "\n" for row in content))
     Path("pairs.json").write_text(json.dumps([{**judge, "input": f"Name metal {n}."} for n in range(count)]))
+    Path("docs").mkdir()
+    for n in range(count):
+        Path(f"docs/{n}.md").write_text(
+            f"The mill on lane m{n} was built in {1700 + n}, and it ground all of our wheat."
+        )
     Path("prompt.txt").write_text("{context}\n\n{question}")
     Path("new-prompt.txt").write_text("{question}\n\n{context}\n\n{question}")
     Path("examples").symlink_to(ROOT / "examples")

@@ -1,5 +1,6 @@
 """Every command and block of code in the docs, the help and the notebook runs, and the docs point at what exists."""
 
+from posbias.accuracy.authoring.author import Author
 import json
 import os
 import re
@@ -42,7 +43,7 @@ def long_model(tmp_path_factory):
 @pytest.mark.usefixtures("small")
 @pytest.mark.parametrize("models", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
 def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path, monkeypatch):
-    """In one folder, as a reader has. The counts are lowered, and so a fix has to be told what to choose."""
+    """In one folder, as a reader has. The counts are lowered, so a fix is told what to choose and to keep."""
     stand_in = long_model if models == "tiny" else REAL
 
     def model_for(name, command):
@@ -55,6 +56,7 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
         monkeypatch.setattr(posbias, name, manual.shrunk(name, model_for, most), raising=False)
     force(monkeypatch, "lora")
     monkeypatch.setattr("posbias.fixing.choice.too_harmful", lambda *_: None)
+    monkeypatch.setattr(Author, "_checked", lambda _, drafts: [draft for draft in drafts.values() if draft.answer])
     monkeypatch.setattr("posbias.corpus.sources._SHORT_NAMES", {})
     for module in ("render.html", "runs.report") if models == "tiny" else ():  # drawing would take half of the time
         monkeypatch.setattr(f"posbias.{module}.as_bytes", lambda *_: b"")
@@ -108,7 +110,7 @@ def test_the_examples_of_contributing_each_take_one_file_and_one_line(long_model
         from posbias.cli.main import app
         from posbias.fixing import harm
         from posbias.fixing.fit import fitting, syllabus
-        harm.READING_QUESTIONS, harm.READING_ITEMS, syllabus.WRITTEN_TOKENS, fitting.SEARCH_LESSONS = 8, 2, 1, 1
+        harm.PROMPTS, syllabus.WRITTEN_TOKENS, fitting.SEARCH_LESSONS = dict.fromkeys(harm.PROMPTS, 8), 1, 1
         assert "adaptive" in posbias.profile({long_model!r}, kernel="strongest", length=16, prompts=1).profiles
         options = dict(task="lockers", items=2, positions=2, trials=8, max_new_tokens=1)
         result = posbias.fix({long_model!r}, method="sharpen,backwards", steps=1, out="fixed", **options)

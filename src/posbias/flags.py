@@ -33,7 +33,7 @@ def _our_flags() -> re.Pattern[str]:
     options = [option for name in COMMANDS for option in signature_of(name).options.values() if option.is_keyword]
     switches = "|".join({option.flag for option in options if option.is_switch})
     others = "|".join({option.flag for option in options if not option.is_switch})
-    words = "|".join(["auto", "cpu", r"b?float\d+", "all", "prompt", "gradient", *TASKS, *KERNELS, *METHODS])
+    words = "|".join(["auto", "cpu", r"b?float\d+", "all", "prompt", "gradient", "similar", *TASKS, *KERNELS, *METHODS])
     value = rf"""(?P<word>{words})\b | (?P<number>\d+(?:[.,]\d+)*) | (?P<json>'\{{.*?\}}')"""
     return re.compile(
         rf"""`[^`]*`  # a command to type stays as it is

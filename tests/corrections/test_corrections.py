@@ -45,10 +45,19 @@ def adapted(model):
     return peft.get_peft_model(copy.deepcopy(model), config).eval()
 
 
+def lora_of(model):
+    """From a model into which PEFT has put the layers of one plain LoRA adapter."""
+    layers, values = {name: m for name, m in model.named_modules() if getattr(m, "lora_A", None)}, {}
+    for name, layer in layers.items():
+        down, up = (part["default"].weight.detach().cpu().float() for part in (layer.lora_A, layer.lora_B))
+        values.update({f"{name}.down": down.clone(), f"{name}.up": layer.scaling["default"] * up})
+    return Lora({"modules": list(layers)}, values)
+
+
 U_SHAPE = 0.02 + (np.linspace(-1, 1, 100)) ** 4
 MAKERS = {
     "gains": random_gains,
-    "lora": lambda model: Lora.of_adapter(adapted(model).get_base_model()),
+    "lora": lambda model: lora_of(adapted(model).get_base_model()),
     "rope": lambda model: Rope.of(model, 1.7, first_layer=1),
     "bias": lambda model: Bias.of(model, U_SHAPE, 0.5, layers=2),
 }
@@ -132,11 +141,26 @@ def test_an_output_gain_scales_its_heads_values():
 def test_lora_gives_the_logits_of_peft(family, tmp_path):
     model = tiny(family)
     theirs = adapted(model)
-    correction = correction_of(model, Lora.of_adapter(theirs.get_base_model()))
+    correction = correction_of(model, lora_of(theirs.get_base_model()))
     with correction(model):
         torch.testing.assert_close(logits(model), logits(theirs), rtol=1e-4, atol=1e-4)
     exported = AutoModelForCausalLM.from_pretrained(correction.export(model, tmp_path))
     torch.testing.assert_close(logits(exported), logits(theirs), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_saved_lora_is_an_adapter_of_peft_until_another_correction_replaces_it(family, tmp_path):
+    model = tiny(family)
+    lora = Lora.zero(model, 0)
+    for value in lora.values.values():
+        value.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    theirs = peft.PeftModel.from_pretrained(tiny(family), correction_of(model, lora).save(tmp_path))
+    with load(tmp_path)(model):
+        torch.testing.assert_close(logits(model), logits(theirs), rtol=1e-4, atol=1e-4)
+    assert not logits(model).allclose(logits(theirs), atol=1e-2)
+    made("gains", model).save(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["correction.json", "correction.safetensors"]
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt_neox"])
@@ -271,7 +295,6 @@ def test_export_keeps_the_dtype_brings_the_tokenizer_and_overwrites_nothing(tmp_
         ("bias", lambda: tiny("llama"), "no weight can hold"),
         ("gains", lambda: tiny_family("nanochat"), "has no weights"),
         ("gains", lambda: tiny_family("zaya"), "more than the queries"),
-        ("gains", lambda: adapted(tiny("llama")).get_base_model(), "not merged"),
     ],
 )
 def test_what_cannot_fold_says_so_and_exports_nothing(method, build, words, tmp_path):
@@ -279,6 +302,15 @@ def test_what_cannot_fold_says_so_and_exports_nothing(method, build, words, tmp_
     with pytest.raises(posbias.InputError, match=words):
         made(method, model).export(model, tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_has_the_models_adapter_merged_in_and_leaves_that_in_place(tmp_path):
+    model = adapted(tiny("llama"))
+    correction, before = made("gains", model.get_base_model()), state(model)
+    exported = AutoModelForCausalLM.from_pretrained(correction.export(model, tmp_path))
+    assert state(model) == before
+    with correction(model):
+        torch.testing.assert_close(logits(exported), logits(model), rtol=1e-3, atol=1e-3)
 
 
 def test_a_wrong_fold_is_caught_by_the_logits(tmp_path, monkeypatch):

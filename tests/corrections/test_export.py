@@ -155,6 +155,7 @@ def test_a_fix_beside_its_model_exports_that_model_whole(small, tmp_path, monkey
     source = vision_model("qwen3_5", tmp_path / "source")
     posbias.fix(source, out=source / "fixed", **{**SMALL, "steps": 1, "max_harm": 10})
     (source / "fixed").rename(tmp_path / "fixed")
+    (tmp_path / "fixed/model/README.md").unlink()  # the card is the one file that a fix adds
     modules = load(tmp_path / "fixed" / "corrections" / "lora")._method.options["modules"]
     assert len(changed_tensors(source, tmp_path / "fixed" / "model")) == len(modules) == 4
 
@@ -185,4 +186,4 @@ def test_a_callers_model_is_left_as_it_was(adapter, small, tmp_path, monkeypatch
     force(monkeypatch, "gains")
     before = state(model)
     summary = fix(tmp_path, model, method="lora,gains", steps=1, max_harm=10).to_dict()
-    assert state(model) == before and summary["exported"] == (adapter is None)
+    assert state(model) == before and summary["exported"]

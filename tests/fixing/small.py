@@ -15,8 +15,7 @@ def small(monkeypatch):
 
 
 def shrink(monkeypatch):
-    monkeypatch.setattr(harm, "READING_QUESTIONS", 8)
-    monkeypatch.setattr(harm, "READING_ITEMS", 2)
+    monkeypatch.setattr(harm, "PROMPTS", dict.fromkeys(harm.PROMPTS, 8))
     monkeypatch.setattr("posbias.fixing.fit.syllabus.WRITTEN_TOKENS", 4)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from posbias.fixing import choice
 from posbias.fixing.choice import Comparison
+from posbias.fixing.schema import SKILLS
 from posbias.stats import paired
 
 
@@ -16,7 +17,7 @@ def simulated(generator, before, after, trials=24):
 
 
 U, FLAT = np.array([0.8, 0.2, 0.1, 0.1, 0.6]), np.full(5, 0.5)
-HARMLESS = {"loss_change": 0.0, "reading_change_interval": [-0.1, 0.1]}
+HARMLESS = {"loss_change": 0.0, **{f"{skill}_change_interval": [-0.1, 0.1] for skill in SKILLS}}
 
 
 @pytest.mark.parametrize(("before", "after"), [(U, U), (FLAT, FLAT), (U, FLAT), (FLAT, U), (U, 0.9 + U / 10)])
@@ -66,7 +67,8 @@ def test_harm_and_a_worse_worst_slot_reject_a_gain():
     before, after = np.zeros((100, 3)), np.ones((100, 3))
     gain = Comparison(before, after)
     assert "--max-harm" in choice.rejected(gain, {**HARMLESS, "loss_change": 0.011}, 0.01)
-    assert "reading" in choice.rejected(gain, {**HARMLESS, "reading_change_interval": [-0.3, -0.01]}, 0.01)
+    for skill in ("reading", "instructions", "missing"):
+        assert skill in choice.rejected(gain, {**HARMLESS, f"{skill}_change_interval": [-0.3, -0.01]}, 0.01)
     assert "lowers the accuracy" in choice.rejected(Comparison(after, before), None, 0.01)
     before[:30], after[:, 1] = 1, 0
     assert "worst slot" in choice.rejected(Comparison(before, after), None, 0.01)

@@ -1,21 +1,22 @@
 """`posbias fix` by changes of the weights: its stages, its export and its proof."""
 
-import subprocess
 from contextlib import nullcontext
-from pathlib import Path
 
 import numpy as np
+import peft
 import pytest
 import torch
+from huggingface_hub import ModelCard
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import posbias
+from posbias.accuracy.readers.local import Local
 from posbias.corrections import load
 from posbias.fixing.fit import fitting
-from posbias.fixing.fit.objective import Objective
+from posbias.fixing.fit.syllabus import Syllabus
 from tests import oracle
+from tests.fixing.processes import assert_two_processes_fit
 from tests.fixing.small import SMALL, build, fix, force, small  # noqa: F401
-from tests.runs.test_runs import LOOPBACK, TORCHRUN
 from tests.tiny_models import tiny, tokenizer
 
 pytestmark = pytest.mark.usefixtures("small")
@@ -78,21 +79,23 @@ def test_the_proof_is_run_on_the_exported_checkpoint(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", [pytest.param("gains", marks=pytest.mark.slow), "lora"])
 def test_fitting_lowers_the_loss_also_with_checkpointing_and_in_16_bits(method, tmp_path, monkeypatch):
-    objectives, create = [], Objective.__post_init__
-    monkeypatch.setattr(Objective, "__post_init__", lambda own: objectives.append(own) or create(own))
+    objectives, create = [], Syllabus.objective
+    monkeypatch.setattr(Syllabus, "objective", lambda *given: objectives.append(create(*given)) or objectives[-1])
     model, options = build(), {"steps": 12, "max_harm": 1, "method": method}
     fix(tmp_path / "a", model, **options)
     halved = fix(tmp_path / "half", dtype="bfloat16", **options)
     assert halved.to_dict()["settings"]["dtype"] == "bfloat16"
+    fix(tmp_path / "float16", dtype="float16", **options)
 
     @torch.no_grad()
     def loss(correction):
-        return np.mean([objectives[0].loss("finding", step, lambda _: correction(model)) for step in range(100, 116)])
+        with correction(model):
+            return np.mean([objectives[0].parts(model, "finding", step)[0]() for step in range(100, 116)])
 
-    before, after, half = map(
-        loss, (nullcontext, *(load(tmp_path / n / "corrections" / method) for n in ("a", "half")))
+    before, after, *halves = map(
+        loss, (nullcontext, *(load(tmp_path / n / "corrections" / method) for n in ("a", "half", "float16")))
     )
-    assert after < before - 0.01 and before - half > (before - after) / 2
+    assert after < before - 0.01 and before - max(halves) > (before - after) / 2
     monkeypatch.setattr(fitting, "passes_that_fit", lambda *_: 0)
     assert fix(tmp_path / "b", **options).to_dict()["settings"]["checkpointing"]
     plain, frugal = (values_of(tmp_path / name / "corrections" / method) for name in "ab")
@@ -152,8 +155,8 @@ def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(tmp_path):
         {row["question"] for row in result.rows if row["part"] == part} for part in ("test", "validation", "practice")
     ]
     assert (
-        list(map(len, asked)) == [8, 8, 16]
-        and len(set.union(*asked)) == 32
+        list(map(len, asked)) == [8, 8, 20]
+        and len(set.union(*asked)) == 36
         and all(q.startswith("Who is") for q in asked[2])
     )
     with pytest.raises(posbias.InputError, match="20 different questions"):
@@ -178,21 +181,61 @@ def test_a_model_whose_logits_overflow_is_refused(tmp_path):
         fix(tmp_path, model)
 
 
-def test_two_processes_find_the_same_correction(tmp_path):
+def test_two_processes_fit_by_ddp_and_by_fsdp_without_a_shared_disk(tmp_path, monkeypatch):
+    assert_two_processes_fit(tmp_path, monkeypatch, "cpu")
+
+
+def test_a_dry_run_gives_the_time_and_memory_of_a_fit_at_the_length_of_the_proof(tmp_path, monkeypatch):
+    monkeypatch.setattr(Local, "replies", pytest.fail)
+    model = tiny("llama", max_position_embeddings=8192, num_hidden_layers=2)
+    short, long = (fix(tmp_path / "a", model, dry_run=True, items=None, length=n, steps=9) for n in (500, 6000))
+    plans = [result.to_dict()["fit"] for result in (short, long)]
+    assert 5900 < plans[1]["length"] <= 6000 and plans[0]["memory_gb"] < plans[1]["memory_gb"]
+    assert all(0 < plan["fit_seconds"] < plan["seconds"] for plan in plans)
+    assert "GB in each process" in repr(long).replace("\n", " ") and not (tmp_path / "a").exists()
+
+
+def test_a_model_with_an_adapter_is_fitted_and_exported_with_both(tmp_path, monkeypatch):
+    adapter = peft.LoraConfig(init_lora_weights=False, target_modules="all-linear")
+    force(monkeypatch, "lora")
     for part in (build(), tokenizer()):
-        part.save_pretrained(tmp_path / "llama")
-    options = {**SMALL, "max_new_tokens": 1, "method": "lora,question_first", "quiet": False}
-    (tmp_path / "job.py").write_text(
-        "import posbias, pytest\nfrom tests.fixing.small import shrink\nshrink(pytest.MonkeyPatch())\n"
-        f"posbias.fix({str(tmp_path / 'llama')!r}, out={str(tmp_path / 'two')!r}, **{options!r})"
-    )
-    paths = {**LOOPBACK, "PYTHONPATH": str(Path(__file__).parents[2])}
-    done = subprocess.run([*TORCHRUN, tmp_path / "job.py"], capture_output=True, text=True, env=paths, timeout=300)
-    assert done.returncode == 0 and "This takes about" in done.stderr, done.stderr
-    one, two = posbias.fix(tmp_path / "llama", out=tmp_path / "one", **options), posbias.load(tmp_path / "two")
-    kl = [result.to_dict()["candidates"]["lora"]["harm"]["kl"] for result in (one, two)]
-    assert kl[0] == pytest.approx(kl[1], rel=1e-2)
-    assert [row.get("reply") for row in one.rows] == [row.get("reply") for row in two.rows]
+        part.save_pretrained(tmp_path / "base")
+    theirs = peft.get_peft_model(AutoModelForCausalLM.from_pretrained(tmp_path / "base"), adapter).eval()
+    theirs.save_pretrained(tmp_path / "adapter")
+    assert posbias.fix(tmp_path / "adapter", out=tmp_path / "out", max_harm=10, **SMALL).to_dict()["exported"]
+    tokens, saved = torch.arange(4, 30)[None], tmp_path / "out/corrections/lora"
+    before = theirs(tokens).logits
+    with load(saved)(theirs):
+        expected = theirs(tokens).logits
+    both = peft.PeftModel.from_pretrained(theirs.merge_and_unload(), saved)
+    for model in (both, AutoModelForCausalLM.from_pretrained(tmp_path / "out/model")):
+        torch.testing.assert_close(model(tokens).logits, expected, atol=1e-3, rtol=1e-3)
+    assert not expected.allclose(before, atol=1e-2) and "over another adapter" in (saved / "README.md").read_text()
+    assert peft.PeftConfig.from_pretrained(saved).base_model_name_or_path is None
+
+
+def test_the_cards_have_the_licence_and_the_proof_and_nothing_of_the_users(tmp_path, monkeypatch):
+    force(monkeypatch, "lora")
+    base, out = tmp_path / "secret-base", tmp_path / "secret-out"
+    for part in (build(), tokenizer()):
+        part.save_pretrained(base)
+    (base / "README.md").write_text("---\nlicense: apache-2.0\n---\nOur secret model.")
+    rows = [{"question": f"Which secret {n}?", "answer": f"x{n}", "context": f"Secret x{n}."} for n in range(40)]
+    options = {**SMALL, "data": rows, "template": "Secret {context} {question}", "system": "secret", "max_harm": 10}
+    for trials in (8, 9):  # the second run rewrites the cards beside the files that it keeps
+        summary = posbias.fix(base, out=out, **{**options, "trials": trials}).to_dict()
+        for folder in (out / "model", out / "corrections/lora"):
+            card = ModelCard.load(folder / "README.md")
+            assert card.data.license == "apache-2.0" and card.data.base_model is None
+            assert (
+                f"asked {trials} questions" in card.text and f"{summary['harm']['loss_change']:+.2%}"[1:] in card.text
+            )
+            assert "secret" not in card.content.lower() and str(tmp_path) not in card.content
+    assert (out / "model/README.base.md").read_text() == (base / "README.md").read_text()
+    assert AutoModelForCausalLM.from_pretrained(out / "model") and load(out / "corrections/lora").method == "lora"
+    force(monkeypatch, "none")
+    posbias.fix(base, out=out, **{**options, "trials": 9})
+    assert "not chosen" in (out / "corrections/lora/README.md").read_text() and not (out / "model").exists()
 
 
 def test_a_fit_with_packed_16_bit_products_is_exported_and_answers_in_full_precision(tmp_path, monkeypatch):

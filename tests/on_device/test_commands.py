@@ -12,6 +12,7 @@ from posbias.registry import WEIGHT_METHODS
 from posbias.training import ProfileCallback, balance
 from tests import jacobian_oracle, oracle
 from tests.corrections.test_corrections import made
+from tests.fixing.processes import assert_two_processes_fit
 from tests.fixing.small import SMALL, build, force, small  # noqa: F401 - `small` is a fixture
 from tests.tiny_models import run, texts, tiny, tokenizer
 from tests.training.test_trainer import trainer_of, weights_of
@@ -103,6 +104,12 @@ def test_fix_fits_every_method_and_exports(device, small, tmp_path, monkeypatch)
     assert not torch.allclose(model(tokens).logits, expected, atol=1e-3)
     exported = ModelSource(tmp_path / "out/model").load(torch.float32, torch.device("cpu"))
     torch.testing.assert_close(exported(tokens).logits, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_two_processes_fit_by_ddp_and_by_fsdp(device, small, tmp_path, monkeypatch):  # noqa: F811
+    if device != "cuda":
+        pytest.skip("only CUDA can be shared by processes; tests/fixing runs this on the CPU")
+    assert_two_processes_fit(tmp_path, monkeypatch, device)
 
 
 @pytest.mark.parametrize("method", WEIGHT_METHODS)

@@ -33,6 +33,7 @@ def set_up(
     """Give the task in the user's wording, what its trials are made from, and how its replies are scored."""
     task = task.worded(options, run.warn)
     run.require(template=task.wording.template, item_template=task.wording.item_template)
+    run.require(distractors=options.distractors)
     source = task.source(options, run.warn, run.tell, has_own_scorer=scorer is not None or run.is_resumed)
     return task, source, grader_of(run, task, scorer)
 

@@ -94,6 +94,11 @@ class Meter:
         self.spent = Load(*map(max, self.spent, saved))
         self._note()
 
+    def charge(self, load: Load) -> None:
+        """Count what other readers have spent for this run."""
+        self.spent = total([self.spent, load])
+        self._note()
+
     def add(self, prompt: Row, reply_tokens: int, counted: int | None = None, limit: int = 0) -> None:
         """`counted` is a server's count of the prompt."""
         self.spent = total([self.spent, Load(1, counted or prompt["token_count"], reply_tokens)])

@@ -52,3 +52,13 @@ def by_letter(summary: Fields, series: Sequence[Series], y_label: str, x_label: 
 def at_slot(values: Fields, name: str, slot: int) -> dict[str, Any]:
     """One of a list of estimates, with its interval."""
     return {key: values[key][slot] for key in (name, f"{name}_interval")}
+
+
+def labelling(summary: Fields) -> list[str]:
+    """Say so if a model made the questions."""
+    if not summary["settings"].get("model_labelled"):
+        return []
+    return [
+        "The questions are model-labelled: they were made from the documents, and kept if a model answered them from "
+        "their passage alone. They are easier than real ones."
+    ]

@@ -16,7 +16,9 @@ from posbias.corpus.sources import Data, source_tables
 from posbias.errors import InputError, brief
 
 ROLES = ("question", "answers", "documents")
-_QUESTIONS = ("question", "query", "user_input", "input")
+LABELLED_BY, SOURCE = "labelled_by", "source_document"
+"""A row that was made from documents has these columns."""
+QUESTION_COLUMNS = ("question", "query", "user_input", "input")
 _TRUTHS = ("ground_truth", "ground_truths", "reference_answer", "expected_answer", "expected_output", "golden_answers")
 _DOCUMENTS = (
     *("ctxs", "documents", "contexts", "passages", "document", "context", "passage", "text"),
@@ -64,7 +66,7 @@ def questions_of(
     """`given` names the columns of any of the `ROLES`."""
     told, given = set[str](), given or {}
     for table in source_tables(
-        data, Reading(warn, encoding, [given["question"]] if "question" in given else _QUESTIONS)
+        data, Reading(warn, encoding, [given["question"]] if "question" in given else QUESTION_COLUMNS)
     ):
         sample, records = sampled(row for record in table for row in _one_question_each(record))
         if not sample:
@@ -75,6 +77,20 @@ def questions_of(
             told.add(choice)
             tell(choice)
         yield from (_question(record, columns, warn) for record in records)
+
+
+def has_questions(sample: Sequence[Record]) -> bool:
+    """Say whether these rows have a column of questions or of answers, by its name or by its question marks."""
+    rows = [row for record in sample for row in _one_question_each(record)]
+    names = column_names(rows)
+    if {*QUESTION_COLUMNS, *_TRUTHS, "answers", "answer"} & set(map(folded, names)):
+        return True
+    asking = (
+        [len(text := str(cell).strip()) < 400 and text.endswith(("?", "？", "؟")) for cell in filled(rows, name)]
+        for name in names
+        if folded(name) != "title"
+    )
+    return any(2 * sum(column) > len(column) for column in asking)
 
 
 def _one_question_each(record: Record) -> Iterator[Record]:
@@ -92,7 +108,7 @@ def _one_question_each(record: Record) -> Iterator[Record]:
 
 def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> _Columns:
     present = set(map(folded, column_names(sample)))
-    question = columns_for("question", _QUESTIONS, sample, given)
+    question = columns_for("question", QUESTION_COLUMNS, sample, given)
     documents = columns_for("documents", _DOCUMENTS, sample, given)
     # Where the truth has a column of its own, as in RAGAS, `answer` is what a model wrote.
     possible = (*_TRUTHS, "reference") if "user_input" in present else _TRUTHS

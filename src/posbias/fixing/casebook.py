@@ -7,19 +7,21 @@ from posbias.accuracy.budget import Load, total
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.tasks.base import Task
 from posbias.accuracy.tasks.context import outline
-from posbias.accuracy.tasks.trials import Source
+from posbias.accuracy.tasks.trials import Source, is_model_labelled
 from posbias.errors import InputError
 from posbias.fixing.cases import Case, as_ranked, at_every_slot, warn_of_rankings
 from posbias.fixing.lookups import lookup_questions
 from posbias.fixing.options import FixOptions, starts_from_ranking
 from posbias.fixing.race import MOST_VALIDATION
-from posbias.fixing.splits import TEST, TO_FIT, TO_MEASURE, TO_TEST, TRAIN, VALIDATION, Question, deal
+from posbias.fixing.splits import TEST, TO_FIT, TO_FIT_ONE, TO_MEASURE, TO_TEST, TRAIN, VALIDATION, Question, deal
 from posbias.runs.logbook import Logbook
 from posbias.runs.storage.rows import fingerprint
 from posbias.schema import Row
 from posbias.stats.looks import FIRST_LOOK, MOST_TRIALS, Stop
 
-_PRACTICE_SHARE, _LONGEST_FIT = 0.24, 4096
+_PRACTICE_SHARE = 0.24
+_FEW_LESSONS = 100
+"""A fit takes as many questions as there are, and fewer than these are worth a warning."""
 _UNRIVALLED = 10
 """A single change of the weights needs no rank, and so its validation asks only so many questions."""
 
@@ -33,20 +35,23 @@ class Casebook:
         self.practised = max(round(_PRACTICE_SHARE * (trials or 100)), 2) if options.prompt_methods else 0
         dealing, train = TO_MEASURE, self.practised
         if options.weight_methods:
-            dealing, train = TO_FIT if options.is_own_task else TO_TEST, max(self.practised, options.lessons)
+            dealing = TO_TEST if not options.is_own_task else TO_FIT if is_raced else TO_FIT_ONE
+            train = max(self.practised, options.lessons)
         first_round = FIRST_LOOK if is_raced or not options.weight_methods else _UNRIVALLED
         self.sure = {TEST: trials or FIRST_LOOK, VALIDATION: min(trials or first_round, first_round), TRAIN: train}
         """So many questions of each split are asked whatever they show."""
         validation = min(trials or MOST_VALIDATION, MOST_VALIDATION) if is_raced else self.sure[VALIDATION]
         wanted = {TEST: trials or MOST_TRIALS, VALIDATION: validation, TRAIN: train}
-        self.questions = deal(task, source, dealing, wanted, self.sure)
+        self.questions = deal(task, source, dealing, wanted, {**self.sure, TRAIN: min(train, _FEW_LESSONS)})
         self.end: Stop = "trials" if trials else "limit" if len(self.questions[TEST]) == MOST_TRIALS else "rows"
         """This says why the test has no further questions."""
 
         logbook.require(positions=task.slots(self.questions[TEST][0].trial))
         first = self.cases(TEST, 0, FIRST_LOOK)
-        self.length: int = min(first[0].prompt["token_count"], _LONGEST_FIT)
+        self.length: int = max(case.prompt["token_count"] for case in first)
         """Weights are fitted on prompts of up to so many tokens."""
+        self.is_model_labelled = is_model_labelled(first[0].question.trial)
+        logbook.note(model_labelled=self.is_model_labelled)
         self.documents = median_low(len(case.documents) for case in first)
         if dealing is TO_TEST:
             for split, count in ((VALIDATION, validation), (TRAIN, self.practised)):

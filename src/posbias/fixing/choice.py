@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from posbias.accuracy.scores import LOST, MOST_LOST
-from posbias.fixing.schema import Harm
-from posbias.schema import Row
+from posbias.fixing.schema import SKILLS
+from posbias.schema import Fields, Row
 from posbias.stats import paired
 from posbias.stats.distances import Floats
 from posbias.stats.sampling import INDEPENDENT, Sampling
@@ -55,7 +55,7 @@ def finding(proof: Comparison) -> Finding:
     return "no gain" if high < (0 if proof.is_cheaper else GAIN_WORTH_HAVING) else "unclear"
 
 
-def rejected(proof: Comparison, harm: Harm | None, max_harm: float) -> str | None:
+def rejected(proof: Comparison, harm: Fields | None, max_harm: float) -> str | None:
     """Give why a candidate is not delivered, if it is not."""
     if reason := too_harmful(harm, max_harm):
         return f"on the test rows {reason}"
@@ -67,9 +67,10 @@ def rejected(proof: Comparison, harm: Harm | None, max_harm: float) -> str | Non
     return "on the test rows it lowers the worst slot" if falls and proof.before.shape[1] > 1 else None
 
 
-def too_harmful(harm: Harm | None, max_harm: float) -> str | None:
+def too_harmful(harm: Fields | None, max_harm: float) -> str | None:
     if harm is None:
         return None
     if not harm["loss_change"] <= max_harm:
         return "it raises the loss on ordinary text by more than --max-harm allows"
-    return "it lowers the accuracy on reading questions" if (harm["reading_change_interval"][1] or 0) < 0 else None
+    lowered = (figure for skill, figure in SKILLS.items() if (harm[f"{skill}_change_interval"][1] or 0) < 0)
+    return next((f"it lowers {figure}" for figure in lowered), None)

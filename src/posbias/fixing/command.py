@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from posbias.accuracy.asking import inputs_of, set_up
+from posbias.accuracy.authoring.stage import Authoring, Writer
 from posbias.accuracy.budget import Budget
 from posbias.accuracy.readers import reader_type
 from posbias.accuracy.readers.base import ReaderOptions
-from posbias.accuracy.tasks import task_of
+from posbias.accuracy.tasks import looked_into, task_of
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError
@@ -17,6 +19,7 @@ from posbias.fixing.procedure import Procedure
 from posbias.runs.result import Result
 from posbias.runs.run import started
 from posbias.stats.bootstrap import ENOUGH_UNITS
+from posbias.stats.looks import FIRST_LOOK
 from posbias.values import check_count, check_number
 
 
@@ -38,6 +41,10 @@ def fix(
     length: int | str | None = None,
     hops: int | None = None,
     distances: str | Sequence[float] | None = None,
+    distractors: str = "random",
+    writer: Any = None,
+    writer_url: str | None = None,
+    writer_key_env: str | None = None,
     trials: int | None = None,
     system: str | os.PathLike[str] | None = None,
     template: str | os.PathLike[str] | None = None,
@@ -84,15 +91,17 @@ def fix(
         text: That ordinary text, as a file or a folder. The default is built-in English text. In Python it can have
             any form that `profile` takes as `data`.
         task: What the model is asked. With this or `data`, corrections are fitted, chosen and proved on separate trials
-            of your task. Without them, a model is fitted and chosen on built-in look-ups, and proved on `kv`.
+            of your task. With `data` alone, it is `qa` for questions or documents. Without both, a model is fitted
+            and chosen on built-in look-ups, and proved on `kv`.
         length: How many tokens to fill, such as `"8k"`, in place of `items`.
         trials: Exactly how many questions the proof asks. The choice asks at most as many. More extend a finished fix.
             Without it, their number doubles from 24 until the proof is clear, the rows run out or the budget is spent.
-        dry_run: For changes to the prompt, only count the requests and tokens that they can take.
+        dry_run: Only count the requests and tokens that it can take, and estimate the time and the memory of a fit.
 
     Examples:
         posbias fix --out results/fix
         posbias fix MODEL --task qa --data questions.jsonl --out results/qa-fix
+        posbias fix MODEL --data docs/ --out results/docs-fix
     """
     options = TaskOptions(
         task=task or "kv",
@@ -105,6 +114,7 @@ def fix(
         length=length,
         hops=hops,
         distances=distances,
+        distractors=distractors,
         template=template,
         item_template=item_template,
         seed=seed,
@@ -132,9 +142,12 @@ def fix(
         budget=Budget.of(token_budget, price, max_cost),
         has_set_trials=trials is not None,
     )
+    options, has_documents = looked_into(options, has_task=task is not None)
+    (author := Writer(writer, writer_url, writer_key_env)).check(has_documents=has_documents)
     chosen, kind = task_of(options), reader_type(reading, options)
     methods = methods_to_try(method, chosen, kind)
     fixing = FixOptions(
+        task=options.task,
         methods=methods,
         trials=None if trials is None else check_count("--trials", trials, ENOUGH_UNITS),
         steps=check_count("--steps", steps),
@@ -150,13 +163,15 @@ def fix(
         raise InputError("fix needs an --out folder for what it finds.")
     if len(chosen.lengths) > 1:
         raise InputError("fix takes one --length. To see others, run retrieve on its result.")
-    if dry_run and of_weights(methods):
-        raise InputError("--dry-run counts the requests of --method prompt. A fit says its time when it starts.")
     if callable(scorer) and "options" in chosen.correctable:
         raise InputError("These corrections work on the option that a reply picks. Leave out --scorer.")
-    inputs = [*inputs_of(options, reading, kind), text]
+    inputs = [*inputs_of(options, reading, kind), text, None if writer_url else writer]
     with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         if fixing.trials:
             run.require_no_less(trials=fixing.trials)
         chosen, source, grader = set_up(run, chosen, options, scorer)
-        return run.finish(Procedure(run, fixing, chosen, source, kind(run, reading, chosen), grader)())
+        reader = kind(run, reading, chosen)
+        if has_documents:
+            wanted = max(fixing.lessons, 4 * (fixing.trials or FIRST_LOOK))
+            source = replace(source, data=Authoring(run, chosen, options, reader, author).rows(wanted))
+        return run.finish(Procedure(run, fixing, chosen, source, reader, grader)())

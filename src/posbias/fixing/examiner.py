@@ -52,6 +52,10 @@ class Examiner:
                 self.rows.judge(index, one.name, judged)
                 self.scores.add(question.split, one.name, question.number, case.cell, {**row, **judged})
 
+    def with_fixed_limit(self) -> "Examiner":
+        """Give one that adds to the same scores, and gives no reply more room."""
+        return replace(self, asker=replace(self.asker, decoding=replace(self.asker.decoding, is_fixed=True)))
+
     def unanswered(self, cases: Sequence[Case], candidates: Sequence[Candidate]) -> Load:
         """Give what it would take to examine them."""
         prompts = [(one.column, self._prompt(one, case, None)) for one in candidates for case in cases]

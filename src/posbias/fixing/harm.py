@@ -1,27 +1,25 @@
-"""What a change of the weights costs: its loss on ordinary text, and its replies to reading questions."""
+"""What a change of the weights costs: its loss on ordinary text, and the skills that no fit practises."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from posbias.accuracy.columns import Column
 from posbias.accuracy.readers.local import Local
 from posbias.accuracy.scores import Cell
-from posbias.accuracy.tasks.base import Task
-from posbias.accuracy.tasks.groups import seated
 from posbias.accuracy.tasks.trials import Trial
 from posbias.corpus.documents import Documents
 from posbias.corpus.sources import Data
 from posbias.corpus.windows import CHARACTERS_A_TOKEN, encoder_of, packed
 from posbias.errors import InputError
+from posbias.fixing import skills
 from posbias.fixing.candidates import NO_CHANGE, Candidate, WeightChange
 from posbias.fixing.cases import Case
 from posbias.fixing.examiner import Examiner
-from posbias.fixing.reading import reading_trials
 from posbias.fixing.splits import TEST, TRAIN, VALIDATION, Question
 from posbias.models.decoding.generation import as_batch
 from posbias.models.divergence import divergence, log_probabilities
@@ -30,11 +28,12 @@ from posbias.runs.storage.rows import Measured, fingerprint
 from posbias.schema import Row
 
 _TEXTS, _TEXT_TOKENS = {VALIDATION: 16, TEST: 24, TRAIN: 24}, 160
-READING_QUESTIONS, READING_ITEMS = 40, 5
+PROMPTS = {VALIDATION: 15, TEST: 40}
+"""Each skill has so many."""
 
 
 class HarmCheck:
-    """It has the `texts` of each split, and the `reading` questions of the validation and the test."""
+    """It has the `texts` of each split, and the `cases` of the skills for the validation and the test."""
 
     def __init__(self, run: Run, local: Local, text: Data, seed: int) -> None:
         self._run, count = run, sum(_TEXTS.values())
@@ -49,10 +48,9 @@ class HarmCheck:
         self.texts = {
             split: [{**row, "part": f"{split} text"} for row in islice(stream, n)] for split, n in _TEXTS.items()
         }
-        self.further_reading = reading_trials(seed)
-        self.reading = {
-            split: _reading_cases(f"{split} reading", list(islice(self.further_reading, READING_QUESTIONS)), local)
-            for split in (VALIDATION, TEST)
+        self.cases = {
+            split: [_case(split, skill, number, local, seed) for skill in skills.PROBES for number in range(count)]
+            for split, count in PROMPTS.items()
         }
 
     def measure(self, examiner: Examiner, split: str, candidates: Sequence[Candidate]) -> None:
@@ -60,7 +58,7 @@ class HarmCheck:
         own = [one for one in candidates if one is NO_CHANGE or isinstance(one, WeightChange)]
         for candidate in own:
             self.loss(examiner, split, candidate)
-        examiner.examine(self.reading[split], own, is_bare=True)
+        examiner.with_fixed_limit().examine(self.cases[split], own, is_bare=True)
 
     def loss(self, examiner: Examiner, split: str, candidate: Candidate) -> list[float]:
         """In the validation, the same pass gives the divergence. That of the test is taken before any export."""
@@ -99,16 +97,10 @@ def _measure(model: Any, tokens: torch.Tensor, candidate: Candidate, fields: Seq
     return {name: values[name] for name in fields}
 
 
-def _reading_cases(split: str, pairs: Sequence[tuple[Task, Trial]], local: Local) -> list[Case]:
-    """Each question is asked once. Those of one wording share contexts, in which each has its own slot."""
-    cases = {}
-    for wording in dict.fromkeys(task.wording for task, _ in pairs):
-        own = [(number, trial) for number, (task, trial) in enumerate(pairs) if task.wording == wording]
-        task = replace(pairs[own[0][0]][0], positions=READING_ITEMS, items=READING_ITEMS)
-        for number, trial in seated(own, READING_ITEMS):
-            row = list(task.prompts(number, trial, local.ruler))[
-                trial.seat.place if trial.seat else number % task.positions
-            ]
-            prompt = local.prepared({**row, "part": split})
-            cases[number] = Case(Question(split, number, task, trial), Cell(), prompt, row["documents"], [row["place"]])
-    return [cases[number] for number in sorted(cases)]
+def _case(split: str, skill: str, number: int, local: Local, seed: int) -> Case:
+    part = f"{split} {skill}"
+    probe = skills.PROBES[skill](number, np.random.default_rng([seed, number, *part.encode()]))
+    trial = Trial(probe.question, [probe.answer], [probe.text], iter(()))
+    row = skills.TASK.in_order(number, trial, trial.relevant, [0], local.ruler)
+    prompt = local.prepared({**row, "part": part, "pattern": probe.pattern})
+    return Case(Question(part, number, skills.TASK, trial), Cell(), prompt, trial.relevant, [0])

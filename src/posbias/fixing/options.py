@@ -15,6 +15,7 @@ from posbias.values import check_choice, listed
 
 @dataclass(frozen=True)
 class FixOptions:
+    task: str
     methods: Sequence[str]
     trials: int | None
     """Without a number, the data decides."""
@@ -36,7 +37,7 @@ class FixOptions:
     @property
     def lessons(self) -> int:
         """A fit learns from so many of the user's questions."""
-        return min(max(4 * self.steps, 16), 320)
+        return min(max(8 * self.steps, 16), 960)
 
 
 def methods_to_try(given: str | Sequence[str] | None, task: Task, reader: type[Reader]) -> list[str]:

@@ -6,12 +6,13 @@ from posbias.accuracy import slots, stopping
 from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.retrieve import page as retrieval
 from posbias.fixing.choice import CHEAPER, MARGIN
-from posbias.fixing.schema import FixSummary, Harm, Side
+from posbias.fixing.schema import SKILLS, FitPlan, FixSummary, Side
 from posbias.registry import METHODS
 from posbias.render import parts
 from posbias.render.page import Block, Figure, Lines, Page, Section, Table, Verbatim
 from posbias.render.parts import in_points, inline, number, plan_sentence, points, with_interval
 from posbias.render.tables import as_csv
+from posbias.runs.progress import duration
 from posbias.schema import Fields, Row
 
 _METHOD = (
@@ -23,9 +24,10 @@ _METHOD = (
     "prompt tokens for one question, as a multiple of those without a change."
 )
 _HARM = (
-    "Harm to the model. KL is how far its predictions of ordinary text move. Drift is the share of words that changed "
-    "in its replies to reading questions."
+    "Harm to the model. KL is how far its predictions of ordinary text move. The changes of skills are in points. "
+    "Drift is the share of words that changed in its replies to reading questions."
 )
+_SKILL_TITLES = {"reading": "Reading", "instructions": "Following instructions", "missing": "Saying that it is missing"}
 _OF_THE_REPLY = ("outcome", "reasoned", "right_by")
 """A row has these only for the reply of the unchanged model."""
 _FIGURES = {"overall": "Mean", "worst": "Worst slot", "gap": "Best minus worst, points"}
@@ -33,18 +35,33 @@ _FIGURES = {"overall": "Mean", "worst": "Worst slot", "gap": "Best minus worst, 
 
 def page(summary: FixSummary) -> Page:
     settings, is_dry = summary["settings"], summary.get("dry_run")
-    title = f"Fixing the {'prompt' if is_dry or summary.get('by_prompt') else 'position bias'} of {settings['model']}"
+    is_of_prompt = "fit" not in summary if is_dry else summary.get("by_prompt")
+    title = f"Fixing the {'prompt' if is_of_prompt else 'position bias'} of {settings['model']}"
     if is_dry:
-        verdict = [plan_sentence(summary["plan"])]
+        verdict = [*([fit_sentence(summary["fit"])] if "fit" in summary else []), plan_sentence(summary["plan"])]
         return Page(title, "Dry run: nothing was sent", verdict, [parts.method_section(summary)], summary["warnings"])
     trials = f"{summary['trials']:,} questions, each in its ranking" if "ranks" in summary else slots.trials(summary)
     subtitle = f"Proved on the task {settings['task']}: {trials}, on average {summary['prompt_tokens']:,.0f} tokens"
     sections = [
-        _proof(summary),
+        proof_section(summary),
         _candidates(summary),
         parts.method_section(summary, _METHOD + stopping.method(summary)),
     ]
     return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], files=_files(summary))
+
+
+def fit_sentence(plan: FitPlan) -> str:
+    recomputing = ", with its activations recomputed" if plan["checkpointing"] else ""
+    text = (
+        f"A fit on prompts of up to {plan['length']:,} tokens needs about {plan['memory_gb']:.1f} GB in each process, "
+        f"in {plan['dtype']}{recomputing}."
+    )
+    if plan["seconds"] is None or plan["fit_seconds"] is None:
+        return f"{text} The weights alone do not fit here, so nothing was timed."
+    return (
+        f"{text} It takes about {duration(plan['fit_seconds'])}, and the whole fix about {duration(plan['seconds'])} "
+        "until the first look of the proof."
+    )
 
 
 def table(summary: FixSummary, rows: Sequence[Row]) -> Iterator[Row]:
@@ -80,7 +97,7 @@ def _verdict(summary: FixSummary) -> list[str]:
         if summary.get("simulated")
         else []
     )
-    ending = [*caveats, *stopping.sentences(summary, "The proof")]
+    ending = [*caveats, *slots.labelling(summary), *stopping.sentences(summary, "The proof")]
     if chosen == "none":
         return [
             f"No change: no correction was shown to help{' within the bounds on harm' if harm else ''}.",
@@ -115,14 +132,18 @@ def _verdict(summary: FixSummary) -> list[str]:
             f"{after['changed']:.0%}."
         )
     if harm:
-        sentences.append(
-            f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}. Accuracy on reading "
-            f"questions goes from {harm['reading_before']:.0%} to {harm['reading']:.0%}."
-        )
+        sentences += _harm_sentences(harm)
     else:
         sentences.append(f"A question then takes {summary['cost']['ratio']:.2f} times the prompt tokens.")
     checkpoint = " The corrected checkpoint is in the folder model." if summary["exported"] else ""
     return [*sentences, *ending, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
+
+
+def _harm_sentences(harm: Fields) -> Iterator[str]:
+    yield f"The loss on ordinary text changes by {number(harm['loss_change'], '+.2%')}."
+    for skill, figure in SKILLS.items():
+        if skill in harm:
+            yield f"{figure.capitalize()} goes from {harm[f'{skill}_before']:.0%} to {harm[skill]:.0%}."
 
 
 def _rejections(summary: FixSummary) -> Iterator[str]:
@@ -138,7 +159,7 @@ def _rejections(summary: FixSummary) -> Iterator[str]:
         yield sentence
 
 
-def _proof(summary: FixSummary) -> Section:
+def proof_section(summary: FixSummary) -> Section:
     sides = {"before": summary["before"]}
     if is_changed := summary["chosen"] != "none":
         sides["after"] = summary["after"]
@@ -179,12 +200,15 @@ def _curves(summary: FixSummary, sides: dict[str, Side]) -> tuple[Lines, list[st
     return slots.by_letter(summary, series, "accuracy"), [f"Right at {label}" for label in summary["labels"]]
 
 
-def _harm(harm: Harm) -> Table:
-    reading = f"{harm['reading_before']:.0%}", f"{harm['reading']:.0%}", in_points(harm, "reading_change")
+def _harm(harm: Fields) -> Table:
     rows = [
         ["Loss on text", number(harm["loss_before"]), number(harm["loss"]), with_interval(harm, "loss_change", "+.2%")],
         ["KL on text, nats", "", with_interval(harm, "kl", ".4f"), ""],
-        ["Reading accuracy (change in points)", *reading],
+        *(
+            [title, f"{harm[f'{skill}_before']:.0%}", f"{harm[skill]:.0%}", in_points(harm, f"{skill}_change")]
+            for skill, title in _SKILL_TITLES.items()
+            if skill in harm
+        ),
         ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
     ]
     return Table(["", "Before", "After", "Change"], rows, _HARM, in_terminal=True)

@@ -5,8 +5,8 @@ a run, extends it by more trials, and chooses anew for another scorer.
 """
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import asdict, replace
+from contextlib import closing, nullcontext
+from dataclasses import asdict
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,6 @@ from posbias.fixing import choice
 from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange, OptionChange, WeightChange
 from posbias.fixing.casebook import Casebook
 from posbias.fixing.examiner import Examiner
-from posbias.fixing.models import Models
 from posbias.fixing.options import FixOptions
 from posbias.fixing.plan import Forecast
 from posbias.fixing.practice import RealPractice
@@ -68,21 +67,20 @@ class Procedure:
         book.keep_those_that(asker.fits)
         self._examiner = Examiner(asker.reaching(forecast.longest), self._rows, grader, options.seed)
         self._evidence = Evidence(self._examiner.scores, task, book.is_ranked, options.max_harm, options.seed)
-        self._models = Models(reader, self._weights)
 
     def __call__(self) -> FixSummary:
         weights, run = self._weights, self._run
         plan = self._announce()
         if run.is_dry:
-            return dry_summary(plan)
+            with closing(weights) if weights else nullcontext():
+                return dry_summary(plan, weights.plan() if weights else None)
         self._book.calibrate()
         first = (case.prompt for case in self._book.cases(VALIDATION, 0, self._book.sure[VALIDATION]))
         self._examiner.asker.recheck(self._rows.saved([*self._forecast.practice, *first]), self._options.seed)
         chosen, looks = NO_CHANGE, dict[str, Look]()
-        with closing(self._models):
-            self._models.open()
+        with closing(weights) if weights else self._reader.opened():
             if weights:
-                weights.announce()
+                weights.begin()
             candidates, refusals = self._find()
             finalists = self._rank(candidates)
             reasons: dict[str, str | None] = {
@@ -95,13 +93,13 @@ class Procedure:
                     break
                 reasons[one.name] = reason
             looks = looks or {NO_CHANGE.name: self._prove(NO_CHANGE, 1)}
-        is_exported = self._models.exported == chosen.name
-        if weights and not is_exported:
-            weights.drop_export()
         self._rows.close(chosen.column)
         self._save([one for one in candidates if isinstance(one, DocumentChange | OptionChange)])
         summary = self._evidence.summary(chosen, candidates, looks)
-        return self._completed(summary, {**refusals, **reasons, chosen.name: None}, is_exported)
+        summary = self._completed(summary, {**refusals, **reasons, chosen.name: None})
+        if weights:
+            weights.deliver(summary)
+        return summary
 
     def _announce(self) -> Plan:
         asker, weights = self._examiner.asker, self._weights
@@ -153,8 +151,7 @@ class Procedure:
         if self._weights:
             self._weights.harm.measure(examiner, VALIDATION, [NO_CHANGE, *candidates])
         if self._weights and not self._options.is_own_task:  # a built-in look-up is lost by a reply that rambles first
-            asker = examiner.asker
-            examiner = replace(examiner, asker=replace(asker, decoding=replace(asker.decoding, is_fixed=True)))
+            examiner = examiner.with_fixed_limit()
         stage = Stage(examiner, self._book, VALIDATION, _VALIDATION_SHARE, bool(self._weights), settled)
         race = Race(stage.grow, partial(evidence.comparison, VALIDATION), lambda one: bool(evidence.ruled_out(one)))
         finalists = race.finalists(candidates)
@@ -163,16 +160,15 @@ class Procedure:
 
     def _prove(self, candidate: Candidate, share: float) -> Look:
         """A change of the weights is proved on its export, so that the proof is of what the user gets."""
-        examiner, models, book, weights = self._examiner, self._models, self._book, self._weights
+        examiner, book, weights = self._examiner, self._book, self._weights
         if weights:
-            models.open()
+            weights.open_for(NO_CHANGE)
             weights.harm.measure(examiner, TEST, [NO_CHANGE])
         if weights and isinstance(candidate, WeightChange):
-            self._run.note(chosen=candidate.name, exported=False)
-            candidate = models.export(examiner, candidate)
-            models.open_for(candidate)
+            candidate = weights.export(examiner, candidate)
+            weights.open_for(candidate)
             weights.harm.measure(examiner, TEST, [candidate])
-        stage = Stage(examiner, book, TEST, share, bool(weights), open_for=models.open_for)
+        stage = Stage(examiner, book, TEST, share, bool(weights), open_for=weights.open_for if weights else None)
         is_harmful = choice.too_harmful(self._evidence.harm(TEST, candidate.name), self._options.max_harm)
         if candidate is NO_CHANGE or is_harmful:  # no number of trials could change the outcome
             count = stage.grow([] if candidate is NO_CHANGE else [candidate], book.sure[TEST])
@@ -192,7 +188,7 @@ class Procedure:
             correction = PromptCorrection(change.name, asdict(change.method), self._reader.name)
             correction.save(run.staging.new(f"{CORRECTIONS}/{change.name}"))
 
-    def _completed(self, summary: FixSummary, reasons: Mapping[str, str | None], is_exported: bool) -> FixSummary:
+    def _completed(self, summary: FixSummary, reasons: Mapping[str, str | None]) -> FixSummary:
         scores, figures = self._examiner.scores, summary["candidates"]
         counts = {split: scores.trials(split, NO_CHANGE.name) for split in (VALIDATION, TEST)}
         self._book.warn_of_rankings([*counts.items(), (TRAIN, self._book.practised)])
@@ -200,7 +196,7 @@ class Procedure:
         summary["candidates"] = {NO_CHANGE.name: {**figures[NO_CHANGE.name], "ruled_out": None}}
         for name in self._options.methods:
             summary["candidates"][name] = {**figures.get(name, {}), "does": METHODS[name], "ruled_out": reasons[name]}
-        summary["exported"] = is_exported
+        summary["exported"] = bool(self._weights and self._weights.exported == summary["chosen"])
         summary["by_prompt"] = not self._weights or summary["chosen"] in self._options.prompt_methods
         summary["requests"], summary["usage"] = self._rows.count_replies(), self._reader.meter.usage()
         for name, seconds in self._weights.seconds.items() if self._weights else ():

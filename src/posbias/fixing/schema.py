@@ -6,7 +6,9 @@ judges anything on it.
 
 Rows:
     part: What the row serves: `practice` for fitting, `validation` for choosing, or `test` for the proof. With
-        `reading` or `text` after it, the row watches for harm. `openings` are texts that the model is to continue.
+        `text`, `reading`, `instructions` or `missing` after one of the last two, the row watches for harm. `practice
+        text` and `practice reading` keep the fit from doing any, and `openings` are texts that the model continues.
+    pattern: In a row that watches for harm, the regular expression that a right reply matches.
     NAME/reply: The reply with that correction of the model.
     NAME/reply_tokens: Its token ids.
     NAME/max_new_tokens: The token limit under which it was written.
@@ -24,7 +26,7 @@ Rows:
     simulated: Whether that ranking was simulated, because the data has none.
 """
 
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, NotRequired, Required, TypedDict
 
 from posbias.accuracy.schema import Accuracy, Picks, Stopping
 from posbias.schema import Base, Interval, Plan
@@ -56,6 +58,45 @@ class Harm(TypedDict):
     reading_change_interval: Interval
     drift: float
     """The share of words in the replies to those questions that changed."""
+    instructions_before: NotRequired[float]
+    """The share of short instructions that the model follows without it."""
+    instructions: NotRequired[float]
+    """That share with it."""
+    instructions_change: NotRequired[float]
+    """The difference."""
+    instructions_change_interval: NotRequired[Interval]
+    missing_before: NotRequired[float]
+    """How often the model says that an answer is missing when it is, without the correction."""
+    missing: NotRequired[float]
+    """That share with it."""
+    missing_change: NotRequired[float]
+    """The difference."""
+    missing_change_interval: NotRequired[Interval]
+
+
+SKILLS = {
+    "reading": "the accuracy on reading questions",
+    "instructions": "the share of short instructions that are followed",
+    "missing": "the share of missing answers that are called missing",
+}
+"""For each skill in `Harm`, this says what its figure is."""
+
+
+class FitPlan(TypedDict):
+    """What a fix of the weights is expected to take."""
+
+    length: int
+    """The tokens of the longest prompts that it is fitted on."""
+    dtype: str
+    """The number type of the weights."""
+    memory_gb: float
+    """The memory that each process needs on its device."""
+    checkpointing: bool
+    """Whether activations are recomputed, for want of memory."""
+    fit_seconds: float | None
+    """The time of the fits and searches alone. It is None if the model does not fit this machine."""
+    seconds: float | None
+    """The time of everything up to the end of the proof's first look."""
 
 
 class FixSummary(Base, Stopping, total=False):
@@ -98,6 +139,8 @@ class FixSummary(Base, Stopping, total=False):
     simulated: bool
     """Whether any ranking was simulated."""
     dry_run: bool
-    """If this is true, nothing was asked, and there is only the `plan`."""
+    """If this is true, nothing was asked, and there are only the `plan` and any `fit`."""
     plan: Plan
     """The most that would have been sent."""
+    fit: FitPlan
+    """In a dry run that would change the weights, the time and the memory of that."""

@@ -6,7 +6,7 @@ Questions about one source stay in one split, so that no proof is on a passage t
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, cycle, islice
 
 from posbias.accuracy.counting import Ruler
@@ -14,7 +14,9 @@ from posbias.accuracy.tasks.base import Task
 from posbias.accuracy.tasks.context import Context
 from posbias.accuracy.tasks.groups import Numbered, block_end, grouped
 from posbias.accuracy.tasks.trials import Source, Trial
+from posbias.corpus.questions import SOURCE
 from posbias.errors import InputError
+from posbias.stats.looks import FIRST_LOOK
 
 TRAIN, VALIDATION, TEST = "practice", "validation", "test"
 """These are the saved names."""
@@ -37,9 +39,12 @@ class Dealing:
     turns: tuple[str, ...]
     """The questions go to these splits in turn, however many each split wants."""
     least: int
+    has_short_validation: bool = False
+    """Whether the test gets the validation's turns once that has the questions of one look."""
 
 
 TO_FIT = Dealing((TEST, VALIDATION, TRAIN, TRAIN), least=32)
+TO_FIT_ONE = replace(TO_FIT, has_short_validation=True)
 TO_MEASURE = Dealing((TEST, VALIDATION, TRAIN, *(TEST, VALIDATION) * 3), least=20)
 TO_TEST = Dealing((TEST,), least=8)
 
@@ -57,7 +62,9 @@ def deal(
         origin = _origin(first, dealing)
         for number, trial in enumerate(chain(first, different)):
             if (key := origin(trial) or number) not in homes:
-                homes[key] = next(turns)
+                home = next(turns)
+                is_full = dealing.has_short_validation and home == VALIDATION and len(splits[home]) >= FIRST_LOOK
+                homes[key] = TEST if is_full else home
             # Whole blocks, so that the groups do not depend on how many are wanted.
             if len(own := splits[homes[key]]) < block_end(wanted[homes[key]] - 1):
                 own.append((number, trial))
@@ -90,13 +97,16 @@ def _different(task: Task, trials: Iterator[Trial], unlabelled: list[Trial]) -> 
 def _origin(first: Sequence[Trial], dealing: Dealing) -> Callable[[Trial], str | None]:
     """Give the widest kind of source of which the `first` trials have enough to fill every split."""
 
+    def document(trial: Trial) -> str | None:
+        return str(trial.row.get(SOURCE) or "") or title(trial)
+
     def title(trial: Trial) -> str | None:
         return str(getattr(trial.relevant[0], "fields", {}).get("title") or passage(trial)) if trial.relevant else None
 
     def passage(trial: Trial) -> str | None:
         return trial.relevant[0] if trial.relevant else None
 
-    for origin in (title, passage):
+    for origin in (document, title, passage):
         turns, sizes = cycle(dealing.turns), Counter[str]()
         for count in Counter(map(origin, first)).values():
             sizes[next(turns)] += count

@@ -20,7 +20,7 @@ class Stage:
     is_bare: bool
     settled: int = 0
     """An earlier run has decided on so many of its questions, whose failed requests are not sent again."""
-    open_for: Callable[[Candidate], None] = lambda candidate: None
+    open_for: Callable[[Candidate], None] | None = None
 
     def grow(self, candidates: Sequence[Candidate], size: int) -> int:
         """Examine these and no change on the first `size` questions, and give how many of them all now have."""
@@ -33,7 +33,8 @@ class Stage:
                 begin = max(first + start, examiner.scores.trials(split, one.name))
                 if cases := book.cases(split, begin, first + stop):
                     settled = len(book.cases(split, begin, self.settled))
-                    self.open_for(one)
+                    if self.open_for:
+                        self.open_for(one)
                     examiner.examine(cases, [one], is_bare=self.is_bare, settled=settled)
                 # In the validation, a candidate whose own prompts fail is only ruled out.
                 if split == TEST or one is NO_CHANGE:

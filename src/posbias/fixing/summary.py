@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from posbias.accuracy.tasks.base import Task
 from posbias.fixing import choice
 from posbias.fixing.candidates import NO_CHANGE, Candidate
 from posbias.fixing.choice import Comparison
-from posbias.fixing.schema import FixSummary, Harm, Side
+from posbias.fixing.schema import SKILLS, FitPlan, FixSummary, Harm, Side
 from posbias.fixing.splits import TEST, VALIDATION
 from posbias.schema import Plan, Row
 from posbias.stats import estimates, paired
@@ -147,7 +147,7 @@ class Evidence:
         return {"requests": candidate.requests, "tokens": tokens, "ratio": tokens / unchanged}
 
     def harm(self, split: str, name: str) -> Harm | None:
-        text, reading = f"{split} text", f"{split} reading"
+        text = f"{split} text"
         if not self.scores.records(text, name):
             return None
         bootstrap = Bootstrap(range(len(self.scores.records(text, name))), self.seed)
@@ -155,25 +155,25 @@ class Evidence:
             bootstrap.mean(self.scores.table(text, one, field)[:, 0])
             for one, field in ((NO_CHANGE.name, "loss"), (name, "loss"), (name, "kl"))
         )
-        before, after = (self.scores.table(reading, one) for one in (NO_CHANGE.name, name))
-        change, *interval = paired.overall_change(before, after, sampling_of(self.scores.records(reading, name)))
-        return {
+        figures: dict[str, Any] = {
             "loss_before": was[0],
             "loss": loss[0],
             "loss_change": loss[0] / was[0] - 1,
             "loss_change_interval": estimates.bounds(loss / was - 1),
             "kl": kl[0],
             "kl_interval": estimates.bounds(kl),
-            "reading_before": before.mean(),
-            "reading": after.mean(),
-            "reading_change": change,
-            "reading_change_interval": interval,
-            "drift": _drift(*(self.scores.records(reading, one) for one in (NO_CHANGE.name, name))),
+            "drift": _drift(*(self.scores.records(f"{split} reading", one) for one in (NO_CHANGE.name, name))),
         }
+        for skill in (skill for skill in SKILLS if self.scores.records(f"{split} {skill}", name)):
+            before, after = (self.scores.table(f"{split} {skill}", one) for one in (NO_CHANGE.name, name))
+            figures.update({f"{skill}_before": before.mean(), skill: after.mean()})
+            figures.update(estimates.bounded(f"{skill}_change", paired.overall_change(before, after)))
+        return cast(Harm, figures)
 
 
-def dry_summary(plan: Plan) -> FixSummary:
-    return {"kind": "fix", "profiles": {}, "dry_run": True, "plan": plan, "warnings": []}
+def dry_summary(plan: Plan, fit: FitPlan | None) -> FixSummary:
+    summary: FixSummary = {"kind": "fix", "profiles": {}, "dry_run": True, "plan": plan, "warnings": []}
+    return {**summary, "fit": fit} if fit else summary
 
 
 def _change(one: Comparison) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from posbias.models.calling import input_device
 from posbias.models.families.config import Config, size
 
 GB = 1e9
+RUNTIME_GB = 0.7  # Python, torch and the compiled kernels
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as in malloc.h
 PASS_GROWTH = 3
 """The longest pass of a fit, which reads several questions after one context, as a multiple of a prompt."""

@@ -152,6 +152,32 @@ class Run(Logbook):
                 advance(len(batch))
         self.save()
 
+    @contextmanager
+    def aside(self, name: str) -> Iterator["Run"]:
+        """Give a run for work that comes before this one's. Its rows survive a stop, and are no part of the result."""
+        side = Run(name, self.team, quiet=self.quiet, is_dry=False, out=None)
+
+        def open_folder() -> tuple[dict[str, Any], Measured] | None:
+            if not self.folder:
+                self._temporary_folder()
+            side.folder = self.staging.scratch / name
+            self.save(even_unchanged=True)
+            with writing(side.folder):
+                side.folder.mkdir(parents=True, exist_ok=True)
+            side._staging = Staging(side.folder)
+            side.staging.is_resumed = True
+            return files.read_run(side.folder)
+
+        if earlier := self.team.first(open_folder):
+            side._resume(*earlier)
+        side.warnings = self.warnings
+        try:
+            yield side
+        finally:
+            with suppress(PosbiasError):  # a paid reply is in the journal anyway
+                side.save()
+            self._has_paid |= side._has_paid
+
     def finish(self, summary: Base) -> Result:
         """Complete the summary, and save the result if the run has a folder."""
         for warning in summary["warnings"]:
@@ -179,7 +205,7 @@ class Run(Logbook):
         return self.folder
 
     def _progress(self, label: str, total: int, left: int) -> AbstractContextManager[Callable[[int], None]]:
-        if left < total:
+        if left < total and self.is_resumed:  # candidates can share prompts in a new run too
             self.tell(f"Resuming after {total - left:,} of {total:,} prompts.")
         return progress(label, total, total - left, quiet=self.quiet)
 

@@ -2,8 +2,8 @@
 
 import atexit
 import os
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import timedelta
 from functools import cache, partial
 from itertools import groupby
@@ -20,6 +20,7 @@ class Team:
 
     rank = 0
     size = 1
+    _workers: Sequence[int] = ()
 
     def each(self, work: Callable[[], T]) -> list[T]:
         """Every process's value of `work`, by rank. A refusal in one is raised in all."""
@@ -36,28 +37,44 @@ class Team:
             while (item := self.first(lambda: next(items, None))) is not None:
                 yield item
 
+    @contextmanager
+    def only(self, ranks: Sequence[int]) -> Iterator[None]:
+        """Within this, only these processes take jobs, and the others still get their values."""
+        before = self._workers
+        self._workers = [rank for rank in ranks if not before or rank in before]
+        try:
+            yield
+        finally:
+            self._workers = before
+
     def shared(self, jobs: Sequence[U], work: Callable[[U], T]) -> Generator[tuple[U, T], None, None]:
         """Give every process each job with its value. The processes take one job each in every turn."""
 
-        def share(turn: Sequence[U]) -> Any:
-            return work(turn[self.rank]) if self.rank < len(turn) else None
+        def share(turn: dict[int, U]) -> Any:
+            return work(turn[self.rank]) if self.rank in turn else None
 
-        for start in range(0, len(jobs), self.size):
-            turn = jobs[start : start + self.size]
-            yield from zip(turn, self.each(partial(share, turn)), strict=False)
+        workers = self._workers or range(self.size)
+        for start in range(0, len(jobs), len(workers)):
+            turn = dict(zip(workers, jobs[start : start + len(workers)], strict=False))
+            values = self.each(partial(share, turn))
+            yield from ((job, values[rank]) for rank, job in turn.items())
 
 
 class _Launched(Team):
     def __init__(self) -> None:
+        import torch
         import torch.distributed as distributed
 
-        # Only rows travel, so gloo serves on GPUs too. The others wait while the first one loads or tunes.
+        # Rows travel by gloo, also on GPUs. The others wait while the first one loads or tunes.
         patience = timedelta(hours=6)
         self._group = None
         if distributed.is_initialized():
             self._group = distributed.new_group(backend="gloo", timeout=patience)
         else:
-            distributed.init_process_group("gloo", timeout=patience)
+            # A fit's tensors take NCCL, which refuses processes that share a GPU.
+            has_gpu_each = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+            backend = "cpu:gloo,cuda:nccl" if has_gpu_each and distributed.is_nccl_available() else "gloo"
+            distributed.init_process_group(backend, timeout=patience)
             atexit.register(distributed.destroy_process_group)
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 

@@ -10,6 +10,7 @@ _ANALYSIS = r"<\|channel\|>(?:analysis|commentary)|\A\s*analysis(?=[A-Z])"
 _FINAL = r"<\|channel\|>final(?:[^<]{0,20}<\|constrain\|>[^<]{0,20})?<\|message\|>|assistantfinal"
 
 _BEGINS, _ENDS = re.compile(f"{_OPENING}|{_ANALYSIS}"), re.compile(f"{_CLOSING}|{_FINAL}")
+_OPENS = re.compile(rf"(?:{_OPENING}|{_ANALYSIS})(?:<\|message\|>)?\s?")
 MARKER = re.compile(rf"{_OPENING}|{_CLOSING}|<\|(?:channel|message|constrain)\|?>")
 """The special tokens that have to stay in a decoded reply for its reasoning to be found."""
 
@@ -20,6 +21,15 @@ def answer_of(reply: str, *, opened: bool = False) -> str:
     if opened and not reasoning:
         return ""
     return _BEGINS.split(rest, maxsplit=1)[0]
+
+
+def emptied(reply: str, *, opened: bool = False) -> str:
+    """Give the marks around a reply's reasoning, with nothing between them. It is empty if that did not end."""
+    if not (end := _ENDS.search(reply)):
+        return ""
+    start = None if opened else _OPENS.search(reply, 0, end.start())
+    after = reply[end.end() :]
+    return (start[0] if start else "") + "\n" + end[0] + after[: len(after) - len(after.lstrip())]
 
 
 def ends_unopened(reply: str) -> bool:

@@ -12,6 +12,7 @@ _OF_THE_TEST = {
     "lengths": "lengths",
     "hops": "hops",
     "distances": "distances",
+    "distractors": "kind of distractors",
     "scorer": "scorer",
 }
 """With another of these, a change of the figures says nothing about the pipeline."""
@@ -32,7 +33,8 @@ class Saved(NamedTuple):
     @property
     def settings(self) -> Mapping[str, Any]:
         settings: Mapping[str, Any] = self.summary["settings"]
-        return {**settings, "scorer": settings.get("scorer") or "study"}  # as the first release left it out
+        # These are as earlier releases, which left them out, had them.
+        return {"distractors": "random", **settings, "scorer": settings.get("scorer") or "study"}
 
     def trials(self, *, by_digest: bool = False) -> list[tuple[Any, ...]]:
         """What tells each trial from the others."""

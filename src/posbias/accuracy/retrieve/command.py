@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from posbias.accuracy.asking import inputs_of, set_up
+from posbias.accuracy.authoring.stage import Authoring, Writer
 from posbias.accuracy.budget import Budget
 from posbias.accuracy.gates import retrieval_misses
 from posbias.accuracy.readers import reader_type
@@ -13,7 +15,7 @@ from posbias.accuracy.retrieve.next_step import fix_command
 from posbias.accuracy.retrieve.prompts import Questionnaire
 from posbias.accuracy.retrieve.summary import dry_summary, summarise
 from posbias.accuracy.retrieve.survey import Survey
-from posbias.accuracy.tasks import task_of
+from posbias.accuracy.tasks import looked_into, task_of
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.corpus.sources import Data
 from posbias.errors import GateError, InputError
@@ -21,6 +23,9 @@ from posbias.runs.result import Result
 from posbias.runs.run import started
 from posbias.stats.looks import FIRST_LOOK
 from posbias.values import check_count, check_number
+
+_WRITTEN = 8 * FIRST_LOOK
+"""Without a number of trials, so many questions are written from documents."""
 
 
 def retrieve(
@@ -36,6 +41,10 @@ def retrieve(
     length: int | str | Sequence[int | str] | None = None,
     hops: int | None = None,
     distances: str | Sequence[float] | None = None,
+    distractors: str = "random",
+    writer: Any = None,
+    writer_url: str | None = None,
+    writer_key_env: str | None = None,
     trials: int | None = None,
     baselines: bool = True,
     system: str | os.PathLike[str] | None = None,
@@ -84,7 +93,8 @@ def retrieve(
             Python it can be a loaded model, or a function that returns a reply. In Python that function takes a prompt,
             or else a question and the list of documents in their order.
         task: What the model is asked.
-        data: The task's rows, or the filler text of `needle`.
+        data: The task's rows, or the filler text of `needle`. For `qa` it can be documents alone, from which questions
+            are then written.
         columns: Which column plays which role, as in `"question=query,documents=hits"`. In Python it can be a mapping.
         positions: How many slots the item takes, evenly spaced from first to last.
         items: How many items each prompt has. The default is the row's own number, or else 10 for `qa` and 24 for `kv`
@@ -93,6 +103,12 @@ def retrieve(
         hops: How many facts a `chain` has. The default is 2.
         distances: The shares of the other facts that come between the first fact of a `chain` and its last. The default
             is none, a third and two thirds.
+        distractors: How `qa` draws the passages that a row lacks from other rows: `random`, or `similar` to the
+            question by BM25, as a retriever's would be.
+        writer: The model that writes questions from documents, as a name or a folder. The default is the model itself.
+            In Python it can be a function from a prompt to a reply.
+        writer_url: The address of an OpenAI-compatible server that has the `writer`. It is sent the documents.
+        writer_key_env: The name of the environment variable that holds that server's key.
         trials: Exactly how many questions to ask, each at every slot. Without it, their number doubles from 24 until
             the verdict is clear, the rows run out or the budget is spent.
         baselines: Whether to ask each question also with its item alone, and with no item.
@@ -145,6 +161,7 @@ def retrieve(
         length=length,
         hops=hops,
         distances=distances,
+        distractors=distractors,
         template=template,
         item_template=item_template,
         seed=seed,
@@ -173,16 +190,20 @@ def retrieve(
         has_set_trials=trials is not None,
         correction=correction,
     )
+    options, has_documents = looked_into(options)
+    (author := Writer(writer, writer_url, writer_key_env)).check(has_documents=has_documents)
     chosen, kind = task_of(options), reader_type(reading, options)
     wanted = None if trials is None else check_count("--trials", trials)
     explained = check_count("--influence-trials", influence_trials, least=0)
     under = None if fail_under is None else check_number("--fail-under", fail_under, 0, 1)
     gap = None if fail_gap is None else check_number("--fail-gap", fail_gap, 0, 1)
     is_gate, settings = (under, gap) != (None, None), chosen.settings(options)
-    inputs = inputs_of(options, reading, kind)
+    inputs = [*inputs_of(options, reading, kind), None if writer_url else writer]
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         chosen, source, grader = set_up(run, chosen, options, scorer)
         reader = kind(run, reading, chosen)
+        if has_documents:
+            source = replace(source, data=Authoring(run, chosen, options, reader, author).rows(wanted or _WRITTEN))
         sheet = Questionnaire(run, chosen, source, reader, wanted, baselines=baselines)
         if is_gate and not any(trial.cells[0]["answers"] for trial in sheet.outlines):
             raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
@@ -200,7 +221,7 @@ def retrieve(
                 look = survey()
         summary = summarise(run.rows, chosen, seed, look.level, is_limit_fixed=survey.asker.decoding.is_fixed)
         summary["stopped"], summary["usage"] = look.stopped, reader.meter.usage()
-        summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer)
+        summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer, author)
         result = run.finish(summary)
     least, skipped = wanted or FIRST_LOOK, sheet.skipped_share
     if is_gate and (misses := retrieval_misses(result.rows, under, gap, wanted=least, skipped_share=skipped)):

@@ -53,6 +53,7 @@ def page(summary: RetrieveSummary) -> Page:
     subtitle = f"Task {settings['task']}, {slots.trials(summary)}, {_size(summary)}"
     files = {"accuracy.csv": _csv(summary)}
     verdict = [*limits.length_sentences(summary), *_verdict(summary), *stopping.sentences(summary, "The run")]
+    verdict += slots.labelling(summary)
     return Page(title, subtitle, verdict, sections, summary["warnings"], None, files, _next_step(summary))
 
 

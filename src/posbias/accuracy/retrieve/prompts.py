@@ -9,7 +9,7 @@ from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.tasks.base import Task
 from posbias.accuracy.tasks.context import outline
 from posbias.accuracy.tasks.groups import grouped
-from posbias.accuracy.tasks.trials import Source, Trial
+from posbias.accuracy.tasks.trials import Source, Trial, is_model_labelled
 from posbias.corpus.sources import describe
 from posbias.errors import InputError
 from posbias.runs.logbook import Logbook
@@ -76,6 +76,7 @@ class Questionnaire:
         for number, trial in grouped(enumerate(trials), self._task.positions):
             if number == 0:
                 self._logbook.require(positions=self._task.slots(trial))
+                self._logbook.note(model_labelled=is_model_labelled(trial))
             self._trials.append(trial)
             prompts = self._make(number)
             if number < self.sure:

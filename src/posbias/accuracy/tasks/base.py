@@ -49,6 +49,7 @@ class TaskOptions:
     length: int | str | Sequence[int | str] | None
     hops: int | None
     distances: str | Sequence[float] | None
+    distractors: str
     template: TextOrFile | None
     item_template: TextOrFile | None
     seed: int
@@ -74,6 +75,9 @@ class Task:
     """If the answer is a code, this gives those in a prompt that could be taken for it. A right reply names none."""
     by_text: bool = False
     """Whether a reply can pick an item by its text, and not only by its label."""
+
+    has_documents: bool = False
+    """Whether its items are documents, from which questions can be written, and which BM25 can rank."""
 
     # `sized` sets these from the options.
     positions: int = 5
@@ -132,6 +136,7 @@ class Task:
             columns=check_columns(options.columns, self.roles),
             fields=fields_in(self.wording.item_template),
             items=self.items,
+            distractors=options.distractors,
             has_own_scorer=has_own_scorer,
         )
 

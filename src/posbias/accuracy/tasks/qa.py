@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posbias.accuracy.tasks.base import Task
+from posbias.accuracy.tasks.similar import Ranker
 from posbias.accuracy.tasks.templates import check_fields, filled
 from posbias.accuracy.tasks.trials import Source, Trial, Trials, skipping
 from posbias.accuracy.tasks.wording import Wording
@@ -36,7 +37,7 @@ class _Row(NamedTuple):
 
 def _trials(source: Source) -> Trials:
     if source.data is None:
-        raise InputError("--task qa needs --data: rows with a question, its answers and its documents.")
+        raise InputError("--task qa needs --data: documents, or rows with a question, its answers and its documents.")
     questions = questions_of(source.data, source.encoding, source.warn, source.tell, source.columns)
     first = list(islice(questions, _POOL))
     lengths = [_length(question) for question in first if isinstance(question, QuestionRow)]
@@ -61,6 +62,7 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
     lent = list(dict.fromkeys(document for row in pool for document in (*row.relevant, *row.others)))
     if pool:
         check_fields(source.fields, dict.fromkeys(name for item in lent for name in getattr(item, "fields", ())))
+    ranker = Ranker(lent) if lent and source.distractors == "similar" else None
     shown = "\n".join(f"{{{name}}}" for name in source.fields if name not in ("title", "text"))
 
     def gives_away(document: str, answers: Sequence[str]) -> bool:
@@ -73,7 +75,8 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
         yield from (document for document in row.others if not gives_away(document, answers))
-        for place in np.random.default_rng([source.seed, number]).permutation(len(lent)):
+        order = np.random.default_rng([source.seed, number]).permutation(len(lent)).tolist()
+        for place in ranker.ranked(row.question.text, order) if ranker else order:
             if lent[place] not in taken and not gives_away(lent[place], answers):
                 yield lent[place]
 
@@ -86,7 +89,8 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             with_more += any(gives_away(document, asked.answers) for document in row.others)
             others = distractors(row, number)
             trial = Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
-            yield trial if row.others or len(row.relevant) > 1 else replace(trial, clashes=partial(clashes, row))
+            has_own = ranker or row.others or len(row.relevant) > 1
+            yield trial if has_own else replace(trial, clashes=partial(clashes, row))
     finally:
         if with_more:
             source.warn(
@@ -120,4 +124,13 @@ _TEMPLATE = (
     "Question: {question}\nAnswer:"
 )
 _WORDING = Wording(_TEMPLATE, label="Document {number}. ")
-TASK = Task(_trials, _WORDING, first_line_mentions, default_items=10, noun="passage", roles=ROLES, fields=None)
+TASK = Task(
+    _trials,
+    _WORDING,
+    first_line_mentions,
+    default_items=10,
+    noun="passage",
+    roles=ROLES,
+    fields=None,
+    has_documents=True,
+)

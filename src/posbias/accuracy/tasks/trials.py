@@ -8,7 +8,7 @@ from itertools import tee
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from posbias.corpus.files import Warn
-from posbias.corpus.questions import Unusable, causes
+from posbias.corpus.questions import LABELLED_BY, Unusable, causes
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError, counted
 from posbias.runs.storage.rows import fingerprint
@@ -55,6 +55,10 @@ class Trial:
         return fingerprint([{"texts": [list(map(str.__str__, part)) for part in texts], "right": self.right}])
 
 
+def is_model_labelled(trial: Trial) -> bool:
+    return trial.row.get(LABELLED_BY) == "model"
+
+
 class Seat(NamedTuple):
     group: int
     """This is the number of the first of the `members`."""
@@ -83,6 +87,7 @@ class Source:
     fields: Sequence[str] = ()
     """What the item template names."""
     items: int | None = None
+    distractors: str = "random"
     has_own_scorer: bool = True
     """Whether the user chose the scorer, and so answers for its suiting the data."""
     skipped: "Skipped" = field(default_factory=lambda: Skipped())

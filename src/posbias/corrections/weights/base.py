@@ -1,18 +1,16 @@
 """What every method of correcting a model is made of."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
 from posbias.stats.distances import Floats
 
 M = TypeVar("M", bound="Method")
-Switch: TypeAlias = Callable[[bool], AbstractContextManager[object]]
-"""Turns a correction on or off for a `with`."""
 
 
 class NoFold(Exception):
@@ -38,8 +36,8 @@ class Finder(Protocol):
     def rollout(self) -> tuple[Floats, int]:
         """Give the model's mean rollout on some of the `texts`, and its number of attention layers."""
 
-    def fit(self, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
-        """Change `values` in place, by their gradients, so that the model finds more and is otherwise the same."""
+    def fit(self, start: M, learning_rate: float) -> M:
+        """Give the method with new values, with which the model finds more and is otherwise the same."""
 
     def best(self, settings: Iterable[M]) -> M:
         """The setting with the lowest loss on finding items."""
@@ -72,8 +70,9 @@ class Method(ABC):
         """The new value of each weight that changes, in at least float32. The model is left as it is."""
         raise NoFold(f"no weight can hold what {self.name} changes")
 
-    def switch(self, model: nn.Module) -> Switch:
-        return lambda on: self.applied(model) if on else nullcontext()
+    def adapter_files(self, base: str | None) -> dict[str, bytes]:
+        """Give the files with which PEFT loads it onto the model `base`, if it can."""
+        return {}
 
 
 def names_of(model: nn.Module) -> dict[nn.Module, str]:

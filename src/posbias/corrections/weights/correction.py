@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from posbias import registry
-from posbias.corrections.files import FORMAT, write_files
+from posbias.corrections.files import FORMAT, VALUES, write_files
 from posbias.corrections.weights.base import Method, NoFold
 from posbias.corrections.weights.export import write_checkpoint
 from posbias.corrections.weights.owner import check_owner, weight_sample
@@ -61,6 +61,7 @@ class Correction:
         """Save the corrected model as an ordinary checkpoint, which runs without posbias. `model` stays as it was.
 
         The export is a copy of the checkpoint that `model` was loaded from, with the corrected tensors replaced.
+        An adapter that `model` has is merged into it.
 
         Args:
             model: The loaded model that the correction was made for.
@@ -83,8 +84,11 @@ class Correction:
         return path
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the correction into `folder`, in place of any that is there."""
-        return write_files(Path(folder).expanduser(), *self._files())
+        """Write the correction into `folder`, in place of any that is there. A `lora` is a PEFT adapter too."""
+        config, values = self._files()
+        return write_files(
+            Path(folder).expanduser(), config, {VALUES: values, **self._method.adapter_files(self._owner)}
+        )
 
     @property
     def fingerprint(self) -> str:

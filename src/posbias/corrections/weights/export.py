@@ -14,7 +14,7 @@ from posbias.corrections.weights.base import Method, NoFold
 from posbias.errors import InputError, PosbiasError, first_line
 from posbias.models.calling import logits_of, probe_tokens
 from posbias.models.dtypes import dtype_of, is_near
-from posbias.models.loading.adapters import has_adapter
+from posbias.models.loading.adapters import has_adapter, merged_copy
 from posbias.models.loading.checkpoint import save_checkpoint
 from posbias.models.patching import evaluating
 from posbias.runs.storage.atomic import PARTIAL
@@ -34,8 +34,6 @@ def _holding(weights: dict[nn.Parameter, Tensor]) -> Iterator[None]:
 
 def checked_fold(method: Method, model: Any) -> dict[nn.Parameter, Tensor]:
     """The folded weights, once they are shown to give the logits of the corrected model."""
-    if has_adapter(model):
-        raise NoFold("the model has an adapter that is not merged into it")
     with evaluating(model), torch.no_grad():
         weights, tokens = method.folded(model), probe_tokens(model)
         with method.applied(model):
@@ -52,6 +50,7 @@ def write_checkpoint(
     """The folder appears only once it is complete. Returns what `save_checkpoint` left out."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} already holds something. Name a new or empty folder.")
+    model = merged_copy(model) if has_adapter(model) else model
     weights, partial = checked_fold(method, model), folder.resolve().with_name(f".{folder.resolve().name}{PARTIAL}")
     try:
         shutil.rmtree(partial, ignore_errors=True)

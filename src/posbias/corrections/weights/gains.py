@@ -33,9 +33,7 @@ class Gains(Method):
         gains = cls.zero(finder.model)
         if lacking := sum(not layer["query"] for layer in gains.options["layers"]):
             finder.warn(f"In {lacking} layers no module scales the query alone, so only the heads' outputs get gains.")
-        values = [value.requires_grad_() for value in gains.values.values() if value.is_floating_point()]
-        finder.fit(values, gains.switch(finder.model), _RATE)
-        return cls(gains.options, {name: value.detach() for name, value in gains.values.items()})
+        return finder.fit(gains, _RATE)
 
     @classmethod
     def zero(cls, model: nn.Module) -> Self:

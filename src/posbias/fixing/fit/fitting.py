@@ -3,8 +3,8 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -12,15 +12,17 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
-from transformers.modeling_layers import GradientCheckpointingLayer
+from torch import Tensor, nn
 
-from posbias.corrections.weights.base import M, Switch
+from posbias.corrections.weights.base import M, Method
 from posbias.errors import PosbiasError
 from posbias.fixing.fit.objective import TERMS, Objective
+from posbias.fixing.fit.parallel import Learner, blocks_of, sharded
 from posbias.influence.measurement import ProfileMeasurement
 from posbias.influence.rollout import Rollout
 from posbias.models.blocks import recomputing
+from posbias.models.calling import input_device
+from posbias.models.dtypes import dtype_of
 from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
 from posbias.models.subject import tapped
 from posbias.runs.progress import progress
@@ -34,6 +36,8 @@ _WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
 _SECONDS_BETWEEN_SAVES = 20
 SEARCH_LESSONS = 8
 _WARM_UP_STEPS, _BETAS = 3, (0.9, 0.99)
+_FLOAT16_SCALE = 64.0
+"""The loss is multiplied by this, since float16 would round the gradients of a long context to zero."""
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,15 @@ class Fit:
 
     run: Run
     name: str
+    model: Any
     objective: Objective
     steps: int
     allowed_divergence: float
     """The weight of the writing term rises while its KL divergence is over this, and falls while it is under."""
     saved: Path
     """The file that holds an unfinished fit."""
-
-    @property
-    def model(self) -> Any:
-        return self.objective.model
+    shard_on: torch.device | None = None
+    """With this, the model is on the CPU, and each process moves only a share of it to its device."""
 
     @property
     def seed(self) -> int:
@@ -74,58 +77,75 @@ class Fit:
     def best(self, settings: Iterable[M]) -> M:
         """Whether it beats no change is for the validation trials to say."""
         methods = list(settings)
+        lessons = [self.objective.parts(self.model, "finding", step) for step in range(SEARCH_LESSONS)]
         with progress(f"Searching {self.name}", len(methods), quiet=self.run.quiet) as advance, torch.no_grad():
 
             def loss(method: M) -> float:
-                switch = method.switch(self.model)
-                found = mean(self.objective.loss("finding", step, switch) for step in range(SEARCH_LESSONS))
+                with method.applied(self.model):
+                    found = mean(sum(part().item() for part in parts) for parts in lessons)
                 advance(1)
                 return found
 
-            return methods[self.run.team.first(lambda: int(np.argmin(list(map(loss, methods)))))]
+            return min(methods, key=loss)
 
-    def fit(self, values: Sequence[Tensor], switch: Switch, learning_rate: float) -> None:
-        """With Adam, at a rate that warms up and then falls to a tenth."""
-        name = self.name
+    def fit(self, start: M, learning_rate: float) -> M:
+        device = self.shard_on or input_device(self.model)
+        moved = {name: value.to(device, copy=True) for name, value in start.values.items()}
+        learnt = {name: nn.Parameter(value) for name, value in moved.items() if value.is_floating_point()}
+        with sharded(self.model, device, self.run.team) if self.shard_on else nullcontext(), self._frugal():
+            self._descend(replace(start, values={**moved, **learnt}), list(learnt.values()), learning_rate)
+        return replace(start, values={**start.values, **{name: value.detach().cpu() for name, value in learnt.items()}})
+
+    def _descend(self, method: Method, values: Sequence[nn.Parameter], learning_rate: float) -> None:
+        """Take the steps of Adam, at a rate that warms up and then falls to a tenth."""
+        name, learner = self.name, Learner(self.run.team, values)
         optimizer = torch.optim.Adam(values, learning_rate, _BETAS)
         start, weight = self._restore(values, optimizer)
+        scale = _FLOAT16_SCALE if dtype_of(self.model) == torch.float16 else 1.0
         next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
-        with progress(f"Fitting {name}", self.steps, start, quiet=self.run.quiet) as advance, self._frugal():
+        with progress(f"Fitting {name}", self.steps, start, quiet=self.run.quiet) as advance:
             for step in range(start, self.steps):
-                losses = self._gradients(values, switch, step, (_FINDING_WEIGHT, _READING_WEIGHT, weight))
-                if not all(map(math.isfinite, losses)):
-                    raise PosbiasError(f"The loss of {name} is not finite at step {step + 1}. Pass --dtype float32.")
-                torch.nn.utils.clip_grad_norm_(values, 1.0)
+                while True:
+                    optimizer.zero_grad()
+                    weights = [scale * one for one in (_FINDING_WEIGHT, _READING_WEIGHT, weight)]
+                    divergence = self._learn(learner, method, step, weights)
+                    if torch.nn.utils.clip_grad_norm_(values, scale).isfinite() and math.isfinite(divergence):
+                        break
+                    if (scale := scale / 4) < 1:
+                        raise PosbiasError(
+                            f"The loss of {name} is not finite at step {step + 1}. Pass --dtype float32."
+                        )
+                for gradient in (value.grad for value in values if value.grad is not None):
+                    gradient /= scale
                 share = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - 0.9 * step / max(self.steps - 1, 1))
                 optimizer.param_groups[0]["lr"] = learning_rate * share
                 optimizer.step()
-                excess = min(losses[-1] / max(self.allowed_divergence, 1e-9) - 1, 2.0)
+                excess = min(divergence / max(self.allowed_divergence, 1e-9) - 1, 2.0)
                 weight = min(max(weight * math.exp(_WRITING_RATE * excess), _WRITING_RANGE[0]), _WRITING_RANGE[1])
                 advance(1)
                 if self.run.folder and time.monotonic() >= next_save:
                     self._save(values, optimizer, step + 1, weight)
                     next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
-    def _gradients(self, values: Sequence[Tensor], switch: Switch, step: int, weights: Sequence[float]) -> list[float]:
-        """Sets each value's `grad`, and returns the terms. The processes share the terms out, and all get the sum."""
+    def _learn(self, learner: Learner, method: Method, step: int, weights: Sequence[float]) -> float:
+        """Set the gradients of a step, and give its last part, the writing term, as the mean of the processes."""
         team = self.run.team
-
-        def term(place: int) -> tuple[int, float, list[Tensor]]:
-            for value in values:
-                value.grad = torch.zeros_like(value)
-            try:
-                loss = self.objective.loss(TERMS[place], step, switch, lambda part: (weights[place] * part).backward())
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                raise PosbiasError("Out of memory while fitting. Pass --dtype bfloat16, or lower --length.") from error
-            return place, loss, [value.grad.cpu() for value in values if value.grad is not None]
-
-        own = range(team.rank, len(TERMS), team.size)
-        terms = sorted((one for share in team.each(lambda: list(map(term, own))) for one in share), key=lambda t: t[0])
-        for value, parts in zip(values, zip(*(gradients for *_, gradients in terms), strict=True), strict=True):
-            value.grad = torch.stack(parts).sum(dim=0).to(value.device)
-        return [loss for _, loss, _ in terms]
+        try:
+            parts = [
+                (part, weight)
+                for term, weight in zip(TERMS, weights, strict=True)
+                for part in self.objective.parts(self.model, term, step, team.rank)
+            ]
+            with method.applied(self.model):  # also for the backward passes, which may run the blocks again
+                losses = [learner.learn(*one, is_last=one is parts[-1]) for one in parts]
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise PosbiasError(
+                "Out of memory while fitting. Pass --dtype bfloat16, lower --length, or shard the model over several "
+                "processes with --device-map auto."
+            ) from error
+        return mean(team.each(lambda: losses[-1]))
 
     @contextmanager
     def _frugal(self) -> Iterator[None]:
@@ -133,7 +153,7 @@ class Fit:
         model = self.model
         passes = passes_that_fit(model, model.config.to_dict(), PASS_GROWTH * self.objective.length)
         self.run.note(checkpointing=(is_on := needs_checkpointing(model, passes)))
-        with recomputing(block for block in model.modules() if is_on and isinstance(block, GradientCheckpointingLayer)):
+        with recomputing(blocks_of(model) if is_on else ()):
             yield
 
     def _save(self, values: Sequence[Tensor], optimizer: torch.optim.Optimizer, step: int, weight: float) -> None:

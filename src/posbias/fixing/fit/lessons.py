@@ -1,23 +1,26 @@
 """What one step of fitting learns from: a context with several questions, and the right replies to them."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from posbias.accuracy.readers.prompter import Prompter
-from posbias.accuracy.tasks.base import Task
-from posbias.accuracy.tasks.context import Context
 from posbias.fixing.lookups import Lookup, lookup
 from posbias.fixing.splits import Question
 from posbias.schema import Row
-from posbias.scoring.reasoning import answer_of
+from posbias.scoring.reasoning import answer_of, emptied
 from posbias.scoring.rules import words
 from posbias.scoring.words import answer_span
 
 QUESTIONS, _SHORTEST = 10, 0.5
+_RIVALS = 2
+"""A question that has distractors of its own brings so many of them into a context."""
+_FIRST_ITEM = re.compile(r"(?i)(\b(?:document|source|passage) #?|\[)1\b(?![.,]\d)")
 
 
 class Exchange(NamedTuple):
@@ -28,30 +31,49 @@ class Exchange(NamedTuple):
 Lessons: TypeAlias = Callable[[np.random.Generator], list[Exchange]]
 
 
+def _size(length: int, generator: np.random.Generator) -> int:
+    """Half of the contexts have the full length, and the others are shorter."""
+    return int(length * min(generator.uniform(_SHORTEST, 2 - _SHORTEST), 1))
+
+
+def _exchange(prompter: Prompter, text: str, given: str, reply: str) -> Exchange:
+    """The reply goes on from `given`, which is not learnt."""
+    lead = prompter.reply_tokens(text, given) if given else []
+    return Exchange(prompter.prompt_tokens(text) + lead, prompter.reply_tokens(text, reply))
+
+
+def no_thought(rows: Sequence[Row], *, opened: bool) -> str:
+    """Give what this model would write before its answer if it had nothing to think about.
+
+    A reply that is made up comes after that. It thus does not teach a model that thinks to stop doing so.
+    """
+    return next(filter(None, (emptied(row["reply"], opened=opened) for row in rows)), "")
+
+
 @dataclass
 class LookupLessons:
     """Each is in a new format. The whole reply is learnt, since a model that repeats the key wrongly finds nothing."""
 
     prompter: Prompter
     length: int
+    given: str = ""
 
     def __call__(self, generator: np.random.Generator) -> list[Exchange]:
         form = lookup(generator)
-        entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.prompter.ruler, least=2)
+        entries = form.fill(_size(self.length, generator), self.prompter.ruler, least=2)
         return [self.exchange(form, entries, place) for place in generator.permutation(len(entries))[:QUESTIONS]]
 
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
         key, value = entries[place]
-        text = form.prompt(key, entries)
-        return Exchange(
-            self.prompter.prompt_tokens(text), self.prompter.reply_tokens(text, form.reply.format(key, value))
-        )
+        return _exchange(self.prompter, form.prompt(key, entries), self.given, form.reply.format(key, value))
 
 
-class _Example(NamedTuple):
-    task: Task
-    context: Context
-    reply: list[int]
+class Example(NamedTuple):
+    question: Question
+    reply: str
+    given: str = ""
+    ending: Sequence[int] = ()
+    """These tokens stop the reply, if that is learnt too."""
 
 
 @dataclass
@@ -63,41 +85,77 @@ class PracticeLessons:
 
     prompter: Prompter
     length: int
-    pools: list[list[_Example]]
+    pools: list[list[Example]]
     """Each wording has its own."""
 
     def __call__(self, generator: np.random.Generator) -> list[Exchange]:
-        """The relevant items of some trials, shuffled among distractors, so that every depth is as likely."""
+        """The relevant items of some trials are shuffled among distractors, so that every depth is as likely."""
         pool = self.pools[generator.integers(len(self.pools))]
-        drawn = [pool[place] for place in generator.permutation(len(pool))[:QUESTIONS]]
-        lead = drawn[0].context
-        others = lead.most_within(int(self.length * generator.uniform(_SHORTEST, 1)))
-        asked = list({example.context.trial.question: example for example in drawn}.values())
-        # Long items, such as documents, leave room for fewer questions.
-        asked = asked[: others // len(lead.trial.relevant) + 1]
-        blocks = [block for example in asked for block in example.task.blocks(example.context.trial)]
-        spare = max(others + len(asked[0].context.trial.relevant) - sum(map(len, blocks)), 0)
-        blocks += [[item] for item in lead.distractors(spare)]
+        drawn = {pool[at].question.trial.question: pool[at] for at in generator.permutation(len(pool))[:QUESTIONS]}
+        asked, blocks = self._filled(list(drawn.values()), _size(self.length, generator))
         items = [item for place in generator.permutation(len(blocks)) for item in blocks[place]]
-        return [
-            Exchange(self.prompter.prompt_tokens(task.wording.text(context.trial.question, items)), reply)
-            for task, context, reply in asked
-        ]
+        return [self.exchange(example, items) for example in asked]
+
+    def _filled(self, drawn: Sequence[Example], size: int) -> tuple[list[Example], list[tuple[str, ...]]]:
+        """Give as many of the examples as fit into `size` tokens, and the blocks of items that fill those."""
+        ruler, wording = self.prompter.ruler, drawn[0].question.task.wording
+        question = max((example.question.trial.question for example in drawn), key=ruler.count)
+        room = size - ruler.count_prompt(wording.text(question, []))
+        asked, blocks = list[Example](), list[tuple[str, ...]]()
+
+        def take(new: Sequence[tuple[str, ...]]) -> bool:
+            nonlocal room
+            tokens = ruler.count(wording.joined([item for block in new for item in block], len(blocks) + 2))
+            if blocks and tokens > room:
+                return False
+            room -= tokens
+            blocks.extend(new)
+            return True
+
+        for example in drawn:
+            if take([block for block in map(tuple, _blocks_of(example.question)) if block not in blocks]):
+                asked.append(example)
+        taken = {item for block in blocks for item in block}
+        for item in asked[0].question.trial.others():
+            if item not in taken and not take([(item,)]):
+                break
+        return asked, blocks
+
+    def exchange(self, example: Example, items: Sequence[str]) -> Exchange:
+        """A reply that names its item by number gets the number that the item has here."""
+        task, trial = example.question.task, example.question.trial
+        reply, number = example.reply, items.index(trial.relevant[0]) + 1
+        if not any(map(_FIRST_ITEM.search, trial.relevant)):
+            reply = _FIRST_ITEM.sub(rf"\g<1>{number}", reply)
+        prompt, tokens = _exchange(self.prompter, task.wording.text(trial.question, items), example.given, reply)
+        return Exchange(prompt, [*tokens, *example.ending])
+
+
+def _blocks_of(question: Question) -> Iterator[Sequence[str]]:
+    trial = question.trial
+    yield from question.task.blocks(trial)
+    yield from ([item] for item in islice(trial.others(), 0 if trial.clashes else _RIVALS))
 
 
 def practice_lessons(
-    questions: Sequence[Question], rows: Sequence[Row], prompter: Prompter, length: int, *, whole: bool
-) -> Lessons:
-    """Take the questions whose `rows` have a right reply. Unless replies are kept `whole`, they end with the answer."""
-    right: dict[str, list[_Example]] = defaultdict(list)
-    bare: dict[str, list[_Example]] = defaultdict(list)
+    questions: Sequence[Question], rows: Sequence[Row], prompter: Prompter, length: int, given: str, *, whole: bool
+) -> PracticeLessons:
+    """Take the questions whose `rows` have a right reply, with any reasoning that led to it.
+
+    Unless replies are kept `whole`, they end with the answer.
+    """
+    right: dict[str, list[Example]] = defaultdict(list)
+    bare: dict[str, list[Example]] = defaultdict(list)
     for question, row in zip(questions, rows, strict=True):
-        task, context = question.task, question.context(prompter.ruler)
-        reply, tokens = row["reply"], row["reply_tokens"].tolist()
-        bare[task.wording.template].append(_Example(task, context, row["answer_tokens"].tolist()))
-        if answer_of(reply) == reply and words(reply, row["answers"]):
-            if not whole and (span := answer_span(reply, row["answers"])):
-                tokens = prompter.reply_tokens(row["prompt"], reply[: span[1]])
-            right[task.wording.template].append(_Example(task, context, tokens))
+        reply, template = row["reply"], question.task.wording.template
+        bare[template].append(Example(question, row["answers"][0], given))
+        answer = answer_of(reply, opened=prompter.opens_reasoning)
+        if not reply.endswith(answer) or not words(answer, row["answers"], row["question"]):
+            continue
+        if not whole and (span := answer_span(answer, row["answers"])):
+            right[template].append(Example(question, reply[: len(reply) - len(answer) + span[1]]))
+        else:
+            ending = row["reply_tokens"][-1:].tolist() if row["ended"] == "stop" else []
+            right[template].append(Example(question, reply, ending=ending))
     # A model that gets none right, even alone, has no wording to keep.
     return PracticeLessons(prompter, length, list((right or bare).values()))

@@ -2,56 +2,57 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from itertools import cycle, islice
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from posbias.corrections.weights.base import Switch
 from posbias.fixing.fit.lessons import Exchange, Lessons
-from posbias.fixing.fit.packing import can_pack, fitting_together, reply_losses
+from posbias.fixing.fit.packing import Reach, fitting_together, reply_losses
 from posbias.models.decoding.generation import as_batch
 from posbias.models.divergence import divergence, log_probabilities
+
+Part: TypeAlias = Callable[[], Tensor]
+"""It takes one pass of the model, and gives that pass's part of a term."""
 
 TERMS = ("finding", "reading", "writing")
 READING_EVERY, _UNPACKED_QUESTIONS = 2, 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Objective:
-    """Each term of a step depends on the seed and the step alone, so any process can take any term."""
-
-    model: Any
     finding: Lessons
     reading: Lessons
     texts: Sequence[Sequence[int]]
     length: int
     """The tokens of the longest prompts of the lessons."""
     seed: int
+    reach: Reach | None = None
+    """With this, the questions of a lesson share one pass."""
 
-    def __post_init__(self) -> None:
-        self._packs = can_pack(self.model, self.finding(np.random.default_rng(self.seed)))
+    def parts(self, model: Any, term: str, step: int, rank: int = 0) -> list[Part]:
+        """Call this while the model is unchanged, and each part while it is corrected.
 
-    def loss(self, term: str, step: int, switch: Switch, use: Callable[[Tensor], None] = lambda _: None) -> float:
-        """`use` gets each part of the loss while the correction is still on, as a checkpointed backward pass needs."""
-        generator = np.random.default_rng([self.seed, step, TERMS.index(term)])
-        if term == "reading" and step % READING_EVERY:
-            return 0.0
+        Each process has other lessons, and as many parts as the others, so that they keep in step.
+        """
+        generator = np.random.default_rng([self.seed, step, TERMS.index(term), rank])
         if term == "writing":
-            tokens = as_batch(self.model, self.texts[int(generator.integers(len(self.texts)))])
-            with switch(False), torch.no_grad():
-                before = log_probabilities(self.model, tokens)
-            with switch(True):
-                use(loss := divergence(before, log_probabilities(self.model, tokens)).mean())
-            return loss.item()
+            tokens = as_batch(model, self.texts[int(generator.integers(len(self.texts)))])
+            with torch.no_grad():
+                before = log_probabilities(model, tokens)
+            return [lambda: divergence(before, log_probabilities(model, tokens)).mean()]
+        if term == "reading" and step % READING_EVERY:
+            return []
         passes = self._passes((self.finding if term == "finding" else self.reading)(generator))
-        total = 0.0
-        with switch(True):
-            for exchanges in passes:
-                use(loss := reply_losses(self.model, exchanges).mean() / len(passes))
-                total += loss.item()
-        return total
+        return [partial(self._loss, model, exchanges, len(passes)) for exchanges in passes]
 
     def _passes(self, lesson: Sequence[Exchange]) -> list[Sequence[Exchange]]:
-        return [fitting_together(lesson)] if self._packs else [[one] for one in lesson[:_UNPACKED_QUESTIONS]]
+        if self.reach:
+            return [fitting_together(lesson)]
+        return [[one] for one in islice(cycle(lesson), _UNPACKED_QUESTIONS)]
+
+    def _loss(self, model: Any, exchanges: Sequence[Exchange], passes: int) -> Tensor:
+        return reply_losses(model, exchanges, self.reach).mean() / passes

@@ -1,16 +1,19 @@
 """What a fit learns from: the unchanged model's replies to the training questions, and its own writing."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
 
 from posbias.accuracy.readers.local import Local
+from posbias.errors import NotApplicable
 from posbias.fixing.examiner import Examiner
-from posbias.fixing.fit.lessons import Lessons, LookupLessons, practice_lessons
+from posbias.fixing.fit.lessons import Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.splits import Question
+from posbias.fixing.fit.packing import Reach, packing_of
+from posbias.fixing.fit.reading import reading_trials
+from posbias.fixing.splits import TRAIN, Question
 from posbias.models.decoding.generation import as_batch, generate, stop_tokens
 from posbias.models.devices import keeping_random_state
 from posbias.runs.storage.rows import Measured
@@ -30,15 +33,16 @@ class Syllabus:
         self,
         local: Local,
         finding: Sequence[Question],
-        reading: Sequence[Question],
+        reading: int,
         texts: Sequence[Row],
         length: int,
         seed: int,
     ) -> None:
         """Without `finding` questions, it takes built-in look-ups. Its prompts have at most `length` tokens."""
         self._local, self._texts, self.length, self._seed = local, texts, length, seed
-        self._finding, self._reading = finding, reading
-        self.prompts = [self._alone(question) for question in (*finding, *reading)]
+        trials = enumerate(islice(reading_trials(seed), reading))
+        self._finding, self._reading = finding, [Question(f"{TRAIN} reading", number, *pair) for number, pair in trials]
+        self.prompts = [self._alone(question) for question in (*finding, *self._reading)]
 
     def _alone(self, question: Question) -> Row:
         """Give the prompt with the relevant item and no other."""
@@ -48,17 +52,26 @@ class Syllabus:
     def objective(self, examiner: Examiner) -> Objective:
         asker, prompter, split = examiner.asker, self._local.prompter, len(self._finding)
         indices = examiner.rows.place(self.prompts)
-        # These replies are learnt from, and so must stay short.
-        short = replace(asker, decoding=replace(asker.decoding, is_fixed=True, is_bare=True))
-        short.ask(examiner.rows.at(indices), label="Asking (practice)")
+        examiner.with_fixed_limit().ask(indices, is_bare=True)  # these replies are learnt from, and must stay short
         rows = [asker.run.rows[index] for index in indices]
-        finding: Lessons = LookupLessons(prompter, self.length)
+        given = no_thought(rows, opened=prompter.opens_reasoning)
+        if prompter.opens_reasoning and not given:
+            raise NotApplicable("none of the model's replies got past its reasoning, which --max-new-tokens can mend")
+        finding: Lessons = LookupLessons(prompter, self.length, given)
         if self._finding:
-            finding = practice_lessons(self._finding, rows[:split], prompter, self.length, whole=False)
-        reading = practice_lessons(self._reading, rows[split:], prompter, self.length, whole=True)
+            finding = practice_lessons(self._finding, rows[:split], prompter, self.length, given, whole=False)
+        reading = practice_lessons(self._reading, rows[split:], prompter, self.length, given, whole=True)
         examiner.rows.place(self._texts)
         texts = [row["tokens"].tolist() for row in self._texts] + self._written(examiner)
-        return Objective(self._local.model, finding, reading, texts, self.length, self._seed)
+        return Objective(finding, reading, texts, self.length, self._seed, self._reach(finding))
+
+    def _reach(self, lessons: Lessons) -> Reach | None:
+        local = self._local
+        with local.for_fitting(is_rough=False):
+            lesson = lessons(np.random.default_rng(self._seed))
+            reach = local.logbook.team.first(lambda: packing_of(local.model, lesson, self.length))
+        local.logbook.note(packed=reach is not None)
+        return reach
 
     def _written(self, examiner: Examiner) -> list[list[int]]:
         """The model's own writing, sampled as plain text and in a chat, covers more ground than any one file."""

@@ -16,10 +16,9 @@ from posbias.models.families.alibi import alibi_slopes
 from posbias.models.families.config import Config, context_length, size
 from posbias.models.loading.source import ModelSource
 from posbias.models.loading.tiny import tiny_copy
-from posbias.models.memory import GB, PASS_GROWTH, activation_bytes
+from posbias.models.memory import GB, PASS_GROWTH, RUNTIME_GB, activation_bytes
 from posbias.models.subject import Subject, tapped
 
-_RUNTIME_GB = 0.7  # Python, torch and the compiled kernels
 _QUANTISED = "The weights are quantised. Whether they give gradients shows only once they are loaded."
 
 
@@ -61,7 +60,7 @@ def _memory(config: Config, parameters: int, length: int) -> dict[str, dict[str,
     def in_dtype(itemsize: int) -> dict[str, float]:
         weights = parameters * itemsize / GB
         totals = {
-            key: weights + _RUNTIME_GB + activation_bytes(config, length, itemsize, checkpointing=on) / GB
+            key: weights + RUNTIME_GB + activation_bytes(config, length, itemsize, checkpointing=on) / GB
             for key, on in (("run", False), ("checkpointed", True))
         }
         return {"weights": weights, **totals}

@@ -31,7 +31,7 @@ def sharing_of(model: Any, tokens: Sequence[int], length: int, room: int, *, one
 
     It is tried on `tokens`, which are repeated to that length.
     """
-    ways = [way for way in _possible(model) if length + room <= way.reach]
+    ways = [way for way in possible_sharing(model) if length + room <= way.reach]
     if not ways:
         return None
     long, route = np.resize(tokens, length).tolist(), fast_route(model)
@@ -56,7 +56,7 @@ def sharing_of(model: Any, tokens: Sequence[int], length: int, room: int, *, one
     return None
 
 
-def _possible(model: Any) -> list[Sharing]:
+def possible_sharing(model: Any) -> list[Sharing]:
     """A trial in 16 bits is too coarse to show a window that is lost or a position that is off."""
     config, switch = text_config(model.config.to_dict()), rope_switch(model)
     has_positions, has_alibi = bool(accepted(model, {"position_ids": None})), alibi_slopes(config) is not None

@@ -1,5 +1,6 @@
 """PEFT adapters: finding one's base model, loading it onto that, and merging it into the weights."""
 
+import copy
 import re
 from dataclasses import dataclass
 from typing import Any, Self
@@ -52,7 +53,11 @@ class Adapter:
 
 def has_adapter(model: nn.Module) -> bool:
     """Whether PEFT has put the layers of any kind of adapter into the model."""
-    return any(base.__module__.startswith("peft.") for module in model.modules() for base in type(module).__mro__)
+    return any(map(_is_of_peft, model.modules()))
+
+
+def _is_of_peft(module: nn.Module) -> bool:
+    return any(base.__module__.startswith("peft.") for base in type(module).__mro__)
 
 
 def merge_adapters(model: Any, name: str) -> None:
@@ -79,6 +84,14 @@ def merge_adapters(model: Any, name: str) -> None:
             model.config.tie_word_embeddings = model.config.get_text_config().tie_word_embeddings = False
         if not is_near(logits_of(model, tokens), expected):
             raise _unmerged(name, "the merged weights give other logits")
+
+
+def merged_copy(model: Any) -> Any:
+    """Give a copy whose adapters are merged. It shares the weights of all other layers with `model`."""
+    adapted = {weight for module in model.modules() if _is_of_peft(module) for weight in module.parameters()}
+    twin = copy.deepcopy(model, {id(weight): weight for weight in model.parameters() if weight not in adapted})
+    merge_adapters(twin, model.name_or_path or type(model).__name__)
+    return twin
 
 
 def _merge_within(parent: nn.Module) -> None:

@@ -91,7 +91,7 @@ def loaded(
 ) -> Iterator[Any]:
     """The pretrained model, neither checked nor tapped. `auto` is usually float32 where that fits."""
     device = machine.place(source)
-    dtype = DTYPES[logbook.choose("loaded_dtype", lambda: _dtype_to_load(source, machine, device))]
+    dtype = DTYPES[logbook.choose("loaded_dtype", lambda: dtype_to_load(source, machine, device))]
     model = source.load(dtype, device, machine.device_map)
     logbook.require(**{recorded_as: weights_fingerprint(model)})
     with ExitStack() as stack:
@@ -123,7 +123,7 @@ def uses_onednn(logbook: Logbook, device: torch.device, dtype: torch.dtype) -> b
     return logbook.choose("onednn", lambda: device.type == "cpu" and onednn_is_faster()) and device.type == "cpu"
 
 
-def _dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) -> str:
+def dtype_to_load(source: ModelSource, machine: Machine, device: torch.device) -> str:
     if machine.dtype != "auto":
         return machine.dtype
     model = source.given

@@ -125,6 +125,11 @@ class ModelSource:
         return None if self._tokenizer is None and not self._adapter else self.tokenizer
 
     @property
+    def base_name(self) -> str:
+        """Give that of the model without any adapter. It is empty for one that was built in memory."""
+        return self._base if self.given is None else str(self.given.name_or_path)
+
+    @property
     def weights_revision(self) -> str | None:
         return self._adapter.base_revision if self._adapter else self.revision
 

@@ -59,12 +59,26 @@ class Staging:
         shutil.rmtree(self.stage / name, ignore_errors=True)
         self.kept.discard(name)
 
-    def keep(self, name: str) -> Path:
-        """Where this run's folder `name` is, staged or in place. It becomes part of the new result."""
-        if (self.stage / name).exists():
+    def keep(self, name: str, holding: str = "") -> Path:
+        """Where this run's folder `name` is, staged or in place. It becomes part of the new result.
+
+        A staged one that is not `holding` this file only amends the one in place.
+        """
+        if (self.stage / name / holding).exists():
             return self.stage / name
         self.kept.add(name)
         return self.folder / name
+
+    def amend(self, name: str) -> Path:
+        """Where to write files that replace or join those of a folder that is staged or kept."""
+        with writing(self.stage / name):
+            (self.stage / name).mkdir(parents=True, exist_ok=True)
+        return self.stage / name
+
+    def abandon(self) -> None:
+        """Drop the unfinished run. A finished result stays."""
+        _drop_progress(self.folder)
+        self.is_resumed = False
 
     def nested(self, name: str) -> Path:
         """The place for a result of its own that belongs to this one, and that is extended where it stands."""
@@ -79,10 +93,10 @@ class Staging:
     def publish(self) -> None:
         """Make the staged files the result, and remove the old one but for what is `kept`."""
         with writing(self.folder):
-            old = read_record(self.folder)
-            kept = {name: mark for name, mark in old.items() if any(_is_under(name, place) for place in self.kept)}
+            old, staged = read_record(self.folder), self._staged()
+            stays = {name for name in old if any(_is_under(name, place) for place in self.kept)}.difference(staged)
+            kept = {name: mark for name, mark in old.items() if name in stays}
             outdated = set(owned(self.folder, {name: mark for name, mark in old.items() if name not in kept}))
-            staged = self._staged()
             blocked = self._in_the_way(staged, outdated | {name for name in kept if kept[name] == BY_NAME})
             self._refuse([name for name in blocked if not self._is_there_already(name)])
             moved = [name for name in staged if name not in blocked]

@@ -1,4 +1,4 @@
-"""Generated reading questions about invented places and things, on which harm is watched for."""
+"""Generated reading questions about invented places and things, which a fit practises."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,0 +1,1 @@
+"""Making questions from documents that have none."""
