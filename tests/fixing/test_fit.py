@@ -109,7 +109,7 @@ def test_built_in_trials_have_one_answer_and_nothing_of_kv():
 
 
 def test_a_lesson_teaches_the_value_of_the_key_at_every_depth():
-    depths, value_first, prompter = [], [], plain_prompter()
+    depths, prompter = [], plain_prompter()
     for seed in range(40):
         lesson = LookupLessons(prompter, 1500)(np.random.default_rng(seed))
         texts = [[tokenizer().decode(part, skip_special_tokens=True) for part in exchange] for exchange in lesson]
@@ -122,8 +122,6 @@ def test_a_lesson_teaches_the_value_of_the_key_at_every_depth():
             key = codes[codes.index(value) ^ 1]
             assert key in question and key in reply and value not in question and 700 < len(prompt) < 1600
             depths.append(codes.index(value) / len(codes))
-            value_first.append(codes.index(value) % 2 == 0)
-    assert 0.2 < np.mean(value_first) < 0.6
     assert np.histogram(depths, 4, (0, 1))[0].min() > 0.17 * len(depths)
 
 

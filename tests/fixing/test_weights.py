@@ -230,6 +230,8 @@ def test_the_cards_have_the_licence_and_the_proof_and_nothing_of_the_users(tmp_p
             assert (
                 f"asked {trials} questions" in card.text and f"{summary['harm']['loss_change']:+.2%}"[1:] in card.text
             )
+            table = [line for line in card.text.splitlines() if "|" in line]
+            assert len(table) > 10 and all(line[0] == line[-1] == "|" for line in table)
             assert "secret" not in card.content.lower() and str(tmp_path) not in card.content
     assert (out / "model/README.base.md").read_text() == (base / "README.md").read_text()
     assert AutoModelForCausalLM.from_pretrained(out / "model") and load(out / "corrections/lora").method == "lora"

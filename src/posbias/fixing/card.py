@@ -104,4 +104,4 @@ class Cards:
 
 def _markdown(table: Table) -> str:
     rows: list[Sequence[str]] = [table.header, ["---"] * len(table.header), *table.rows]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join(f"| {' | '.join(' '.join(cell.split()) for cell in row)} |" for row in rows)

@@ -29,7 +29,7 @@ _SUBJECTS = (
 _HEADINGS = (
     "This list gives the {field} of each {thing}.\n\n",
     "Each {thing} below comes with its {field}.\n",
-    "Records of {thing} and {field}:\n",
+    "Records ({thing}, {field}):\n",
     "",
 )
 # An item, and what separates it from the next.
@@ -38,11 +38,6 @@ _ITEMS = (
     *(("{0} = {1}", "\n"), ('{0} = "{1}"', "\n"), ("{0}={1}", "; "), ("| {0} | {1} |", "\n"), ("[{0}] {1}", "\n")),
     *(('<{thing} id="{0}">{1}</{thing}>', "\n"), ("- '{0}' -> '{1}'", "\n"), ("('{0}', '{1}')", ", ")),
     ('"{0}";"{1}"', "\n"),
-)
-_VALUE_FIRST = (
-    *(("{1} is the {field} of {thing} {0}.", "\n"), ("The {field} {1} belongs to {thing} {0}.", " ")),
-    *(("{field} {1}, {thing} {0}", "\n"), ("{1} ({thing} {0})", "\n"), ("{field}={1} {thing}={0}", "\n")),
-    *(("{1} was given to {thing} {0}.", "\n"), ("- {1} for {0}", "\n"), ("We noted {1} on {thing} {0}.", " ")),
 )
 # A question, and a reply up to its answer.
 _QUESTIONS = (
@@ -112,7 +107,7 @@ def _only(trials: Sequence[Trial], _: Source) -> Trials:
 
 
 def lookup(generator: np.random.Generator) -> Lookup:
-    (thing, field), (item, separator) = _one_of(_SUBJECTS, generator), _one_of(_ITEMS + _VALUE_FIRST, generator)
+    (thing, field), (item, separator) = _one_of(_SUBJECTS, generator), _one_of(_ITEMS, generator)
     heading, (question, wording) = _one_of(_HEADINGS, generator), _one_of(_QUESTIONS, generator)
     quote = _one_of(_QUOTES, generator)
 

@@ -60,7 +60,7 @@ class LookupLessons:
 
     def __call__(self, generator: np.random.Generator) -> list[Exchange]:
         form = lookup(generator)
-        entries = form.fill(_size(self.length, generator), self.prompter.ruler, least=2)
+        entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.prompter.ruler, least=2)
         return [self.exchange(form, entries, place) for place in generator.permutation(len(entries))[:QUESTIONS]]
 
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
