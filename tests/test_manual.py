@@ -1,6 +1,5 @@
 """Every command and block of code in the docs, the help and the notebook runs, and the docs point at what exists."""
 
-from posbias.accuracy.authoring.author import Author
 import json
 import os
 import re
@@ -15,6 +14,7 @@ import pytest
 import yaml
 
 import posbias
+from posbias.accuracy.authoring.author import Author
 from scripts import api_reference
 from tests import manual
 from tests.fixing.small import (
