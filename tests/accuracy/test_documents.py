@@ -60,6 +60,14 @@ def test_only_questions_that_need_their_passage_are_kept_and_they_serve_as_data_
     assert all("questions are model-labelled" in one._repr_html_() for one in (result, again))
 
 
+def test_a_pipeline_that_cannot_run_without_documents_gets_its_questions(docs, tmp_path):
+    def pipeline(question, documents):
+        return model(f"{documents[0]} {question}")
+
+    retrieve(pipeline, docs, writer=model, out=tmp_path / "a")
+    assert len(saved(tmp_path / "a")) == 39
+
+
 def test_a_server_writes_and_is_paid_once_through_a_stop_and_an_extension(docs, tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "sk-of-the-reader")
     with serving() as reader, serving() as writer:

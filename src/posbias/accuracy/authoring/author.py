@@ -54,11 +54,12 @@ class Desk:
         with reader.meter.up_to(_BUDGET_SHARE, is_first_look=False):
             asked = [reader.masked(run.rows[index]) for index in indices[: asker.purse.in_steps(loads, ask)]]
         self.is_spent |= len(asked) < len(indices)
-        if len(lost := [row for row in asked if row["ended"] in LOST]) > MOST_LOST * len(asked) + 1:
-            cause = lost[0].get("error") or lost[0]["ended"]
+        lost = {row["index"]: row for row in asked if row["ended"] in LOST and not row.get("is_baseline")}
+        if len(lost) > MOST_LOST * len(asked) + 1:
+            cause = next(row.get("error") or row["ended"] for row in lost.values())
             raise PosbiasError(f"{len(lost):,} of {len(asked):,} requests for the {run.kind} failed ({cause}).")
         opened = reader.opens_reasoning
-        return {row["index"]: answer_of(row["reply"], opened=opened) for row in asked if row["ended"] not in LOST}
+        return {row["index"]: answer_of(row["reply"], opened=opened) for row in asked if row["index"] not in lost}
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,15 @@ class Author:
         return [right[number] for number, reply in without.items() if not _is_right(reply, right[number])]
 
     def _replies(self, drafts: Mapping[int, Draft], baseline: str, place: int) -> dict[int, str]:
-        """Each draft has two rows, of which this takes the one at `place`."""
-        prompts = {}
+        """Each draft has two rows, of which this takes the one at `place`.
+
+        A pipeline that raises an exception when it gets no documents has not answered without them.
+        """
+        reader, prompts = self.checker.reader, {}
+        may_raise = {"is_baseline": True} if reader.builds_prompt and baseline == "no_item" else {}
         for number, draft in drafts.items():
             trial = Trial(draft.question, [draft.answer or _UNKNOWN], [draft.item()], iter(()))
-            prompts[2 * number + place] = self.task.baselines(number, trial, self.checker.reader.ruler)[baseline]
+            prompts[2 * number + place] = {**self.task.baselines(number, trial, reader.ruler)[baseline], **may_raise}
         return {index // 2: reply for index, reply in self.checker.answers(prompts).items()}
 
 
