@@ -148,6 +148,22 @@ def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_no
         assert ("on the test rows" in str(summary["candidates"]["lora"]["ruled_out"])) == (not proof)
 
 
+def test_a_correction_that_gains_but_harms_is_shown_with_its_harm(tmp_path, monkeypatch):
+    seen = set()
+
+    def scorer(reply, answers, row):
+        is_corrected = row["prompt"] in seen
+        seen.add(row["prompt"])
+        return is_corrected
+
+    monkeypatch.setattr("posbias.fixing.summary.Evidence.ruled_out", lambda *_: None)
+    monkeypatch.setattr("posbias.fixing.choice.too_harmful", lambda *_: "it harms")
+    result = fix(tmp_path, task="kv", steps=1, scorer=scorer)
+    proof, page = result.to_dict()["candidates"]["lora"]["proof"], result._repr_html_()
+    assert proof["change"]["overall"] == 1 and "rules out" not in page and not (tmp_path / "model").exists()
+    assert "Harm to the model from lora" in page and f"{proof['harm']['loss_change']:+.2%}"[1:] in page
+
+
 def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(tmp_path):
     rows = [{"question": f"Who is {n}?", "answer": f"x{n}", "context": f"{n} is x{n}."} for n in range(40)]
     result = fix(tmp_path / "a", task="qa", data=[rows[0], *rows])

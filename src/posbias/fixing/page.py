@@ -24,7 +24,7 @@ _METHOD = (
     "prompt tokens for one question, as a multiple of those without a change."
 )
 _HARM = (
-    "Harm to the model. KL is how far its predictions of ordinary text move. The changes of skills are in points. "
+    "KL is how far its predictions of ordinary text move. The changes of skills are in points. "
     "Drift is the share of words that changed in its replies to reading questions."
 )
 _SKILL_TITLES = {"reading": "Reading", "instructions": "Following instructions", "missing": "Saying that it is missing"}
@@ -151,10 +151,11 @@ def _rejections(summary: FixSummary) -> Iterator[str]:
     for name, one in sorted(candidates.items(), key=lambda item: "proof" not in item[1]):
         sentence = f"{name} was not chosen: {one['ruled_out']}."
         if proof := one.get("proof"):
-            most = proof["change"]["overall_interval"][1]
+            least, most = proof["change"]["overall_interval"]
+            gain = f"a gain of more than {parts.most_points(most)}" if most > 0 else "any gain"
             sentence += (
                 f" On {proof['trials']:,} test questions it changes accuracy by {points(proof['change'], 'overall')}"
-                f", which rules out {f'a gain of more than {parts.most_points(most)}' if most > 0 else 'any gain'}."
+                f"{'' if least > 0 else f', which rules out {gain}'}."
             )
         yield sentence
 
@@ -184,6 +185,9 @@ def proof_section(summary: FixSummary) -> Section:
     ]
     if is_changed:
         blocks.append(_harm(summary["harm"]) if summary["harm"] else Verbatim("How to apply it", _usage(summary)))
+    else:
+        harms = {name: one.get("proof", one).get("harm") for name, one in summary["candidates"].items()}
+        blocks += (_harm(harm, f" from {name}") for name, harm in harms.items() if harm and name != "none")
     return Section("Before and after", blocks)
 
 
@@ -200,7 +204,7 @@ def _curves(summary: FixSummary, sides: dict[str, Side]) -> tuple[Lines, list[st
     return slots.by_letter(summary, series, "accuracy"), [f"Right at {label}" for label in summary["labels"]]
 
 
-def _harm(harm: Fields) -> Table:
+def _harm(harm: Fields, source: str = "") -> Table:
     rows = [
         ["Loss on text", number(harm["loss_before"]), number(harm["loss"]), with_interval(harm, "loss_change", "+.2%")],
         ["KL on text, nats", "", with_interval(harm, "kl", ".4f"), ""],
@@ -211,7 +215,7 @@ def _harm(harm: Fields) -> Table:
         ),
         ["Drift of replies", "", f"{harm['drift']:.0%}", ""],
     ]
-    return Table(["", "Before", "After", "Change"], rows, _HARM, in_terminal=True)
+    return Table(["", "Before", "After", "Change"], rows, f"Harm to the model{source}. {_HARM}", in_terminal=True)
 
 
 def _usage(summary: FixSummary) -> str:

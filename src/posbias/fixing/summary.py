@@ -106,7 +106,7 @@ class Evidence:
 
     def _figures(self, candidate: Candidate, looks: Mapping[str, Look]) -> dict[str, Any]:
         kept = self._complete(VALIDATION, NO_CHANGE.name, candidate.name)
-        figures = {
+        figures: dict[str, Any] = {
             **self._side(VALIDATION, candidate.name, kept, SIGNIFICANCE),
             "trials": len(kept),
             "change": _change(self.comparison(VALIDATION, NO_CHANGE, candidate)),
@@ -117,6 +117,8 @@ class Evidence:
         if candidate is not NO_CHANGE and (look := looks.get(candidate.name)):
             proof = self.comparison(TEST, NO_CHANGE, candidate, look.level)
             figures["proof"] = {**look._asdict(), "trials": len(proof.after), "change": _change(proof)}
+            if harm := self.harm(TEST, candidate.name):
+                figures["proof"]["harm"] = harm
         return figures
 
     def _side(self, split: str, name: str, trials: NDArray[np.intp], level: float) -> Side:
