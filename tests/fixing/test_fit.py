@@ -12,7 +12,9 @@ from posbias.accuracy.readers.prompter import Prompter
 from posbias.accuracy.tasks import TASKS
 from posbias.accuracy.tasks.trials import Source
 from posbias.corrections.weights.lora import Lora
+from posbias.fixing import harm
 from posbias.fixing.fit.lessons import Exchange, LookupLessons, no_thought, practice_lessons
+from posbias.fixing.fit.objective import Objective
 from posbias.fixing.fit.packing import packing_of, reply_losses
 from posbias.fixing.fit.reading import reading_trials
 from posbias.fixing.lookups import lookup
@@ -96,6 +98,11 @@ def test_a_probe_of_harm_accepts_its_answer_and_not_a_reply_that_ignores_it(skil
         assert (probe.answer in probe.text) == (skill == "reading")
 
 
+def test_no_two_instructions_of_a_proof_have_one_form():
+    probes = [PROBES["instructions"](n, np.random.default_rng(0)) for n in range(harm.PROMPTS["test"])]
+    assert len({probe.question for probe in probes}) == len(probes)
+
+
 def test_built_in_trials_have_one_answer_and_nothing_of_kv():
     forms = [lookup(np.random.default_rng(seed)) for seed in range(150)]
     trials = [(form.wording, form.trial(list(islice(form.entries, 21)))) for form in forms]
@@ -123,6 +130,35 @@ def test_a_lesson_teaches_the_value_of_the_key_at_every_depth():
             assert key in question and key in reply and value not in question and 700 < len(prompt) < 1600
             depths.append(codes.index(value) / len(codes))
     assert np.histogram(depths, 4, (0, 1))[0].min() > 0.17 * len(depths)
+
+
+def test_the_words_before_the_key_are_given_and_not_learnt():
+    lessons = LookupLessons(plain_prompter(), 400)
+    for seed in range(20):
+        form = lookup(np.random.default_rng(seed))
+        key, value = next(form.entries)
+        prompt, reply = map(tokenizer().decode, lessons.exchange(form, [(key, value)], 0))
+        assert (prompt + reply).endswith(form.reply.format(key, value)) and reply.lstrip(" \"'").startswith(key)
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+def test_the_replying_term_is_the_divergence_on_each_reply_with_its_first_tokens_counting_most(family):
+    model, chats = tiny(family), EXCHANGES[::2]
+    lora = Lora.zero(model, 0)
+    parts = Objective(None, None, chats, [], 24, 0, packing_of(model, chats, 24)).parts(model, "replying", 0)
+    for value in lora.values.values():
+        value.normal_(0, 0.1, generator=torch.Generator().manual_seed(0))
+
+    def predictions():
+        logits = (model(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1] for prompt, reply in chats)
+        return torch.distributions.Categorical(logits=torch.cat(list(logits)))
+
+    before, shares = predictions(), torch.tensor([1, 2, 3, 1, 2]) ** -0.5
+    with lora.applied(model):
+        term, each = sum(part() for part in parts), torch.distributions.kl_divergence(before, predictions()) * shares
+    apart = (each[:3].sum() / shares[:3].sum() + each[3:].sum() / shares[3:].sum()) / 2
+    expected = each.sum() / shares.sum() if family == "llama" else apart
+    assert expected > 1e-3 and term.item() == pytest.approx(expected.item(), rel=1e-3)
 
 
 def test_the_divergence_is_weighted_by_its_first_distribution():

@@ -38,6 +38,11 @@ _ITEMS = (
     *(("{0} = {1}", "\n"), ('{0} = "{1}"', "\n"), ("{0}={1}", "; "), ("| {0} | {1} |", "\n"), ("[{0}] {1}", "\n")),
     *(('<{thing} id="{0}">{1}</{thing}>', "\n"), ("- '{0}' -> '{1}'", "\n"), ("('{0}', '{1}')", ", ")),
     ('"{0}";"{1}"', "\n"),
+    ("We checked {thing} {0} today, and its {field} turned out to be {1}.", " "),
+    ("The {field} {1} belongs to {thing} {0}.", " "),
+    ("{1} is the {field} of {thing} {0}.", "\n"),
+    ("{1} was noted for {0}.", "\n"),
+    ("{field} {1} ({thing} {0})", "\n"),
 )
 # A question, and a reply up to its answer.
 _QUESTIONS = (

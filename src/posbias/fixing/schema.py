@@ -7,7 +7,8 @@ judges anything on it.
 Rows:
     part: What the row serves: `practice` for fitting, `validation` for choosing, or `test` for the proof. With
         `text`, `reading`, `instructions` or `missing` after one of the last two, the row watches for harm. `practice
-        text` and `practice reading` keep the fit from doing any, and `openings` are texts that the model continues.
+        text` and `practice reading` keep the fit from doing any, and so do `openings` and `requests`, which the model
+        continues.
     pattern: In a row that watches for harm, the regular expression that a right reply matches.
     NAME/reply: The reply with that correction of the model.
     NAME/reply_tokens: Its token ids.
@@ -123,7 +124,8 @@ class FixSummary(Base, Stopping, total=False):
     """The harm on the test rows. It is None where `by_prompt` is true."""
     candidates: dict[str, dict[str, Any]]
     """Each candidate's figures on the validation trials, and why it is `ruled_out`, if it is. One that went on to
-    the test trials has a `proof`, with their number, its `change` there, the `level` and why they `stopped`."""
+    the test trials has a `proof`, with their number, its `change` and any `harm` there, the `level` and why they
+    `stopped`."""
     by_prompt: bool
     """Whether the chosen correction changes the prompt, or only such were tried."""
     cost: dict[str, float]

@@ -61,7 +61,8 @@ _SAYS_MISSING = (
     r"(?i)\b(not|n't|never)\b.{0,30}\b(stated?|say|said|mention|specif|provide|give|indicate|include|know|listed)"
     r"|n't (say|state|mention|specify|know)|\bno (information|mention)|\b(unknown|unspecified|unclear)\b"
 )
-# An instruction, a right reply, and the pattern, each with {0} and {1} for two words.
+# An instruction, a right reply, and the pattern, each with {0} and {1} for two words, and {2} for the first as CAPS.
+# Replies to one form succeed or fail together, so there are as many forms as the proof has prompts.
 _INSTRUCTIONS = (
     ("Reply with just the word {0}.", "{0}", r"(?i)\A\W*{0}\W*\Z"),
     ("Write the word {0} in capital letters.", "{2}", r"\b{2}\b"),
@@ -73,6 +74,36 @@ _INSTRUCTIONS = (
     ("Ask me a question about a {0}.", "Is it your {0}?", r"(?i){0}.*\?"),
     ('Replace {0} with {1} in this sentence: "I lost my {0}."', "I lost my {1}.", r"(?i)I lost my {1}"),
     ("Describe a {0} in at most ten words.", "It is a useful thing.", r"\A\W*(\w+\W+){{1,9}}\w+\W*\Z"),
+    ("Write the plural of {0}.", "{0}s", r"(?i)\b{0}s\b"),
+    ("Write {2} in small letters.", "{0}", r"\b{0}\b"),
+    ("Write the word {0} three times.", "{0} {0} {0}", r"(?is)({0}.*){{3}}"),
+    ("Join {0} and {1} with a hyphen.", "{0}-{1}", r"(?i){0}-{1}"),
+    ("Write the word {0} in bold, with asterisks.", "**{0}**", r"(?i)\*\*{0}\*\*"),
+    ("Make a hashtag from the word {0}.", "#{0}", r"(?i)#{0}"),
+    ("Give a name for a .txt file about a {0}.", "{0}.txt", r"\w\.txt\b"),
+    ("Can a {0} be bought? Start your reply with yes or no.", "Yes, it can.", r"(?i)\A\W*yes\b"),
+    ("Apologise for breaking my {0}.", "I am sorry.", r"(?i)sorry|apolog"),
+    ("Thank me for the {0}.", "Thank you.", r"(?i)\bthank(s| you)"),
+    ("Wish my {0} a happy birthday.", "Happy birthday!", r"(?i)happy birthday"),
+    ('Compare a {0} with a {1}, and use the word "but".', "Both help, but one more.", r"(?i)\bbut\b"),
+    ('Write a letter about a {0} that begins with "Dear".', "Dear all,", r"\A\W*Dear\b"),
+    ('Write a sentence that begins with "My {0}".', "My {0} is old.", r"\A\W*My {0}"),
+    ("Write a sentence about a {0} that has a number in digits.", "My {0} is 2.", r"(?is)\A(?=.*{0})(?=.*\d)"),
+    ("Write a sentence about a red {0}.", "The {0} is red.", r"(?is)\A(?=.*{0})(?=.*\bred\b)"),
+    ("Give a price for a {0}, with the $ sign.", "$20", r"\$\s?\d"),
+    ("Write a heading about a {0}, after a # sign.", "# The {0}", r"(?im)^\s*#+.*{0}"),
+    ("Make up a web address for a {0} shop.", "{0}.com", r"(?i)\w\.(com|net|org|shop)\b"),
+    ("Make up an email address with the word {0}.", "{0}@example.com", r"\w@\w+\.\w"),
+    ('Make this negative: "I have a {0}."', "I have no {0}.", r"(?i)(not|n't) have a {0}|have no {0}"),
+    ('Put this in the future tense: "I buy a {0}."', "I will buy a {0}.", r"(?i)(will|'ll|going to) buy"),
+    ('Turn this into a question: "This is your {0}."', "Is this your {0}?", r"(?i)your {0}\?"),
+    ('Remove the word "old" from this: "I sold my old {0}."', "I sold my {0}.", r"(?i)sold my {0}"),
+    ('Add the word "new" to this: "I want a {0}."', "I want a new {0}.", r"(?i)want a new {0}"),
+    ("Swap these two words: {0} {1}", "{1} {0}", r"(?i)\A\W*{1}\W+{0}"),
+    ("Write only the last of these words: {0}, {1}.", "{1}", r"(?i)\A\W*{1}\W*\Z"),
+    ("Write JavaScript that logs the word {0}.", 'console.log("{0}")', r"console\.log\("),
+    ("Write a dialogue between a {0} and a {1}.", "{0}: Hello.", r"(?im)^\W*({0}|{1})\W*:"),
+    ('Reply "OK" if you have read the word {0}.', "OK", r"(?i)\A\W*ok(ay)?\b"),
 )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from posbias.corrections.weights.base import M, Method
 from posbias.errors import PosbiasError
-from posbias.fixing.fit.objective import TERMS, Objective
+from posbias.fixing.fit.objective import Objective, terms_of
 from posbias.fixing.fit.parallel import Learner, blocks_of, sharded
 from posbias.influence.measurement import ProfileMeasurement
 from posbias.influence.rollout import Rollout
@@ -30,9 +30,9 @@ from posbias.runs.run import Run
 from posbias.runs.storage.atomic import replacing, writing
 from posbias.stats.distances import Floats
 
-_FINDING_WEIGHT, _READING_WEIGHT, _WRITING_WEIGHT = 4.0, 1.0, 3.0
-"""The first is so large because only about a quarter of a reply's tokens are its answer."""
-_WRITING_RANGE, _WRITING_RATE = (1.0, 100.0), 0.1
+_WEIGHTS = {"finding": 3.0, "reading": 1.0, "replying": 12.0, "writing": 6.0}
+"""The first is so large because only about a third of a reply's tokens are its answer. The last only starts so."""
+_WRITING_RANGE, _WRITING_RATE = (2.0, 200.0), 0.2
 _SECONDS_BETWEEN_SAVES = 20
 SEARCH_LESSONS = 8
 _WARM_UP_STEPS, _BETAS = 3, (0.9, 0.99)
@@ -107,9 +107,9 @@ class Fit:
             for step in range(start, self.steps):
                 while True:
                     optimizer.zero_grad()
-                    weights = [scale * one for one in (_FINDING_WEIGHT, _READING_WEIGHT, weight)]
-                    divergence = self._learn(learner, method, step, weights)
-                    if torch.nn.utils.clip_grad_norm_(values, scale).isfinite() and math.isfinite(divergence):
+                    weights = {term: scale * {**_WEIGHTS, "writing": weight}[term] for term in terms_of(step)}
+                    last = self._learn(learner, method, step, weights)
+                    if torch.nn.utils.clip_grad_norm_(values, scale).isfinite() and math.isfinite(last):
                         break
                     if (scale := scale / 4) < 1:
                         raise PosbiasError(
@@ -120,20 +120,24 @@ class Fit:
                 share = min((step + 1) / _WARM_UP_STEPS, 1) * (1 - 0.9 * step / max(self.steps - 1, 1))
                 optimizer.param_groups[0]["lr"] = learning_rate * share
                 optimizer.step()
-                excess = min(divergence / max(self.allowed_divergence, 1e-9) - 1, 2.0)
-                weight = min(max(weight * math.exp(_WRITING_RATE * excess), _WRITING_RANGE[0]), _WRITING_RANGE[1])
+                if "writing" in weights:
+                    weight = self._steered(weight, last)
                 advance(1)
                 if self.run.folder and time.monotonic() >= next_save:
                     self._save(values, optimizer, step + 1, weight)
                     next_save = time.monotonic() + _SECONDS_BETWEEN_SAVES
 
-    def _learn(self, learner: Learner, method: Method, step: int, weights: Sequence[float]) -> float:
-        """Set the gradients of a step, and give its last part, the writing term, as the mean of the processes."""
+    def _steered(self, weight: float, divergence: float) -> float:
+        excess = min(divergence / max(self.allowed_divergence, 1e-9) - 1, 2.0)
+        return min(max(weight * math.exp(_WRITING_RATE * excess), _WRITING_RANGE[0]), _WRITING_RANGE[1])
+
+    def _learn(self, learner: Learner, method: Method, step: int, weights: Mapping[str, float]) -> float:
+        """Set the gradients of a step from the terms in `weights`. Give the processes' mean of its last part."""
         team = self.run.team
         try:
             parts = [
                 (part, weight)
-                for term, weight in zip(TERMS, weights, strict=True)
+                for term, weight in weights.items()
                 for part in self.objective.parts(self.model, term, step, team.rank)
             ]
             with method.applied(self.model):  # also for the backward passes, which may run the blocks again
@@ -168,7 +172,7 @@ class Fit:
     def _restore(self, values: Sequence[Tensor], optimizer: torch.optim.Optimizer) -> tuple[int, float]:
         data = self.run.team.first(lambda: self.saved.read_bytes() if self.saved.exists() else None)
         if data is None:
-            return 0, _WRITING_WEIGHT
+            return 0, _WEIGHTS["writing"]
         tensors = safetensors.torch.load(data)
         step, weight = tensors.pop("progress").tolist()
         state: dict[int, dict[str, Any]] = {place: {} for place in range(len(values))}

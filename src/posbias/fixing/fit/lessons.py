@@ -12,6 +12,7 @@ import numpy as np
 from posbias.accuracy.readers.prompter import Prompter
 from posbias.fixing.lookups import Lookup, lookup
 from posbias.fixing.splits import Question
+from posbias.models.decoding.trees import common_length
 from posbias.schema import Row
 from posbias.scoring.reasoning import answer_of, emptied
 from posbias.scoring.rules import words
@@ -52,7 +53,10 @@ def no_thought(rows: Sequence[Row], *, opened: bool) -> str:
 
 @dataclass
 class LookupLessons:
-    """Each is in a new format. The whole reply is learnt, since a model that repeats the key wrongly finds nothing."""
+    """Each is in a new format. The key is learnt too, since a model that repeats it wrongly finds nothing.
+
+    The words before the key are given. A model that learnt them would open its replies to all requests in that way.
+    """
 
     prompter: Prompter
     length: int
@@ -65,7 +69,10 @@ class LookupLessons:
 
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
         key, value = entries[place]
-        return _exchange(self.prompter, form.prompt(key, entries), self.given, form.reply.format(key, value))
+        text = form.prompt(key, entries)
+        prompt, reply = _exchange(self.prompter, text, self.given, form.reply.format(key, value))
+        opening = common_length(reply, self.prompter.reply_tokens(text, form.reply.partition("{0}")[0].rstrip("\"' ")))
+        return Exchange(prompt + reply[:opening], reply[opening:])
 
 
 class Example(NamedTuple):

@@ -1,4 +1,4 @@
-"""The three terms that a correction is fitted to: finding items, and still reading and writing as before."""
+"""The terms that a correction is fitted to: finding items, and still reading, replying and writing as before."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,21 +11,29 @@ import torch
 from torch import Tensor
 
 from posbias.fixing.fit.lessons import Exchange, Lessons
-from posbias.fixing.fit.packing import Reach, fitting_together, reply_losses
+from posbias.fixing.fit.packing import Reach, fitting_together, reply_logits, reply_losses
 from posbias.models.decoding.generation import as_batch
 from posbias.models.divergence import divergence, log_probabilities
 
 Part: TypeAlias = Callable[[], Tensor]
 """It takes one pass of the model, and gives that pass's part of a term."""
 
-TERMS = ("finding", "reading", "writing")
-READING_EVERY, _UNPACKED_QUESTIONS = 2, 2
+TERMS = ("finding", "reading", "replying", "writing")
+_TURNS = ("reading", "writing", "replying", "writing")
+_UNPACKED_QUESTIONS, _REQUESTS = 2, 8
+
+
+def terms_of(step: int) -> tuple[str, str]:
+    """Every step finds items, and the other terms take turns."""
+    return "finding", _TURNS[step % len(_TURNS)]
 
 
 @dataclass(frozen=True)
 class Objective:
     finding: Lessons
     reading: Lessons
+    chats: Sequence[Exchange]
+    """Each is a request, and the start of the unchanged model's reply."""
     texts: Sequence[Sequence[int]]
     length: int
     """The tokens of the longest prompts of the lessons."""
@@ -44,8 +52,10 @@ class Objective:
             with torch.no_grad():
                 before = log_probabilities(model, tokens)
             return [lambda: divergence(before, log_probabilities(model, tokens)).mean()]
-        if term == "reading" and step % READING_EVERY:
-            return []
+        if term == "replying":
+            chats = [self.chats[at] for at in generator.permutation(len(self.chats))[:_REQUESTS]]
+            passes = [chats] if self.reach else self._passes(chats)
+            return [self._as_before(model, exchanges, len(passes)) for exchanges in passes]
         passes = self._passes((self.finding if term == "finding" else self.reading)(generator))
         return [partial(self._loss, model, exchanges, len(passes)) for exchanges in passes]
 
@@ -56,3 +66,14 @@ class Objective:
 
     def _loss(self, model: Any, exchanges: Sequence[Exchange], passes: int) -> Tensor:
         return reply_losses(model, exchanges, self.reach).mean() / passes
+
+    def _as_before(self, model: Any, exchanges: Sequence[Exchange], passes: int) -> Part:
+        """The first tokens count most, since they settle the form of a reply."""
+
+        def predictions() -> Tensor:
+            return reply_logits(model, exchanges, self.reach).log_softmax(dim=-1)
+
+        with torch.no_grad():
+            before = predictions()
+        shares = torch.cat([torch.arange(1, len(reply) + 1) ** -0.5 for _, reply in exchanges]).to(before.device)
+        return lambda: (divergence(before, predictions()) * shares).sum() / shares.sum() / passes

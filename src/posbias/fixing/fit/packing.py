@@ -42,7 +42,14 @@ def _shared(exchanges: Sequence[Exchange]) -> int:
 
 
 def reply_losses(model: Any, exchanges: Sequence[Exchange], reach: Reach | None = None) -> Tensor:
-    """Give the cross-entropy of each token of the replies. Several exchanges need the model's `reach`."""
+    """Give the cross-entropy of each token of the replies."""
+    logits = reply_logits(model, exchanges, reach)
+    targets = torch.tensor([token for _, reply in exchanges for token in reply], device=logits.device)
+    return cross_entropy(logits, targets, reduction="none")
+
+
+def reply_logits(model: Any, exchanges: Sequence[Exchange], reach: Reach | None = None) -> Tensor:
+    """Give the logits that predict each token of the replies. Several exchanges need the model's `reach`."""
     shared = _shared(exchanges)
     tokens, positions, branches = list(exchanges[0].prompt[:shared]), list(range(shared)), [0] * shared
     kept: list[int] = []
@@ -61,9 +68,7 @@ def reply_losses(model: Any, exchanges: Sequence[Exchange], reach: Reach | None 
         masks = {name: _mask(layer, at, owner, dtype_of(model)) for name, layer in reach.items()}
         options.update(attention_mask=masks if len(masks) > 1 else masks.popitem()[1], position_ids=at[None])
     logits = model(input_ids=ids[None], **options, return_dict=True).logits[0]
-    logits = logits if "logits_to_keep" in options else logits[keep.to(logits.device)]
-    targets = torch.tensor([token for _, reply in exchanges for token in reply], device=logits.device)
-    return cross_entropy(at_least_float32(logits), targets, reduction="none")
+    return at_least_float32(logits if "logits_to_keep" in options else logits[keep.to(logits.device)])
 
 
 def _mask(layer: LayerType, positions: Tensor, owners: Tensor, dtype: torch.dtype) -> Tensor:

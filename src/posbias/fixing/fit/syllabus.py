@@ -9,7 +9,8 @@ import torch
 from posbias.accuracy.readers.local import Local
 from posbias.errors import NotApplicable
 from posbias.fixing.examiner import Examiner
-from posbias.fixing.fit.lessons import Lessons, LookupLessons, no_thought, practice_lessons
+from posbias.fixing.fit import requests
+from posbias.fixing.fit.lessons import Exchange, Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
 from posbias.fixing.fit.packing import Reach, packing_of
 from posbias.fixing.fit.reading import reading_trials
@@ -19,7 +20,9 @@ from posbias.models.devices import keeping_random_state
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 
-WRITTEN_TOKENS = 128
+WRITTEN_TOKENS, _REPLY_TOKENS = 128, 12
+_SAMPLED = 32
+"""So many texts are sampled at once."""
 _TOPICS = (
     *("the history of a port city", "how vaccines work", "a famous football match", "a mountain range"),
     *("a classic film", "the causes of inflation", "an ancient empire", "baking bread"),
@@ -62,8 +65,9 @@ class Syllabus:
             finding = practice_lessons(self._finding, rows[:split], prompter, self.length, given, whole=False)
         reading = practice_lessons(self._reading, rows[split:], prompter, self.length, given, whole=True)
         examiner.rows.place(self._texts)
-        texts = [row["tokens"].tolist() for row in self._texts] + self._written(examiner)
-        return Objective(finding, reading, texts, self.length, self._seed, self._reach(finding))
+        texts = [row["tokens"].tolist() for row in self._texts] + self._own_texts(examiner)
+        chats = self._own_chats(examiner)
+        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding))
 
     def _reach(self, lessons: Lessons) -> Reach | None:
         local = self._local
@@ -73,26 +77,36 @@ class Syllabus:
         local.logbook.note(packed=reach is not None)
         return reach
 
-    def _written(self, examiner: Examiner) -> list[list[int]]:
+    def _own_texts(self, examiner: Examiner) -> list[list[int]]:
         """The model's own writing, sampled as plain text and in a chat, covers more ground than any one file."""
-        model, prompter = self._local.model, self._local.prompter
+        prompter = self._local.prompter
+        starts = [prompter.plain_tokens(f"This article is about {topic}.") for topic in _TOPICS]
+        starts += [prompter.prompt_tokens(f"Tell me about {topic}.") for topic in _TOPICS]
+        return self._continued(examiner, "openings", starts, WRITTEN_TOKENS)
+
+    def _own_chats(self, examiner: Examiner) -> list[Exchange]:
+        starts = [self._local.prompter.prompt_tokens(requests.request(n, self._seed)) for n in range(requests.COUNT)]
+        chats = self._continued(examiner, "requests", starts, _REPLY_TOKENS)
+        return [Exchange(start, chat[len(start) :]) for start, chat in zip(starts, chats, strict=True)]
+
+    def _continued(self, examiner: Examiner, part: str, starts: Sequence[list[int]], tokens: int) -> list[list[int]]:
+        """Give each start with up to so many sampled `tokens` after it."""
+        model = self._local.model
         stops = stop_tokens(model, self._local.source.tokenizer)
 
         @torch.no_grad()
         def written(batch: Sequence[Row]) -> Measured:
             openings = [prompt["tokens"].tolist() for prompt in batch]
             pads = [max(map(len, openings)) - len(opening) for opening in openings]
-            tokens = torch.cat([as_batch(model, [o[0]] * n + o) for o, n in zip(openings, pads, strict=True)])
+            padded = torch.cat([as_batch(model, [o[0]] * n + o) for o, n in zip(openings, pads, strict=True)])
             mask = torch.cat([as_batch(model, [0] * n + [1] * len(o)) for o, n in zip(openings, pads, strict=True)])
-            with keeping_random_state(tokens.device):
+            with keeping_random_state(padded.device):
                 torch.manual_seed(self._seed)
-                texts = generate(model, tokens, mask, WRITTEN_TOKENS, stops, do_sample=True, top_k=50).tolist()
-            ends = [next((at + 1 for at in range(tokens.shape[1], len(t)) if t[at] in stops), None) for t in texts]
+                texts = generate(model, padded, mask, tokens, stops, do_sample=True, top_k=50).tolist()
+            ends = [next((at + 1 for at in range(padded.shape[1], len(t)) if t[at] in stops), None) for t in texts]
             return Measured([{"written": np.array(t[n:end])} for t, n, end in zip(texts, pads, ends, strict=True)])
 
-        starts = [prompter.plain_tokens(f"This article is about {topic}.") for topic in _TOPICS]
-        starts += [prompter.prompt_tokens(f"Tell me about {topic}.") for topic in _TOPICS]
-        prompts = [{"part": "openings", "document": n, "tokens": np.array(tokens)} for n, tokens in enumerate(starts)]
+        prompts = [{"part": part, "document": n, "tokens": np.array(start)} for n, start in enumerate(starts)]
         at = examiner.rows.at(examiner.rows.place(prompts))
-        rows = examiner.asker.run.measure(at, written, gives="written", batch_size=len(at), label="Sampling text")
+        rows = examiner.asker.run.measure(at, written, gives="written", batch_size=_SAMPLED, label="Sampling text")
         return [row["written"].tolist() for row in rows]
