@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import posbias
 from posbias.accuracy.authoring.drafts import Draft, answered, blanked, written
-from posbias.corpus.cutting import Excerpt, cut, peeked
+from posbias.corpus.cutting import Excerpt, cut, excerpts_of, peeked
 from tests.mock_server import completion, error, serving
 
 KNOWN, UNREADABLE = 3, 4
@@ -125,6 +125,13 @@ def test_documents_that_give_no_questions_are_refused():
 def test_what_data_is_and_that_looking_uses_none_of_it_up(rows, kind):
     data, found = peeked(iter(rows), None, None)
     assert (list(data), found) == (rows, kind)
+
+
+@pytest.mark.parametrize("above", ["", "sep=,\n", "Our mills,\n,\n"])
+def test_a_table_of_documents_may_have_lines_above_its_header(above, tmp_path):
+    (path := tmp_path / "mills.csv").write_text(f'{above}title,text\nOld,"{mill(1)}"\nNew,"{mill(2)}"\n')
+    assert peeked(path, None, None)[1] == "documents"
+    assert [one[:2] for one in excerpts_of(path, None, None, [].append)] == [(mill(1), "Old"), (mill(2), "New")]
 
 
 @given(st.lists(st.integers(14, 60), min_size=1, max_size=40))

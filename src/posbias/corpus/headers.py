@@ -23,7 +23,7 @@ def width(cells: Cells) -> int:
 
 def named_header(head: Sequence[Cells], columns: Collection[str]) -> int | None:
     """The first row that holds one of the names `columns`, unless that is only a value under an earlier header."""
-    wanted = set(map(folded, columns))
+    wanted = set(map(folded, columns)) - {""}
     for place, cells in enumerate(head):
         if not wanted & {folded(cell.strip(' "')) for cell in cells}:
             continue
