@@ -1,4 +1,7 @@
-"""The default `posbias fix` against that of the release, which is taken from this clone's history."""
+"""The default `posbias fix` against that of the release, which is taken from this clone's history.
+
+The two proofs have different trials, so both exports are then asked the same new ones.
+"""
 
 import json
 import os
@@ -8,9 +11,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import posbias
 from benchmarks.common import in_own_process, verdict
 
 RELEASE, ROOT = "bc25399", Path(__file__).resolve().parents[1]
+NEW_TRIALS = {"trials": 100, "seed": 1, "influence_trials": 0, "baselines": False, "quiet": True}
 
 
 def timed(name: str, source: Path, out: Path) -> float:
@@ -32,4 +37,6 @@ with TemporaryDirectory() as name:
     with tarfile.open(folder / "release.tar") as archive:
         archive.extractall(folder, filter="data")
     ours = timed("fix", ROOT / "src", folder / "ours")
-    print(verdict(timed("the release's fix", folder / "src", folder / "theirs") / ours, 2))
+    print(verdict(timed("the release's fix", folder / "src", folder / "theirs") / ours, 2), flush=True)
+    results = [posbias.retrieve(folder / side / "model", **NEW_TRIALS) for side in ("theirs", "ours")]
+    print(posbias.compare(results, labels=["the release's", "today's"], quiet=True))
