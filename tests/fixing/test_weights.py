@@ -126,19 +126,15 @@ def test_a_stopped_fit_resumes_to_the_same_correction_and_is_extended(method, tm
 
 
 def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_not_delivered(tmp_path):
-    seen, wins = set(), {}
+    seen = set()
 
     def scorer(reply, answers, row):
-        """Each prompt is scored without the correction and then with it, and those of the validation come first.
-
-        Only the proof decides.
-        """
+        """Each prompt is scored without the correction and then with it."""
         is_corrected = row["prompt"] in seen
         seen.add(row["prompt"])
-        return is_corrected == wins["validation" if len(seen) <= 16 else "proof"]
+        return is_corrected == proof
 
-    for validation, proof, chosen in ((1, 1, "lora"), (1, 0, "none"), (0, 1, "lora")):
-        wins.update(validation=validation, proof=proof)
+    for proof, chosen in ((1, "lora"), (0, "none"), (1, "lora")):
         seen.clear()
         options = {"task": "kv", "steps": 1, "max_harm": 10, "scorer": scorer}
         summary = fix(tmp_path, **options).to_dict()
@@ -146,6 +142,8 @@ def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_no
             chosen == "lora"
         )
         assert ("on the test rows" in str(summary["candidates"]["lora"]["ruled_out"])) == (not proof)
+        means = [summary["candidates"][name]["overall"] for name in ("lora", "none")]
+        assert means == [proof, 1 - proof] and not summary["has_validation"]
 
 
 def test_a_correction_that_gains_but_harms_is_shown_with_its_harm(tmp_path, monkeypatch):
@@ -156,7 +154,6 @@ def test_a_correction_that_gains_but_harms_is_shown_with_its_harm(tmp_path, monk
         seen.add(row["prompt"])
         return is_corrected
 
-    monkeypatch.setattr("posbias.fixing.summary.Evidence.ruled_out", lambda *_: None)
     monkeypatch.setattr("posbias.fixing.choice.too_harmful", lambda *_: "it harms")
     result = fix(tmp_path, task="kv", steps=1, scorer=scorer)
     proof, page = result.to_dict()["candidates"]["lora"]["proof"], result._repr_html_()
@@ -164,15 +161,16 @@ def test_a_correction_that_gains_but_harms_is_shown_with_its_harm(tmp_path, monk
     assert "Harm to the model from lora" in page and f"{proof['harm']['loss_change']:+.2%}"[1:] in page
 
 
-def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(tmp_path):
+@pytest.mark.parametrize(("method", "sizes"), [("lora", [8, 0, 20]), ("lora,rope", [8, 8, 20])])
+def test_own_questions_are_fitted_chosen_and_proved_on_different_rows(method, sizes, tmp_path):
     rows = [{"question": f"Who is {n}?", "answer": f"x{n}", "context": f"{n} is x{n}."} for n in range(40)]
-    result = fix(tmp_path / "a", task="qa", data=[rows[0], *rows])
+    result = fix(tmp_path / "a", task="qa", data=[rows[0], *rows], method=method)
     asked = [
         {row["question"] for row in result.rows if row["part"] == part} for part in ("test", "validation", "practice")
     ]
     assert (
-        list(map(len, asked)) == [8, 8, 20]
-        and len(set.union(*asked)) == 36
+        list(map(len, asked)) == sizes
+        and len(set.union(*asked)) == sum(sizes)
         and all(q.startswith("Who is") for q in asked[2])
     )
     with pytest.raises(posbias.InputError, match="20 different questions"):
@@ -251,7 +249,7 @@ def test_the_cards_have_the_licence_and_the_proof_and_nothing_of_the_users(tmp_p
             assert "secret" not in card.content.lower() and str(tmp_path) not in card.content
     assert (out / "model/README.base.md").read_text() == (base / "README.md").read_text()
     assert AutoModelForCausalLM.from_pretrained(out / "model") and load(out / "corrections/lora").method == "lora"
-    force(monkeypatch, "none")
+    monkeypatch.setattr("posbias.fixing.choice.rejected", lambda *_: "it does not help")
     posbias.fix(base, out=out, **{**options, "trials": 9})
     assert "not chosen" in (out / "corrections/lora/README.md").read_text() and not (out / "model").exists()
 

@@ -22,8 +22,6 @@ from posbias.stats.looks import FIRST_LOOK, MOST_TRIALS, Stop
 _PRACTICE_SHARE = 0.24
 _FEW_LESSONS = 100
 """A fit takes as many questions as there are, and fewer than these are worth a warning."""
-_UNRIVALLED = 10
-"""A single change of the weights needs no rank, and so its validation asks only so many questions."""
 
 
 class Casebook:
@@ -35,14 +33,15 @@ class Casebook:
         self.practised = max(round(_PRACTICE_SHARE * (trials or 100)), 2) if options.prompt_methods else 0
         dealing, train = TO_MEASURE, self.practised
         if options.weight_methods:
-            dealing = TO_TEST if not options.is_own_task else TO_FIT if is_raced else TO_FIT_ONE
+            dealing = TO_TEST if not options.is_own_task else TO_FIT if options.has_validation else TO_FIT_ONE
             train = max(self.practised, options.lessons)
-        first_round = FIRST_LOOK if is_raced or not options.weight_methods else _UNRIVALLED
+        first_round = FIRST_LOOK if options.has_validation else 0
         self.sure = {TEST: trials or FIRST_LOOK, VALIDATION: min(trials or first_round, first_round), TRAIN: train}
         """So many questions of each split are asked whatever they show."""
         validation = min(trials or MOST_VALIDATION, MOST_VALIDATION) if is_raced else self.sure[VALIDATION]
         wanted = {TEST: trials or MOST_TRIALS, VALIDATION: validation, TRAIN: train}
-        self.questions = deal(task, source, dealing, wanted, {**self.sure, TRAIN: min(train, _FEW_LESSONS)})
+        sure = {**self.sure, TRAIN: min(train, _FEW_LESSONS)}
+        self.questions = {VALIDATION: [], **deal(task, source, dealing, wanted, sure)}
         self.end: Stop = "trials" if trials else "limit" if len(self.questions[TEST]) == MOST_TRIALS else "rows"
         """This says why the test has no further questions."""
 

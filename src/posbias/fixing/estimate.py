@@ -64,7 +64,7 @@ class Estimate:
         """Add the times, from that of one forward pass and the tokens that each stage reads. The model must be open."""
         options, pace = self.options, self._pace(self.local.model)
         asked = {split: self._tokens(rows) for split, rows in self.prompts.items()}
-        asking = asked[TRAIN] + (1 + len(options.methods)) * asked[VALIDATION] + 2 * asked[TEST]
+        asking = asked[TRAIN] + (1 + len(options.methods)) * asked.get(VALIDATION, 0) + 2 * asked[TEST]
         context, fits = self._cost(self.length), 0.0
         for name in options.weight_methods:
             if METHODS[name].is_fitted:

@@ -33,9 +33,9 @@ PROMPTS = {VALIDATION: 15, TEST: 40}
 
 
 class HarmCheck:
-    """It has the `texts` of each split, and the `cases` of the skills for the validation and the test."""
+    """It has the `texts` of each split, and the `cases` of the skills for those of the `splits` that judge."""
 
-    def __init__(self, run: Run, local: Local, text: Data, seed: int) -> None:
+    def __init__(self, run: Run, local: Local, text: Data, seed: int, splits: Sequence[str]) -> None:
         self._run, count = run, sum(_TEXTS.values())
         documents = Documents(text, run.warn, tell=run.tell, most_text=CHARACTERS_A_TOKEN * _TEXT_TOKENS * count)
         windows = list(islice(packed(documents, encoder_of(local.source.tokenizer), _TEXT_TOKENS), count))
@@ -49,8 +49,8 @@ class HarmCheck:
             split: [{**row, "part": f"{split} text"} for row in islice(stream, n)] for split, n in _TEXTS.items()
         }
         self.cases = {
-            split: [_case(split, skill, number, local, seed) for skill in skills.PROBES for number in range(count)]
-            for split, count in PROMPTS.items()
+            split: [_case(split, skill, n, local, seed) for skill in skills.PROBES for n in range(PROMPTS[split])]
+            for split in splits
         }
 
     def measure(self, examiner: Examiner, split: str, candidates: Sequence[Candidate]) -> None:

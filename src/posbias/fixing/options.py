@@ -35,6 +35,11 @@ class FixOptions:
         return [name for name in self.methods if name in PROMPT_METHODS]
 
     @property
+    def has_validation(self) -> bool:
+        """A single change of the weights has no rival to be ranked against."""
+        return len(self.methods) > 1 or not self.weight_methods
+
+    @property
     def lessons(self) -> int:
         """A fit learns from so many of the user's questions."""
         return min(max(8 * self.steps, 16), 960)

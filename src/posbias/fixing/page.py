@@ -251,6 +251,8 @@ def _candidates(summary: FixSummary) -> Section:
     rows = [cells(name, one) for name, one in candidates.items() if "overall" in one]
     header = list(dict.fromkeys(title for row in reversed(rows) for title in row))
     caption = "The candidates on the validation trials, which are used only for ranking them"
+    if not summary.get("has_validation", True):
+        caption = "The candidates on the trials of the proof"
     blocks: list[Block] = [Table(header, [[row.get(title, "") for title in header] for row in rows], caption, True)]
     for name, one in candidates.items():
         if name in METHODS:

@@ -147,6 +147,8 @@ class Procedure:
 
     def _rank(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Once a choice stands on some requests, those that failed are not sent again."""
+        if not self._options.has_validation:
+            return list(candidates)
         examiner, evidence, settled = self._examiner, self._evidence, self._run.recall("validation_trials", 0)
         if self._weights:
             self._weights.harm.measure(examiner, VALIDATION, [NO_CHANGE, *candidates])

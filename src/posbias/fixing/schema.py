@@ -126,6 +126,8 @@ class FixSummary(Base, Stopping, total=False):
     """Each candidate's figures on the validation trials, and why it is `ruled_out`, if it is. One that went on to
     the test trials has a `proof`, with their number, its `change` and any `harm` there, the `level` and why they
     `stopped`."""
+    has_validation: bool
+    """A single change of the weights has none, and the figures of the `candidates` are then those of the proof."""
     by_prompt: bool
     """Whether the chosen correction changes the prompt, or only such were tried."""
     cost: dict[str, float]

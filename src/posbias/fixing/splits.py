@@ -6,7 +6,7 @@ Questions about one source stay in one split, so that no proof is on a passage t
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, cycle, islice
 
 from posbias.accuracy.counting import Ruler
@@ -16,7 +16,6 @@ from posbias.accuracy.tasks.groups import Numbered, block_end, grouped
 from posbias.accuracy.tasks.trials import Source, Trial
 from posbias.corpus.questions import SOURCE
 from posbias.errors import InputError
-from posbias.stats.looks import FIRST_LOOK
 
 TRAIN, VALIDATION, TEST = "practice", "validation", "test"
 """These are the saved names."""
@@ -39,12 +38,10 @@ class Dealing:
     turns: tuple[str, ...]
     """The questions go to these splits in turn, however many each split wants."""
     least: int
-    has_short_validation: bool = False
-    """Whether the test gets the validation's turns once that has the questions of one look."""
 
 
 TO_FIT = Dealing((TEST, VALIDATION, TRAIN, TRAIN), least=32)
-TO_FIT_ONE = replace(TO_FIT, has_short_validation=True)
+TO_FIT_ONE = Dealing((TEST, TRAIN), least=32)
 TO_MEASURE = Dealing((TEST, VALIDATION, TRAIN, *(TEST, VALIDATION) * 3), least=20)
 TO_TEST = Dealing((TEST,), least=8)
 
@@ -62,9 +59,7 @@ def deal(
         origin = _origin(first, dealing)
         for number, trial in enumerate(chain(first, different)):
             if (key := origin(trial) or number) not in homes:
-                home = next(turns)
-                is_full = dealing.has_short_validation and home == VALIDATION and len(splits[home]) >= FIRST_LOOK
-                homes[key] = TEST if is_full else home
+                homes[key] = next(turns)
             # Whole blocks, so that the groups do not depend on how many are wanted.
             if len(own := splits[homes[key]]) < block_end(wanted[homes[key]] - 1):
                 own.append((number, trial))

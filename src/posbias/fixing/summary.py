@@ -84,6 +84,7 @@ class Evidence:
             "as_good": chosen is not NO_CHANGE and choice.finding(proof) == "as good",
             "harm": self.harm(TEST, chosen.name),
             "cost": self._cost(TEST, chosen),
+            "has_validation": bool(self.scores.records(VALIDATION, NO_CHANGE.name)),
             "candidates": {one.name: self._figures(one, looks) for one in everyone if not self._failure(one)},
             "warnings": replies.warnings(list(asked.values()), []),
         }
@@ -105,14 +106,17 @@ class Evidence:
         return f"{len(lost):,} of its {len(own):,} requests failed ({lost[0]['error'] or lost[0]['outcome']})"
 
     def _figures(self, candidate: Candidate, looks: Mapping[str, Look]) -> dict[str, Any]:
-        kept = self._complete(VALIDATION, NO_CHANGE.name, candidate.name)
+        split, level = VALIDATION, SIGNIFICANCE
+        if not self.scores.records(split, NO_CHANGE.name):
+            split, level = TEST, next(iter(looks.values())).level
+        kept = self._complete(split, NO_CHANGE.name, candidate.name)
         figures: dict[str, Any] = {
-            **self._side(VALIDATION, candidate.name, kept, SIGNIFICANCE),
+            **self._side(split, candidate.name, kept, level),
             "trials": len(kept),
-            "change": _change(self.comparison(VALIDATION, NO_CHANGE, candidate)),
-            "cost": self._cost(VALIDATION, candidate),
+            "change": _change(self.comparison(split, NO_CHANGE, candidate, level)),
+            "cost": self._cost(split, candidate),
         }
-        if harm := self.harm(VALIDATION, candidate.name):
+        if harm := self.harm(split, candidate.name):
             figures["harm"] = harm
         if candidate is not NO_CHANGE and (look := looks.get(candidate.name)):
             proof = self.comparison(TEST, NO_CHANGE, candidate, look.level)

@@ -44,7 +44,8 @@ class Weights:
         self._book, self._models = book, Models(run, self._local)
         if not run.is_resumed:
             run.team.first(lambda: run.staging.check_free([f"{MODEL}/config.json"]))
-        self.harm = HarmCheck(run, self._local, options.text, options.seed)
+        splits = (VALIDATION, TEST) if options.has_validation else (TEST,)
+        self.harm = HarmCheck(run, self._local, options.text, options.seed, splits)
         finding = book.questions[TRAIN][: options.lessons] if options.is_own_task else []
         reading = min(options.lessons, _READING_LESSONS)
         self._syllabus = syllabus.Syllabus(
@@ -52,7 +53,7 @@ class Weights:
         )
         self.prompts = [*self._syllabus.prompts, *(case.prompt for own in self.harm.cases.values() for case in own)]
         of_harm = {split: Load.of(case.prompt for case in cases) for split, cases in self.harm.cases.items()}
-        askings = [of_harm[VALIDATION]] * (1 + len(options.weight_methods)) + [of_harm[TEST]] * 2
+        askings = [of_harm.get(VALIDATION, Load())] * (1 + len(options.weight_methods)) + [of_harm[TEST]] * 2
         self.load = total([Load.of(self._syllabus.prompts), *askings])
         """Those prompts take at most so much."""
         self.seconds: dict[str, int] = {}
@@ -70,7 +71,7 @@ class Weights:
     def plan(self) -> FitPlan:
         """To be timed, the model is opened."""
         book, team, prompts = self._book, self._run.team, {TRAIN: self._syllabus.prompts}
-        for split in (VALIDATION, TEST):
+        for split in self.harm.cases:
             cases = *book.cases(split, 0, book.sure[split]), *self.harm.cases[split]
             prompts[split] = [*self.harm.texts[split], *(case.prompt for case in cases)]
         estimate = Estimate(
@@ -109,7 +110,7 @@ class Weights:
     def _find(self, examiner: Examiner, name: str) -> tuple[Method, int]:
         """Give the method with its values, and the seconds that finding those took."""
         run, options, models = self._run, self._options, self._models
-        allowed = _SHARE_OF_HARM * options.max_harm * fmean(self.harm.loss(examiner, VALIDATION, NO_CHANGE))
+        allowed = _SHARE_OF_HARM * options.max_harm * fmean(self.harm.loss(examiner, TEST, NO_CHANGE))
         objective = self._objective = self._objective or self._syllabus.objective(examiner)
         run.save(even_unchanged=True)
         saved, began = run.staging.scratch / f"{name}.fit", time.monotonic()
