@@ -39,4 +39,7 @@ with TemporaryDirectory() as name:
     ours = timed("fix", ROOT / "src", folder / "ours")
     print(verdict(timed("the release's fix", folder / "src", folder / "theirs") / ours, 2), flush=True)
     results = [posbias.retrieve(folder / side / "model", **NEW_TRIALS) for side in ("theirs", "ours")]
-    print(posbias.compare(results, labels=["the release's", "today's"], quiet=True))
+    change = posbias.compare(results, labels=["release", "today"], quiet=True).to_dict()["changes"]["today"]
+    means = (result.to_dict()["overall"] for result in results)
+    print("On the same trials, the release's export gets {:.1%}, and today's {:.1%}.".format(*means), end=" ")
+    print("The change is {:+.1%} [{:+.1%}, {:+.1%}].".format(change["overall"], *change["overall_interval"]))

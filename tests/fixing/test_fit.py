@@ -116,7 +116,7 @@ def test_built_in_trials_have_one_answer_and_nothing_of_kv():
 
 
 def test_a_lesson_teaches_the_value_of_the_key_at_every_depth():
-    depths, prompter = [], plain_prompter()
+    depths, kinds, prompter = [], set(), plain_prompter()
     for seed in range(40):
         lesson = LookupLessons(prompter, 1500)(np.random.default_rng(seed))
         texts = [[tokenizer().decode(part, skip_special_tokens=True) for part in exchange] for exchange in lesson]
@@ -127,9 +127,11 @@ def test_a_lesson_teaches_the_value_of_the_key_at_every_depth():
             entries = re.sub(r"^Records.*\n", "", entries)
             codes = [word for word, count in Counter(re.findall(r"\w+", entries)).items() if count == 1]
             key = codes[codes.index(value) ^ 1]
-            assert key in question and key in reply and value not in question and 700 < len(prompt) < 1600
+            assert key in question and value not in question and 700 < len(prompt) < 1600
+            kinds.add(("Give one of" in question, key in reply))
             depths.append(codes.index(value) / len(codes))
     assert np.histogram(depths, 4, (0, 1))[0].min() > 0.17 * len(depths)
+    assert kinds == {(True, False), (False, True)}  # a key is learnt only if the question names it
 
 
 def test_the_words_before_the_key_are_given_and_not_learnt():

@@ -5,7 +5,7 @@ None of them is JSON or uses the wording of `kv`, which is kept for the proof.
 
 import string
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import TypeVar
@@ -86,6 +86,15 @@ class Lookup:
                 break
             entries.append(entry)
         return entries
+
+    def with_any_key(self) -> "Lookup":
+        """Give the form whose question names no key, and so is the same for all entries."""
+        head = self.wording.template.partition("{context}")[0]
+        return replace(self, wording=replace(self.wording, template=f"{head}{{context}}\n\nGive one of these entries."))
+
+    @property
+    def names_key(self) -> bool:
+        return "{question}" in self.wording.template
 
     def trial(self, entries: Sequence[tuple[str, str]], place: int = 0) -> Trial:
         """It asks for the entry at `place`."""

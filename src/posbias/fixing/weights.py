@@ -35,7 +35,7 @@ from posbias.runs.storage.names import CORRECTIONS, MODEL
 
 _SHARE_OF_HARM = 0.5
 """A fit aims to use this much of the allowed harm, since its text is not the text that judges it."""
-_READING_LESSONS = 96
+_READING_LESSONS = 64
 
 
 class Weights:

@@ -19,6 +19,8 @@ from posbias.scoring.rules import words
 from posbias.scoring.words import answer_span
 
 QUESTIONS, _SHORTEST = 10, 0.5
+_NAMING_KEYS = 0.3
+"""The share of the lessons on look-ups whose questions name a key."""
 _RIVALS = 2
 """A question that has distractors of its own brings so many of them into a context."""
 _FIRST_ITEM = re.compile(r"(?i)(\b(?:document|source|passage) #?|\[)1\b(?![.,]\d)")
@@ -53,9 +55,10 @@ def no_thought(rows: Sequence[Row], *, opened: bool) -> str:
 
 @dataclass
 class LookupLessons:
-    """Each is in a new format. The key is learnt too, since a model that repeats it wrongly finds nothing.
+    """Each is in a new format. The first words of a reply are given, or the model would open all its replies so.
 
-    The words before the key are given. A model that learnt them would open its replies to all requests in that way.
+    A key that the question names is learnt too, since a model that repeats it wrongly finds nothing. Most questions
+    name none, and the key is given. They then share all but the key and the value, which makes a step cheaper.
     """
 
     prompter: Prompter
@@ -64,6 +67,7 @@ class LookupLessons:
 
     def __call__(self, generator: np.random.Generator) -> list[Exchange]:
         form = lookup(generator)
+        form = form if generator.uniform() < _NAMING_KEYS else form.with_any_key()
         entries = form.fill(int(self.length * generator.uniform(_SHORTEST, 1)), self.prompter.ruler, least=2)
         return [self.exchange(form, entries, place) for place in generator.permutation(len(entries))[:QUESTIONS]]
 
@@ -71,7 +75,8 @@ class LookupLessons:
         key, value = entries[place]
         text = form.prompt(key, entries)
         prompt, reply = _exchange(self.prompter, text, self.given, form.reply.format(key, value))
-        opening = common_length(reply, self.prompter.reply_tokens(text, form.reply.partition("{0}")[0].rstrip("\"' ")))
+        lead = form.reply.partition("{0}" if form.names_key else "{1}")[0].format(key).rstrip("\"' ")
+        opening = common_length(reply, self.prompter.reply_tokens(text, lead))
         return Exchange(prompt + reply[:opening], reply[opening:])
 
 

@@ -20,7 +20,7 @@ from posbias.models.devices import keeping_random_state
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 
-WRITTEN_TOKENS, _REPLY_TOKENS = 128, 12
+WRITTEN_TOKENS, _REPLY_TOKENS = 96, 12
 _SAMPLED = 32
 """So many texts are sampled at once."""
 _TOPICS = (
@@ -65,7 +65,7 @@ class Syllabus:
             finding = practice_lessons(self._finding, rows[:split], prompter, self.length, given, whole=False)
         reading = practice_lessons(self._reading, rows[split:], prompter, self.length, given, whole=True)
         examiner.rows.place(self._texts)
-        texts = [row["tokens"].tolist() for row in self._texts] + self._own_texts(examiner)
+        texts = [row["tokens"][:WRITTEN_TOKENS].tolist() for row in self._texts] + self._own_texts(examiner)
         chats = self._own_chats(examiner)
         return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding))
 
