@@ -64,6 +64,7 @@ def main(data: str, out: str, *wanted: str) -> None:
                 "task": "qa",
                 "data": questions,
                 "items": items,
+                **({"influence_trials": 0} if (size, items) == ("360M", 20) else {}),
             }
             for size in ("135M", "360M")
             for items in (10, 20)
