@@ -16,7 +16,7 @@ from posbias.accuracy.tasks import TASKS
 from posbias.accuracy.tasks.trials import Source
 from posbias.corrections import load
 from posbias.fixing.fit.fitting import Fit
-from posbias.fixing.splits import TEST, TO_FIT, TO_MEASURE, TRAIN, VALIDATION, deal
+from posbias.fixing.splits import TEST, TO_FIT, TO_FIT_ONE, TO_MEASURE, TRAIN, VALIDATION, deal
 from tests import oracle
 from tests.accuracy.test_picks import number_of
 from tests.fixing import test_prompts
@@ -188,6 +188,16 @@ def test_a_change_of_the_prompt_that_fails_its_proof_is_not_delivered(tmp_path):
     assert summary["before"]["overall"] == summary["after"]["overall"] == 1
 
 
+def test_a_change_that_shows_no_gain_on_the_validation_is_taken_on_its_proof(tmp_path):
+    def model(question, documents):
+        is_proof = int(question[1:-1]) % 9 in (0, 3, 5, 7)
+        return " ".join(documents) if (len(documents) == 8) != is_proof else "no"
+
+    summary = test_prompts.fix(model, tmp_path, method="fewest").to_dict()
+    assert summary["candidates"]["fewest"]["change"]["overall"] == -1
+    assert (summary["chosen"], summary["before"]["overall"], summary["after"]["overall"]) == ("fewest", 0, 1)
+
+
 @given(st.permutations(range(24)))
 def test_scores_give_the_same_table_in_any_order(order):
     values, scores = np.arange(24.0).reshape(4, 2, 3), Scores()
@@ -198,7 +208,7 @@ def test_scores_give_the_same_table_in_any_order(order):
     assert scores.table("test", "lora").tolist() == values.mean(axis=1).tolist()
 
 
-@pytest.mark.parametrize("dealing", [TO_FIT, TO_MEASURE], ids=["fit", "measure"])
+@pytest.mark.parametrize("dealing", [TO_FIT, TO_FIT_ONE, TO_MEASURE], ids=["fit", "fit one", "measure"])
 @given(st.lists(st.integers(1, 20), min_size=3, max_size=3))
 def test_a_question_has_the_same_split_however_many_each_split_wants(dealing, counts):
     def dealt(counts):
@@ -207,7 +217,8 @@ def test_a_question_has_the_same_split_however_many_each_split_wants(dealing, co
         return {question.trial.question: split for split, questions in splits.items() for question in questions}
 
     some = dealt(counts)
-    assert len(some) == sum(counts) and some.items() <= dealt([20, 20, 20]).items()
+    assert len(some) == sum(counts) - counts[1] * (VALIDATION not in dealing.turns)
+    assert some.items() <= dealt([20, 20, 20]).items()
 
 
 def test_the_rows_hold_only_what_the_latest_run_judged(tmp_path, monkeypatch):
