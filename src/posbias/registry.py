@@ -41,6 +41,7 @@ PROMPT_METHODS = {
     "question_first": "also puts the question before the documents",
     "repeat": "sends the documents and the question twice",
     "attention": "ranks the documents again, by the model's calibrated attention",
+    "swap": "asks in both orders, and calls a disagreement a tie",
     "vote": "asks once for each rotation of the options, and takes a vote",
     "likeliest": "takes the letter with the highest probability, instead of reading the reply",
     "prior": "takes the likeliest letter after subtracting each letter's own appeal",

@@ -14,7 +14,7 @@ import posbias
 from posbias.accuracy.compare import accuracy as compare_accuracy
 from posbias.accuracy.compare.setups import Saved
 from posbias.accuracy.compare.swaps import is_another_model
-from posbias.accuracy.gates import comparison_misses, retrieval_misses
+from posbias.accuracy.gates import Gate, comparison_misses
 from posbias.models.loading.tiny import byte_tokenizer
 from posbias.stats import paired
 from posbias.stats.sampling import Sampling
@@ -350,8 +350,8 @@ def test_making_a_reply_worse_never_turns_a_failed_gate_into_a_pass(two_lengths,
         now = with_outcomes(result, ranks)
         compare_accuracy.add_accuracies(compared := {}, {"old": baseline, "new": now})
         misses = {
-            "under": retrieval_misses(now.rows, 0.6, None, wanted=8, skipped_share=0),
-            "gap": retrieval_misses(now.rows, None, 0.3, wanted=8, skipped_share=0),
+            "under": Gate(0.6, None, None).misses(now.rows, wanted=8, skipped_share=0),
+            "gap": Gate(None, 0.3, None).misses(now.rows, wanted=8, skipped_share=0),
             "regression": comparison_misses(compared),
         }
         assert all(misses[gate] for gate in failed if failed[gate])

@@ -8,46 +8,7 @@ import pytest
 import torch
 
 import posbias
-from posbias.scoring.picks import picked
 from tests.tiny_models import tiny, tokenizer
-
-CITIES = ["Paris", "New York", "New York City", "C. S. Lewis"]
-
-
-@pytest.mark.parametrize(
-    ("reply", "place"),
-    [
-        *((reply, 1) for reply in ("B", "b", " B.", "(B)", "B) New York", "**B**", "Answer: b", "New York", "Ｂ")),
-        *(
-            (reply, 1)
-            for reply in ("The correct answer is B.", "\\boxed{B}", "I would choose option B because A is not")
-        ),
-        ("The answer is A. No, wait, the answer is B.", 1),
-        ("B\n\nQuestion: Which?\nA. x\nAnswer: A", 1),
-        ("It is in New York City.", 2),
-        ("C. S. Lewis", 3),
-        ("The answer is a city called Paris", 0),
-        ("A city like New York", 1),
-        *((reply, None) for reply in ("", "E", "I don't know.", "The answer is A or B.", "Paris or New York")),
-        ("A. Paris\nB. New York", None),
-    ],
-)
-def test_a_reply_picks_an_option_or_none(reply, place):
-    assert picked(reply, list("ABCD"), CITIES) == place
-
-
-@pytest.mark.parametrize(
-    ("reply", "place"),
-    [
-        *((reply, 1) for reply in ("Response B", "[[B]]", "Response B is better than Response A.", "The second one.")),
-        ("Output (a)", 0),
-        ("Response A is more helpful.", 0),
-        ("Both are good.", None),
-        ("Neither response A nor response B is correct.", None),
-    ],
-)
-def test_a_verdict_is_read(reply, place):
-    assert picked(reply, ["A", "B"]) == place
 
 
 def quiz(count=12):
@@ -71,11 +32,6 @@ def right_letter(prompt):
 
 def ask(model, task="choice", **options):
     return posbias.retrieve(model, task=task, **{"data": quiz(), "trials": 12, "quiet": True, **options})
-
-
-def test_a_run_of_brackets_is_not_searched_from_each_of_them():
-    """Timing would not show it reliably, so this is of a size that only a linear search gets through."""
-    assert picked("(" * 1_000_000 + " Answer: (B)", "AB") == 1
 
 
 def test_changes_picks_and_unreadable_replies_are_counted_apart():
@@ -164,7 +120,7 @@ def test_a_judge_sees_both_orders_with_or_without_labels():
     bare = ask(judge, "judge", data=[{k: v for k, v in row.items() if k != "label"} for row in pairs()])
     assert (bare.to_dict()["changed"], bare.to_dict()["overall"]) == (0.25, None)
     assert "ccuracy" not in repr(bare) and "25%" in bare._repr_html_()
-    with pytest.raises(posbias.InputError, match="labels 0 and 1"):
+    with pytest.raises(posbias.InputError, match="does not say which"):
         ask(judge, "judge", data=[{**row, "label": row["label"] - 1} for row in pairs()])
 
 

@@ -35,7 +35,8 @@ def set_up(
     run.require(template=task.wording.template, item_template=task.wording.item_template)
     run.require(distractors=options.distractors)
     source = task.source(options, run.warn, run.tell, has_own_scorer=scorer is not None or run.is_resumed)
-    return task, source, grader_of(run, task, scorer)
+    grader = grader_of(run, task, scorer, options.parser)
+    return grader.task, source, grader
 
 
 @dataclass(frozen=True)

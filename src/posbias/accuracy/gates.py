@@ -1,34 +1,94 @@
 """Whether a result stays within the bounds that a build sets. What cannot be shown to do so fails."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from posbias.accuracy.figures import share
+from posbias.accuracy.picks import changes, steadiness
 from posbias.accuracy.scores import LOST, MOST_LOST, UNANSWERED, is_unscored, parts_of, score_of, table_of
+from posbias.errors import InputError
 from posbias.schema import Row
 from posbias.stats.bootstrap import ENOUGH_UNITS
+from posbias.values import check_number
 
 _ROUNDING, _NEARLY_NONE = 1e-9, 0.05
 
 
-def retrieval_misses(
-    rows: Sequence[Row], under: float | None, gap: float | None, *, wanted: int, skipped_share: float
-) -> list[str]:
-    """A sentence for each bound that is missed. Each length and distance must pass by itself."""
-    labelled = [row for row in rows if row["answers"]]
-    trials, needed = len({row["digest"] for row in labelled}), max(ENOUGH_UNITS, wanted // 4)
-    if trials < needed:
-        return [
-            f"The bounds cannot be checked on {trials:,} different labelled trial(s), since that takes {needed:,}. Add "
-            f"usable rows{', or raise --trials' if wanted < ENOUGH_UNITS else ''}."
-        ]
-    if skipped_share > MOST_LOST:
-        return [
-            f"The bounds cannot be checked, since {skipped_share:.0%} of the rows were skipped, and the "
-            "rest need not be typical. Mend those rows, or remove them."
-        ]
-    return [miss for where, part in parts_of(labelled).items() for miss in _misses(part, where, under, gap)]
+@dataclass(frozen=True)
+class Gate:
+    """These are the bounds of `retrieve`."""
+
+    under: float | None
+    gap: float | None
+    changed: float | None
+
+    @classmethod
+    def of(cls, under: object, gap: object, changed: object) -> Self:
+        given = {"--fail-under": under, "--fail-gap": gap, "--fail-changed": changed}
+        return cls(*(None if value is None else check_number(flag, value, 0, 1) for flag, value in given.items()))
+
+    @property
+    def is_on(self) -> bool:
+        return self._bounds_accuracy or self.changed is not None
+
+    @property
+    def _bounds_accuracy(self) -> bool:
+        return (self.under, self.gap) != (None, None)
+
+    def check(self, prompts: Sequence[Row]) -> None:
+        """Refuse a bound that the replies to these prompts could not be held to."""
+        if self._bounds_accuracy and not any(prompt["answers"] for prompt in prompts):
+            raise InputError(
+                "--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some, or use "
+                "--fail-changed."
+            )
+        if self.changed is not None and "labels" not in prompts[0]:
+            raise InputError("--fail-changed is for the tasks choice and judge. Use --fail-gap, or change the task.")
+
+    def is_open(self, rows: Sequence[Row], level: float) -> bool:
+        """Say whether further trials could well take the share of changed verdicts to the other side of its bound."""
+        if self.changed is None:
+            return False
+        low, high = share(1 - steadiness(rows), level)[1]
+        return not ((low or 0) > self.changed or (high or 1) <= self.changed)
+
+    def misses(self, rows: Sequence[Row], *, wanted: int, skipped_share: float) -> list[str]:
+        """Give a sentence for each bound that is missed. Each length and distance must pass by itself."""
+        if not self.is_on:
+            return []
+        labelled = [row for row in rows if row["answers"]] if self._bounds_accuracy else rows
+        trials, needed = len({row["digest"] for row in labelled}), max(ENOUGH_UNITS, wanted // 4)
+        if trials < needed:
+            return [
+                f"The bounds cannot be checked on {trials:,} different {'labelled ' if self._bounds_accuracy else ''}"
+                f"trial(s), since that takes {needed:,}. Add usable rows"
+                f"{', or raise --trials' if wanted < ENOUGH_UNITS else ''}."
+            ]
+        if skipped_share > MOST_LOST:
+            return [
+                f"The bounds cannot be checked, since {skipped_share:.0%} of the rows were skipped, and the "
+                "rest need not be typical. Mend those rows, or remove them."
+            ]
+        parts = parts_of(labelled).items() if self._bounds_accuracy else ()
+        misses = [miss for where, part in parts for miss in _misses(part, where, self.under, self.gap)]
+        return misses if self.changed is None else [*misses, *_misses_of_order(rows, self.changed)]
+
+
+def _misses_of_order(rows: Sequence[Row], bound: float) -> Iterator[str]:
+    """A question without a verdict in some order counts as changed, so that no reply can pass by being unreadable."""
+    changed, missing = 1 - steadiness(rows).mean(), int(np.isnan(changes(rows)).sum())
+    if any(row["outcome"] == "prompt_cut" for row in rows):
+        yield "The share that changes cannot be checked, since the server cut the prompts short."
+    elif changed > bound + _ROUNDING:
+        counting = (
+            f" That counts {missing:,} question(s) without a verdict in some order as changed." if missing else ""
+        )
+        yield f"A share of {changed:.3g} changes with the order, above --fail-changed {bound:g}.{counting}"
+    elif np.mean([row["pick"] is not None for row in rows]) <= _NEARLY_NONE:
+        yield "The share that changes cannot be checked, since the model hardly ever picks an option."
 
 
 def _misses(rows: Sequence[Row], where: str, under: float | None, gap: float | None) -> Iterator[str]:

@@ -18,7 +18,6 @@ from posbias.runs.logbook import Logbook
 from posbias.schema import Fields, Row
 from posbias.scoring.reasoning import answer_of, ends_unopened
 from posbias.scoring.room import AT_LIMIT
-from posbias.scoring.rules import RULES
 from posbias.values import check_choice, check_number
 
 _SEEN = ("question", "answers", "prompt", "slot", "place", "items", "length", "distance", "options")
@@ -80,8 +79,9 @@ class Grader:
         return check_number("The scorer's value", float(value) if isinstance(value, bool | np.bool_) else value, 0, 1)
 
 
-def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | None) -> Grader:
-    """Without one `given`, a saved run keeps its own."""
+def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | None, parser: object) -> Grader:
+    """Without a scorer `given` or a `parser`, a saved run keeps its own."""
+    task, has_new_parser = _parsing(logbook, task, parser)
     saved, code = logbook.recall("scorer", task.rules[0]), identity_of(given) if callable(given) else None
     if given is None and logbook.recall("scorer_is_function"):
         raise InputError(
@@ -93,12 +93,28 @@ def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | 
     scorer = given if callable(given) else check_choice("--scorer", saved if given is None else given, task.rules)
     name = scorer if isinstance(scorer, str) else function_name(scorer)
     logbook.note(scorer=name, scorer_is_function=callable(given), scorer_code=code)
-    return Grader(task, scorer, is_new=logbook.is_resumed and (saved, logbook.recall("scorer_code")) != (name, code))
+    is_new = has_new_parser or (saved, logbook.recall("scorer_code")) != (name, code)
+    return Grader(task, scorer, is_new=logbook.is_resumed and is_new)
+
+
+def _parsing(logbook: Logbook, task: Task, given: object) -> tuple[Task, bool]:
+    """Give the task with its parser, and whether the saved replies were read by another."""
+    saved = logbook.recall("parser"), logbook.recall("parser_code")
+    if given is None and saved[1]:
+        raise InputError(f"The replies in the output folder were read by the parser {saved[0]}. Pass it again.")
+    parser = saved[0] if given is None else given
+    task, name, code = task.parsing(parser), parser, None
+    if not isinstance(parser, str | None):
+        name, code = getattr(parser, "pattern", None) or function_name(parser), identity_of(parser)
+    if parser is not None:
+        logbook.note(parser=name, parser_code=code)
+    return task, (name, code) != saved
 
 
 def by_todays_rule(rows: Sequence[Row], settings: Fields) -> Sequence[Row]:
     """Give a saved result's rows, scored again if another version's rule scored them, so that they can be compared."""
-    if settings.get("rules") == version.RULES or settings.get("scorer") not in RULES or settings["scorer_is_function"]:
+    is_by_rule = settings.get("scorer") in TASKS[settings["task"]].rules and not settings["scorer_is_function"]
+    if settings.get("rules") == version.RULES or not is_by_rule or settings.get("parser"):
         return rows
     marked = [{**row, "prompt_cut": row["outcome"] == "prompt_cut"} for row in rows]
     grader = Grader(TASKS[settings["task"]], settings["scorer"])

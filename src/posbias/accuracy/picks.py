@@ -1,6 +1,7 @@
 """How the picks of a multiple-choice or judging task depend on the order of the options."""
 
 from collections.abc import Sequence
+from statistics import multimode
 
 import numpy as np
 
@@ -13,15 +14,34 @@ from posbias.stats.bootstrap import ENOUGH_UNITS
 from posbias.stats.distances import Floats
 from posbias.stats.sampling import Sampling
 
+_TIE = -1
+
+
+def verdict_in(row: Row) -> int | None:
+    """Give the place in the data of the option that a scored row picks. A tie has a number of its own."""
+    if row["pick"] is None:
+        return _TIE if row.get("tie") else None
+    return int(row["order"][row["pick"]])
+
 
 def changes(rows: Sequence[Row]) -> Floats:
-    """Give `[trials]`: 1 where the option that the rows `pick` differs between orders, and NaN where one has none."""
-    options = table_of(rows, [None if row["pick"] is None else row["order"][row["pick"]] for row in rows])
-    return np.asarray(np.sign(np.ptp(options[:, 0], axis=1)))
+    """Give `[trials]`: 1 where the verdict differs between orders, and NaN where one has none."""
+    return np.asarray(np.sign(np.ptp(table_of(rows, map(verdict_in, rows))[:, 0], axis=1)))
+
+
+def steadiness(rows: Sequence[Row]) -> Floats:
+    """Give `[trials]`: 1 where every order has a verdict, and the same one."""
+    return np.asarray(changes(rows) == 0, dtype=np.float64)
+
+
+def agrees_with_vote(row: Row, voters: Sequence[Row]) -> bool:
+    """Say whether no verdict is more common among the `voters` than the row's. If several are level, a tie agrees."""
+    most = multimode(verdict for verdict in map(verdict_in, voters) if verdict is not None)
+    return verdict_in(row) in most or (verdict_in(row) == _TIE and len(most) > 1)
 
 
 def pick_figures(rows: Sequence[Row], seed: int, level: float) -> Picks:
-    """Only questions with a pick in every order count. There, an answer that never changes takes each letter once."""
+    """Only questions with a verdict in every order count. There, a pick that never changes takes each letter once."""
     changed, letters = changes(rows), table_of(rows, [row["pick"] for row in rows])[:, 0]
     shares = (letters[np.isfinite(changed), :, None] == np.arange(letters.shape[1])).mean(axis=1)
     picks = [share(column, level)[0] for column in shares.T]
@@ -29,7 +49,9 @@ def pick_figures(rows: Sequence[Row], seed: int, level: float) -> Picks:
     if len(shares) >= ENOUGH_UNITS:  # a trial's share is no coin toss, and varies less
         intervals = [list(slots.overall_interval(column[:, None], Sampling(level))) for column in shares.T]
     changing, changing_interval = share(changed, level)
+    tied = table_of(rows, [row["tie"] for row in rows])[np.isfinite(changed), 0]
     return {
+        "ties": tied.mean() if len(tied) else np.nan,
         "changed": changing,
         "changed_interval": changing_interval,
         "compared": len(shares),

@@ -23,7 +23,7 @@ def counts(rows: Sequence[Row], positions: int) -> dict[str, list[int]]:
 
 def failures(rows: Sequence[Row]) -> list[Row]:
     unreadable = [row for row in rows if row["outcome"] == "unreadable"]
-    others = [row for row in rows if row["outcome"] not in ("correct", "unlabelled", "unreadable")]
+    others = [row for row in rows if row["outcome"] not in ("correct", "unlabelled", "unreadable", "tie")]
     return _examples(unreadable) + _examples(others)
 
 
@@ -90,7 +90,10 @@ def warnings(rows: Sequence[Row], lengths_left_out: Sequence[int], *, is_fixed: 
         (cut_off, f"replies were cut off {when}. If they look unfinished, raise --max-new-tokens"),
         (having("empty"), "replies had no answer at all"),
         (having("refused"), "replies were refusals"),
-        (having("unreadable"), "replies did not plainly pick one option. The report shows some"),
+        (
+            having("unreadable"),
+            "replies did not plainly pick one option. The report shows some, and --parser takes your own rule",
+        ),
     ]
     counted = "Counted as wrong" if any(row["answers"] for row in rows) else "Without a pick"
     found = [cutting(cut, len(rows))] if (cut := having("prompt_cut")) else []

@@ -30,6 +30,8 @@ class Picks(TypedDict, total=False):
     changed: Number
     """The share of those whose answer changes with the order."""
     changed_interval: Interval
+    ties: Number
+    """The share of their replies that call a tie. For the method `vote`, a lot decides those."""
     picks: list[Number]
     """How often each letter is picked."""
     picks_interval: list[Interval]

@@ -28,9 +28,10 @@ Rows of --data, as JSON Lines or as the columns of a table:
 The tasks kv, needle and chain also run without --data.
 """
 _PANELS = {
-    "Data": "task data column columns encoding positions items length hops distances trials prompts pack precision",
-    "Prompt and reply": "system template item_template chat_template template_options max_new_tokens scorer",
-    "Failing a build": "fail_under fail_gap fail_on_regression",
+    "Data": "task data tools column columns labels encoding positions items length hops distances trials prompts pack "
+    "precision",
+    "Prompt and reply": "system template item_template chat_template template_options max_new_tokens scorer parser",
+    "Failing a build": "fail_under fail_gap fail_changed fail_on_regression",
     "Server": "base_url api_key_env concurrency timeout retries extra_body dry_run",
     "Model and machine": "seed tokenizer batch_size dtype device device_map correction revision trust_remote_code",
     "Output": "out overwrite json quiet",

@@ -13,12 +13,14 @@ from posbias.errors import InputError
 
 TEXT_COLUMNS = ("text", "messages", "content", "document", "body", "article", "prompt", "conversation")
 
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 100, 1_000_000
+MOST_SCANNED = 20_000
+"""Where the first rows leave open what a column means, so many are looked at."""
+_SAMPLE_ROWS, _ROW_CHARACTERS = 100, 10_000
 _MOST_OF_THE_TEXT = 0.8
 _LABEL = re.compile(r"(?=.*[\d_./])[!-~]+")
 
 
-def sampled(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
+def sampled(records: Iterator[Record], rows: int = _SAMPLE_ROWS) -> tuple[list[Record], Iterator[Record]]:
     """The first rows, and all rows again. A broken row among the first fails only once it is really reached."""
     sample: list[Record] = []
     size = 0
@@ -30,7 +32,7 @@ def sampled(records: Iterator[Record]) -> tuple[list[Record], Iterator[Record]]:
     try:
         for record in records:
             sample.append(record)
-            if len(sample) == _SAMPLE_ROWS or (size := size + len(str(record.value))) > _SAMPLE_CHARACTERS:
+            if len(sample) == rows or (size := size + len(str(record.value))) > rows * _ROW_CHARACTERS:
                 break
     except InputError as error:
         if not sample:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from posbias.accuracy.columns import PLAIN, Column
+from posbias.accuracy.picks import verdict_in
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.scores import score_of
 from posbias.corrections.prompts.base import DocumentMethod, OptionMethod
@@ -42,6 +43,11 @@ class Candidate:
         """Whether it leaves documents out, and so can be cheaper than no change."""
         return False
 
+    @property
+    def only_withholds(self) -> bool:
+        """Whether it gives either the unchanged model's verdict or a tie."""
+        return False
+
     def applied(self, model: Any) -> AbstractContextManager[object]:
         return nullcontext()
 
@@ -53,8 +59,8 @@ class Candidate:
         return tokens if self.column != PLAIN or self is NO_CHANGE else 0
 
     def judged(self, case: Case, row: Row, others: Sequence[Row]) -> Row:
-        """Give its `score` and any `pick`, from the scored `row` of its prompt and the `others` of that question."""
-        return {"score": score_of(row), **({"pick": row["pick"]} if "pick" in row else {})}
+        """Give its `score` and any `pick` and `tie`, from its scored `row` and the `others` of that question."""
+        return {"score": score_of(row), **{name: row[name] for name in ("pick", "tie") if name in row}}
 
 
 NO_CHANGE = Candidate("none")
@@ -106,15 +112,24 @@ class OptionChange(Candidate):
     def requests(self) -> int:
         return self.method.requests
 
+    @property
+    def only_withholds(self) -> bool:
+        return self.method.only_withholds
+
     def judged(self, case: Case, row: Row, others: Sequence[Row]) -> Row:
-        options = case.question.trial.ranking
+        options, ballots = case.question.trial.ranking, list[Ballot]()
         by_order = {tuple(options[index] for index in other["order"]): other for other in others}
 
         def ask(shown: list[str]) -> Ballot:
             asked = by_order[tuple(shown)]
-            if logs := asked.get("label_log_probabilities"):
-                return np.array(logs)
-            return None if self.method.needs_probabilities else asked["pick"]
+            if (logs := asked.get("label_log_probabilities")) and not self.only_withholds:
+                ballots.append(np.array(logs))
+            else:
+                ballots.append(None if self.method.needs_probabilities else asked["pick"])
+            return ballots[-1]
 
         pick = self.method.choose(case.documents, ask)
-        return {"score": None if score_of(row) is None else float(pick == row["slot"]), "pick": pick}
+        heard = [row] if self.requests == 1 else others
+        is_withheld = pick is None and all(verdict_in(one) is not None for one in heard)
+        is_tie = (is_withheld and (self.requests > 1 or row["tie"])) or self.method.is_by_lot(ballots)
+        return {"score": None if score_of(row) is None else float(pick == row["slot"]), "pick": pick, "tie": is_tie}

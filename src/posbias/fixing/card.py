@@ -17,6 +17,7 @@ from posbias.models.families.config import model_file
 from posbias.models.loading.source import ModelSource
 from posbias.registry import METHODS, TASKS
 from posbias.render.page import Table
+from posbias.render.parts import number
 from posbias.runs.storage.atomic import write_text, writing
 from posbias.runs.strict import strict
 from posbias.version import VERSION
@@ -98,6 +99,11 @@ class Cards:
             f"{summary['prompt_tokens']:,.0f} tokens, with greedy decoding. Brackets are 95% intervals."
         )
         accuracy, harm = (block for block in proof_section(summary).blocks if isinstance(block, Table))
+        if "labels" in summary:
+            before, after = (number(summary[side]["changed"], ".0%") for side in ("before", "after"))
+            yield f"The share of answers that change with the order of the options goes from {before} to {after}."
+        if "measure" in summary:
+            yield "The questions had no labels, so the table has the agreement with the unchanged model."
         yield from (_markdown(accuracy), "## Harm", harm.caption, _markdown(harm))
         yield "These checks are small, and cannot see harm to other skills. Run your own before you deploy it."
 

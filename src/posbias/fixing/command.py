@@ -35,6 +35,7 @@ def fix(
     data: Data = None,
     column: str | None = None,
     columns: str | Mapping[str, str] | None = None,
+    labels: str | Sequence[str | int] | None = None,
     encoding: str | None = None,
     positions: int = 5,
     items: int | None = None,
@@ -52,6 +53,7 @@ def fix(
     chat_template: bool = True,
     template_options: str | dict[str, Any] | None = None,
     scorer: str | Callable[..., float] | None = None,
+    parser: str | Callable[[str], Any] | None = None,
     max_new_tokens: int | None = None,
     base_url: str | None = None,
     api_key_env: str | None = None,
@@ -108,6 +110,7 @@ def fix(
         data=data,
         column=column,
         columns=columns,
+        labels=labels,
         encoding=encoding,
         positions=positions,
         items=items,
@@ -117,6 +120,7 @@ def fix(
         distractors=distractors,
         template=template,
         item_template=item_template,
+        parser=parser,
         seed=seed,
     )
     reading = ReaderOptions(

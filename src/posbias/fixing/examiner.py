@@ -10,7 +10,8 @@ from posbias.accuracy.asking import Asker
 from posbias.accuracy.budget import Load
 from posbias.accuracy.columns import PLAIN, Column
 from posbias.accuracy.grading import Grader
-from posbias.accuracy.scores import Cell, Scores
+from posbias.accuracy.picks import agrees_with_vote
+from posbias.accuracy.scores import LOST, Cell, Scores
 from posbias.errors import PosbiasError
 from posbias.fixing.candidates import NO_CHANGE, Candidate, DocumentChange
 from posbias.fixing.cases import Case
@@ -35,6 +36,8 @@ class Examiner:
     ) -> None:
         """Add each candidate's scores. The failed requests of the first `settled` cases are not sent again.
 
+        Without a label, a pick scores if it agrees with the vote of the unchanged model, which must come first.
+
         Each is asked by itself, so that a server which cuts one's longer prompts does not spoil the others' replies.
         """
         for one in candidates:
@@ -49,6 +52,9 @@ class Examiner:
             for case, index in zip(cases, indices, strict=True):
                 question, row = case.question, scored[index]
                 judged = one.judged(case, row, by_question[question.number])
+                if not row["answers"] and row["outcome"] not in LOST:
+                    voters = [self.asker.run.rows[other["index"]] for other in by_question[question.number]]
+                    judged["score"] = float(agrees_with_vote({**row, **judged}, voters))
                 self.rows.judge(index, one.name, judged)
                 self.scores.add(question.split, one.name, question.number, case.cell, {**row, **judged})
 

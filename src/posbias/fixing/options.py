@@ -48,7 +48,7 @@ class FixOptions:
 def methods_to_try(given: str | Sequence[str] | None, task: Task, reader: type[Reader]) -> list[str]:
     of_prompt = [name for name, method in PROMPT_METHODS.items() if method.corrects in task.correctable]
     can_fit = reader.has_weights and "weights" in task.correctable
-    wanted = ["lora" if can_fit else "prompt"] if given is None else listed(given)
+    wanted = ["lora" if can_fit and task.correctable[0] == "weights" else "prompt"] if given is None else listed(given)
     names = [check_choice("--method", name, (*WEIGHT_METHODS, "prompt", *of_prompt)) for name in wanted]
     methods = list(dict.fromkeys(one for name in names for one in (of_prompt if name == "prompt" else [name])))
     if not methods:

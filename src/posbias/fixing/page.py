@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from posbias.accuracy import slots, stopping
+from posbias.accuracy import measures, slots, stopping
 from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.retrieve import page as retrieval
 from posbias.fixing.choice import CHEAPER, MARGIN
@@ -19,8 +19,9 @@ _METHOD = (
     "Corrections are fitted or measured on one set of trials, and ranked on a second. The figures before and after "
     "come from a third, which was used for nothing else, and which alone decides. A correction is chosen if its paired "
     f"interval there shows a gain, or if it saves at least {1 - CHEAPER:.0%} of the tokens and is shown to lose less "
-    f"than {100 * MARGIN:.0f} points. A reply without an answer counts as wrong. Brackets are 95% intervals. Changes "
-    "are paired by trial, and allow for shared contexts and for picking the worst and the best slot. Cost is the "
+    f"than {100 * MARGIN:.0f} points. With the same margin, one is chosen if fewer picks change with the order. "
+    "A reply without an answer counts as wrong. Brackets are 95% intervals. Changes are paired by trial, and allow for "
+    "shared contexts and for picking the worst and the best slot. Cost is the "
     "prompt tokens for one question, as a multiple of those without a change."
 )
 _HARM = (
@@ -47,7 +48,8 @@ def page(summary: FixSummary) -> Page:
         _candidates(summary),
         parts.method_section(summary, _METHOD + stopping.method(summary)),
     ]
-    return Page(title, subtitle, _verdict(summary), sections, summary["warnings"], files=_files(summary))
+    page = Page(title, subtitle, _verdict(summary), sections, summary["warnings"], files=_files(summary))
+    return measures.reworded(page, summary)
 
 
 def fit_sentence(plan: FitPlan) -> str:
@@ -102,6 +104,7 @@ def _verdict(summary: FixSummary) -> list[str]:
         return [
             f"No change: no correction was shown to help{' within the bounds on harm' if harm else ''}.",
             f"Accuracy on the test trials is {inline(before, 'overall', '.0%')}.",
+            *([f"{before['changed']:.0%} of the answers change with the order."] if before.get("changed") else []),
             *_rejections(summary),
             *(
                 ["More --trials extend this run, and can show a smaller gain."]
@@ -118,6 +121,8 @@ def _verdict(summary: FixSummary) -> list[str]:
             f"The correction {chosen} is as good and cheaper: it saves {1 - summary['cost']['ratio']:.0%} of the "
             f"prompt tokens, and the test trials rule out a loss of {100 * MARGIN:.0f} points or more."
         )
+    if summary.get("steadier"):
+        headline = f"With the correction {chosen}, fewer answers change with the order on the test trials."
     sentences = [
         headline,
         f"It {METHODS.get(chosen, 'is not known to this version')}.",
@@ -126,17 +131,27 @@ def _verdict(summary: FixSummary) -> list[str]:
     ]
     if "worst" in summary["change"]:
         sentences.append(f"In the worst slot it goes from {before['worst']:.0%} to {after['worst']:.0%}.")
-    if None not in (before.get("changed"), after.get("changed")):
-        sentences.append(
-            f"The share of answers that change with the order goes from {before['changed']:.0%} to "
-            f"{after['changed']:.0%}."
-        )
+    at = 2 if summary.get("steadier") else len(sentences)
+    sentences[at:at] = _order_sentences(summary)
     if harm:
         sentences += _harm_sentences(harm)
     else:
         sentences.append(f"A question then takes {summary['cost']['ratio']:.2f} times the prompt tokens.")
     checkpoint = " The corrected checkpoint is in the folder model." if summary["exported"] else ""
     return [*sentences, *ending, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
+
+
+def _order_sentences(summary: FixSummary) -> Iterator[str]:
+    before, after = summary["before"], summary["after"]
+    if None not in (before.get("changed"), after.get("changed")):
+        yield (
+            f"The share of answers that change with the order goes from {before['changed']:.0%} to "
+            f"{after['changed']:.0%}."
+        )
+    if "steady" in summary["change"]:
+        yield f"The share with one readable answer in all orders changes by {points(summary['change'], 'steady')}."
+    if ties := after.get("ties"):
+        yield f"Ties are then {ties:.0%} of the verdicts, and were {number(before.get('ties'), '.0%')}."
 
 
 def _harm_sentences(harm: Fields) -> Iterator[str]:
@@ -150,7 +165,9 @@ def _rejections(summary: FixSummary) -> Iterator[str]:
     candidates = {name: one for name, one in summary["candidates"].items() if name != "none"}
     for name, one in sorted(candidates.items(), key=lambda item: "proof" not in item[1]):
         sentence = f"{name} was not chosen: {one['ruled_out']}."
-        if proof := one.get("proof"):
+        if (proof := one.get("proof")) and "labels" in summary and "measure" in summary:
+            sentence += f" The share of answers that stay the same changes by {points(proof['change'], 'steady')}."
+        elif proof:
             least, most = proof["change"]["overall_interval"]
             gain = f"a gain of more than {parts.most_points(most)}" if most > 0 else "any gain"
             sentence += (
@@ -238,6 +255,8 @@ def _candidates(summary: FixSummary) -> Section:
             row["Gain, points"] = in_points(one["change"], "overall")
         if "changed" in one:
             row["Changes with order"] = number(one["changed"], ".0%")
+        if any(other.get("ties") for other in summary["candidates"].values()):
+            row["Ties"] = number(one["ties"], ".0%")
         if name != "none" and (harm := one.get("harm")):
             row["Text loss"], row["Reading, points"] = (
                 number(harm["loss_change"], "+.2%"),

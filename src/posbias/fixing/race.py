@@ -54,9 +54,12 @@ class Race:
                 break
         return field[0] if field else None
 
-    def _standing(self, candidate: Candidate) -> tuple[float, float]:
+    def _standing(self, candidate: Candidate) -> tuple[bool, float, float, float]:
+        """Among equals, one that decides more questions is better, and then a cheaper one."""
         against_none = self.comparison(NO_CHANGE, candidate)
-        return round(against_none.change[0], 9), -against_none.cost
+        order = against_none.steadiness
+        decides_enough, decided = (order.decides_enough, order.decided.mean()) if order else (True, 1.0)
+        return decides_enough, round(against_none.merit[0], 9), round(decided, 9), -against_none.cost
 
     def _may_beat(self, one: Candidate, other: Candidate) -> bool:
-        return bool(self.comparison(other, one).change[2] >= choice.GAIN_WORTH_HAVING)
+        return bool(self.comparison(other, one).merit[2] >= choice.GAIN_WORTH_HAVING)

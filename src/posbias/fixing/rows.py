@@ -11,7 +11,7 @@ from posbias.runs.run import Run
 from posbias.schema import Row
 
 _NONE, AFTER = Column("none"), Column("after")
-_JUDGED, _OF_A_REPLY = ("score", "pick"), ("reply", "ended", "reply_tokens")
+_JUDGED, _OF_A_REPLY = ("score", "pick", "tie"), ("reply", "ended", "reply_tokens")
 
 
 class Rows:

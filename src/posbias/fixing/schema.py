@@ -17,6 +17,7 @@ Rows:
     NAME/ended: How that reply ended.
     NAME/score: The reply's score, from 0 to 1.
     NAME/pick: The letter that this candidate picks, from 0.
+    NAME/tie: Whether it calls a tie.
     NAME/loss: On ordinary text, the mean loss of a token.
     NAME/kl: On ordinary text, the mean KL divergence from the unchanged model.
     written: The token ids of an opening with the unchanged model's continuation.
@@ -117,9 +118,14 @@ class FixSummary(Base, Stopping, total=False):
     after: Side
     """The same trials with the chosen one."""
     change: dict[str, Any]
-    """The paired change of `overall`, and where they apply of `worst` and `gap`."""
+    """The paired change of `overall`, and where they apply of `worst` and `gap`. For picks, `steady` is that of the
+    share of questions that have the same verdict in every order."""
     as_good: bool
     """Whether it was chosen for being clearly cheaper and shown to be as good, and not for a gain."""
+    steadier: bool
+    """Whether it was chosen because fewer verdicts change with the order, and not for a gain in accuracy."""
+    measure: Literal["agreement"]
+    """Only data without labels has this. The fields of accuracy then hold the agreement with the unchanged model."""
     harm: Harm | None
     """The harm on the test rows. It is None where `by_prompt` is true."""
     candidates: dict[str, dict[str, Any]]

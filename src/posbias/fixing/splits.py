@@ -52,9 +52,9 @@ def deal(
     """Give at most the `wanted` questions of each split. It is worth a warning if there are fewer than the `sure`."""
     splits: dict[str, list[Numbered]] = {split: [] for split in dealing.turns}
     homes: dict[Hashable, str] = {}
-    turns, unlabelled = cycle(dealing.turns), list[Trial]()
+    turns = cycle(dealing.turns)
     with closing(task.trials(source)) as trials:
-        different = _different(task, trials, unlabelled)
+        different = _different(task, task.comparable(trials, dealing.least, source.warn))
         first = list(islice(different, _SAMPLE))
         origin = _origin(first, dealing)
         for number, trial in enumerate(chain(first, different)):
@@ -67,8 +67,8 @@ def deal(
                 break
     if len(first) < dealing.least:
         raise InputError(
-            f"The data has {len(first):,} different {'labelled questions' if unlabelled else 'questions'}, and "
-            f"fitting, choosing and proving on separate ones takes at least {dealing.least}. Add rows."
+            f"The data has {len(first):,} different questions, and fitting, choosing and proving on separate ones "
+            f"takes at least {dealing.least}. Add rows."
         )
     if any(len(own) < sure[split] for split, own in splits.items()):
         sizes = (f"{min(len(own), sure[split]):,} of {sure[split]:,} for {split}" for split, own in splits.items())
@@ -79,12 +79,10 @@ def deal(
     }
 
 
-def _different(task: Task, trials: Iterator[Trial], unlabelled: list[Trial]) -> Iterator[Trial]:
+def _different(task: Task, trials: Iterator[Trial]) -> Iterator[Trial]:
     seen: set[tuple[str, ...]] = set()
     for trial in trials:
-        if (key := task.question_key(trial)) is None:
-            unlabelled[:] = [trial]
-        elif key not in seen:
+        if (key := task.question_key(trial)) not in seen:
             seen.add(key)
             yield trial
 

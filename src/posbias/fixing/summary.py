@@ -1,20 +1,20 @@
 """The figures of a fix, from its scores."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from posbias.accuracy import replies
+from posbias.accuracy import picks, replies
 from posbias.accuracy.figures import accuracy_figures, share
-from posbias.accuracy.scores import LOST, Scores, sampling_of
+from posbias.accuracy.scores import LOST, Scores, sampling_of, table_of
 from posbias.accuracy.tasks.base import Task
 from posbias.fixing import choice
 from posbias.fixing.candidates import NO_CHANGE, Candidate
-from posbias.fixing.choice import Comparison
+from posbias.fixing.choice import Comparison, Steadiness
 from posbias.fixing.schema import SKILLS, FitPlan, FixSummary, Harm, Side
 from posbias.fixing.splits import TEST, VALIDATION
 from posbias.schema import Plan, Row
@@ -35,11 +35,24 @@ class Evidence:
     max_harm: float
     seed: int
 
+    @property
+    def _has_validation(self) -> bool:
+        return bool(self.scores.records(VALIDATION, NO_CHANGE.name))
+
     def comparison(self, split: str, base: Candidate, other: Candidate, level: float = SIGNIFICANCE) -> Comparison:
         kept, records = self._complete(split, base.name, other.name), self.scores.records(split, base.name)
         before, after = (self.scores.table(split, one.name)[kept] for one in (base, other))
         was, now = (self._tokens(split, one, kept) for one in (base, other))
-        return Comparison(before, after, sampling_of(records, level).of(kept), now / was)
+        comparison = Comparison(before, after, sampling_of(records, level).of(kept), now / was)
+        if "pick" not in records[0]:
+            return comparison
+        sides = records, self.scores.records(split, other.name)
+        steady = (picks.steadiness(rows)[kept, None] for rows in sides)
+        change = paired.overall_change(next(steady), next(steady), comparison.sampling)
+        decided = (table_of(rows, [row["pick"] is not None and not row["tie"] for row in rows]) for rows in sides)
+        shares = [table[kept, 0].mean(axis=1) for table in decided]
+        order = Steadiness(change, shares[0], shares[1], bool(records[0]["answers"]), other.only_withholds)
+        return replace(comparison, steadiness=order)
 
     def _complete(self, split: str, *names: str) -> NDArray[np.intp]:
         """Give the places of the trials that all these candidates were asked, without a failed request."""
@@ -52,7 +65,11 @@ class Evidence:
 
     def ruled_out(self, candidate: Candidate) -> str | None:
         """Give why the validation keeps a candidate from its proof, whatever its rank."""
-        return self._failure(candidate) or choice.too_harmful(self.harm(VALIDATION, candidate.name), self.max_harm)
+        reason = self._failure(candidate) or choice.too_harmful(self.harm(VALIDATION, candidate.name), self.max_harm)
+        if reason or not self._has_validation:
+            return reason
+        order = (comparison := self.comparison(VALIDATION, NO_CHANGE, candidate)).steadiness
+        return choice.decides_little(comparison) if order and order.is_shown_to_decide_little(SIGNIFICANCE) else None
 
     def rejected(self, candidate: Candidate, look: Look) -> str | None:
         proof = self.comparison(TEST, NO_CHANGE, candidate, look.level)
@@ -82,12 +99,17 @@ class Evidence:
             "after": self._side(TEST, chosen.name, kept, look.level),
             "change": _change(proof),
             "as_good": chosen is not NO_CHANGE and choice.finding(proof) == "as good",
+            "steadier": chosen is not NO_CHANGE and choice.finding(proof) == "steadier",
             "harm": self.harm(TEST, chosen.name),
             "cost": self._cost(TEST, chosen),
-            "has_validation": bool(self.scores.records(VALIDATION, NO_CHANGE.name)),
-            "candidates": {one.name: self._figures(one, looks) for one in everyone if not self._failure(one)},
+            "has_validation": self._has_validation,
+            "candidates": {
+                one.name: self._figures(one, looks, look.level) for one in everyone if not self._failure(one)
+            },
             "warnings": replies.warnings(list(asked.values()), []),
         }
+        if not records[0]["answers"]:
+            summary["measure"] = "agreement"
         if self.is_ranked:
             groups = self._by_rank(TEST, kept)
             summary["ranks"] = [{"rank": rank, "trials": int(members.sum())} for rank, members in groups.items()]
@@ -105,10 +127,8 @@ class Evidence:
         lost = [row for row in own if row["outcome"] in LOST]
         return f"{len(lost):,} of its {len(own):,} requests failed ({lost[0]['error'] or lost[0]['outcome']})"
 
-    def _figures(self, candidate: Candidate, looks: Mapping[str, Look]) -> dict[str, Any]:
-        split, level = VALIDATION, SIGNIFICANCE
-        if not self.scores.records(split, NO_CHANGE.name):
-            split, level = TEST, next(iter(looks.values())).level
+    def _figures(self, candidate: Candidate, looks: Mapping[str, Look], proof_level: float) -> dict[str, Any]:
+        split, level = (VALIDATION, SIGNIFICANCE) if self._has_validation else (TEST, proof_level)
         kept = self._complete(split, NO_CHANGE.name, candidate.name)
         figures: dict[str, Any] = {
             **self._side(split, candidate.name, kept, level),
@@ -184,6 +204,8 @@ def dry_summary(plan: Plan, fit: FitPlan | None) -> FixSummary:
 
 def _change(one: Comparison) -> dict[str, Any]:
     figures = estimates.bounded("overall", one.change)
+    if one.steadiness:
+        figures.update(estimates.bounded("steady", one.steadiness.change))
     if one.before.shape[1] > 1:
         figures.update(estimates.bounded("worst", paired.worst_change(one.before, one.after, one.sampling)))
         figures.update(estimates.bounded("gap", paired.gap_change(one.before, one.after, one.sampling)))

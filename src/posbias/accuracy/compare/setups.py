@@ -14,6 +14,7 @@ _OF_THE_TEST = {
     "distances": "distances",
     "distractors": "kind of distractors",
     "scorer": "scorer",
+    "parser": "parser",
 }
 """With another of these, a change of the figures says nothing about the pipeline."""
 _OF_THE_PIPELINE = {

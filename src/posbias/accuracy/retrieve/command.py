@@ -8,7 +8,7 @@ from typing import Any
 from posbias.accuracy.asking import inputs_of, set_up
 from posbias.accuracy.authoring.stage import Authoring, Writer
 from posbias.accuracy.budget import Budget
-from posbias.accuracy.gates import retrieval_misses
+from posbias.accuracy.gates import Gate
 from posbias.accuracy.readers import reader_type
 from posbias.accuracy.readers.base import ReaderOptions
 from posbias.accuracy.retrieve.next_step import fix_command
@@ -18,11 +18,11 @@ from posbias.accuracy.retrieve.survey import Survey
 from posbias.accuracy.tasks import looked_into, task_of
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.corpus.sources import Data
-from posbias.errors import GateError, InputError
+from posbias.errors import GateError
 from posbias.runs.result import Result
 from posbias.runs.run import started
 from posbias.stats.looks import FIRST_LOOK
-from posbias.values import check_count, check_number
+from posbias.values import check_count
 
 _WRITTEN = 8 * FIRST_LOOK
 """Without a number of trials, so many questions are written from documents."""
@@ -35,6 +35,7 @@ def retrieve(
     data: Data = None,
     column: str | None = None,
     columns: str | Mapping[str, str] | None = None,
+    labels: str | Sequence[str | int] | None = None,
     encoding: str | None = None,
     positions: int = 5,
     items: int | None = None,
@@ -53,10 +54,12 @@ def retrieve(
     chat_template: bool = True,
     template_options: str | dict[str, Any] | None = None,
     scorer: str | Callable[..., float] | None = None,
+    parser: str | Callable[[str], Any] | None = None,
     max_new_tokens: int | None = None,
     influence_trials: int = 4,
     fail_under: float | None = None,
     fail_gap: float | None = None,
+    fail_changed: float | None = None,
     base_url: str | None = None,
     api_key_env: str | None = None,
     concurrency: int = 4,
@@ -96,6 +99,8 @@ def retrieve(
         data: The task's rows, or the filler text of `needle`. For `qa` it can be documents alone, from which questions
             are then written.
         columns: Which column plays which role, as in `"question=query,documents=hits"`. In Python it can be a mapping.
+        labels: What the data's labels mean in `choice` and `judge`, in the order of the options, as in `"0,1,2"`. For a
+            judge, any after the second mean a tie.
         positions: How many slots the item takes, evenly spaced from first to last.
         items: How many items each prompt has. The default is the row's own number, or else 10 for `qa` and 24 for `kv`
             and `chain`.
@@ -123,12 +128,17 @@ def retrieve(
             replies are scored again, and not asked again. In Python it can be a function from a reply and the list of
             accepted answers to true, false or a score from 0 to 1, which also gets the data's `row` and the `slot` if
             it has arguments of those names.
+        parser: Your own rule for the verdict of a reply in `choice` and `judge`. It is a regular expression, whose last
+            match has a letter, `tie` or two scores in its groups. Saved replies are read again, and not asked again. In
+            Python it can be a function from a reply to a letter, `"tie"`, an index from 0 or None.
         max_new_tokens: A fixed limit on the tokens of a reply. Raising it asks again only where a reply ran into it.
             Without it, a reply that runs out of room before its answer is asked again with more, up to 32,768.
         influence_trials: On a local model, also measure each token's influence on the answer in this many trials.
         fail_under: Fail, once the result is saved, if the worst slot's accuracy is below this share, such as 0.8. The
             exit code is then 3. In Python it raises `GateError`.
         fail_gap: Fail in the same way if the best and the worst slot are further apart than this.
+        fail_changed: Fail in the same way if a larger share of the verdicts changes with the order, in `choice` and
+            `judge`. It needs no labels.
         base_url: The address of an OpenAI-compatible server.
         api_key_env: The name of the environment variable that holds its key. Without it, only OpenAI's own address
             gets a key, from `OPENAI_API_KEY`.
@@ -155,6 +165,7 @@ def retrieve(
         data=data,
         column=column,
         columns=columns,
+        labels=labels,
         encoding=encoding,
         positions=positions,
         items=items,
@@ -164,6 +175,7 @@ def retrieve(
         distractors=distractors,
         template=template,
         item_template=item_template,
+        parser=parser,
         seed=seed,
     )
     reading = ReaderOptions(
@@ -195,9 +207,7 @@ def retrieve(
     chosen, kind = task_of(options), reader_type(reading, options)
     wanted = None if trials is None else check_count("--trials", trials)
     explained = check_count("--influence-trials", influence_trials, least=0)
-    under = None if fail_under is None else check_number("--fail-under", fail_under, 0, 1)
-    gap = None if fail_gap is None else check_number("--fail-gap", fail_gap, 0, 1)
-    is_gate, settings = (under, gap) != (None, None), chosen.settings(options)
+    gate, settings = Gate.of(fail_under, fail_gap, fail_changed), chosen.settings(options)
     inputs = [*inputs_of(options, reading, kind), None if writer_url else writer]
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         chosen, source, grader = set_up(run, chosen, options, scorer)
@@ -205,9 +215,8 @@ def retrieve(
         if has_documents:
             source = replace(source, data=Authoring(run, chosen, options, reader, author).rows(wanted or _WRITTEN))
         sheet = Questionnaire(run, chosen, source, reader, wanted, baselines=baselines)
-        if is_gate and not any(trial.cells[0]["answers"] for trial in sheet.outlines):
-            raise InputError("--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some.")
-        survey = Survey(run, reader, sheet, grader, seed, is_gate=is_gate)
+        gate.check([trial.cells[0] for trial in sheet.outlines])
+        survey = Survey(run, reader, sheet, grader, seed, gate)
         plan = survey.announce()
         if dry_run:
             return run.finish(dry_summary(plan))
@@ -223,7 +232,6 @@ def retrieve(
         summary["stopped"], summary["usage"] = look.stopped, reader.meter.usage()
         summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer, author)
         result = run.finish(summary)
-    least, skipped = wanted or FIRST_LOOK, sheet.skipped_share
-    if is_gate and (misses := retrieval_misses(result.rows, under, gap, wanted=least, skipped_share=skipped)):
+    if misses := gate.misses(result.rows, wanted=wanted or FIRST_LOOK, skipped_share=sheet.skipped_share):
         raise GateError(" ".join(misses), result)
     return result

@@ -14,7 +14,7 @@ from posbias.values import listed
 
 _OF_THE_READER = """model system chat_template template_options max_new_tokens base_url api_key_env extra_body tokenizer
 revision trust_remote_code""".split()  # noqa: SIM905
-_LISTS = ("columns", "distances", "price")
+_LISTS = ("columns", "labels", "distances", "price")
 
 
 def fix_command(task: TaskOptions, lengths: Sequence[int], reader: Reader, scorer: object, writer: Writer) -> str:

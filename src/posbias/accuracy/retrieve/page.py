@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from posbias.accuracy import slots, stopping
+from posbias.accuracy.figures import GAP_WORTH_KNOWING
 from posbias.accuracy.retrieve import page_limits as limits
 from posbias.accuracy.retrieve import page_picks as picks
 from posbias.accuracy.retrieve.page_replies import disagreement, reply_sections
@@ -67,10 +68,10 @@ def _next_step(summary: RetrieveSummary) -> Verbatim | None:
     entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
     has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
     is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= stopping.level_of(summary)
+    is_swayed |= (summary.get("changed_interval", [0])[0] or 0) > GAP_WORTH_KNOWING
     if "fix_command" not in summary or not (has_gap or is_swayed or limits.loses_to_context(summary)):
         return None
-    lead = "Add a label to each row, and then run" if summary["verdict"]["shape"] == "unlabelled" else "Run"
-    return Verbatim(f"{lead} this to try corrections, and to prove one on separate trials:", summary["fix_command"])
+    return Verbatim("Run this to try corrections, and to prove one on separate trials:", summary["fix_command"])
 
 
 def _size(summary: RetrieveSummary) -> str:

@@ -14,6 +14,10 @@ METHOD = (
 )
 
 
+def _even_share(summary: RetrieveSummary) -> float:
+    return (1 - (summary.get("ties") or 0)) / len(summary["labels"])
+
+
 def verdict(summary: RetrieveSummary) -> list[str]:
     noun, answers = summary["noun"], "verdicts" if summary["settings"]["task"] == "judge" else "answers"
     if summary["compared"]:
@@ -23,15 +27,19 @@ def verdict(summary: RetrieveSummary) -> list[str]:
         sentences = [
             f"{inline(summary, 'changed', '.0%')} of the {answers} change with the order of the {noun}s.",
             f"The model picks {which} in {inline(picks, 'picks', '.0%')} of its replies. Without order bias, it would "
-            f"do so once in {len(summary['labels'])}.",
+            f"do so in {_even_share(summary):.0%}.",
         ]
+        if ties := summary.get("ties"):
+            sentences.append(f"It calls a tie in {ties:.0%}, which is a verdict of its own and never a right one.")
         if summary["compared"] < summary["trials"]:
             sentences.append(
                 f"That counts the {summary['compared']:,} of {summary['trials']:,} questions whose replies could "
                 "all be read."
             )
     else:
-        sentences = ["No verdict: no question got a readable reply in every order. Try another --template."]
+        sentences = [
+            "No verdict: no question got a readable reply in every order. Try another --template, or --parser."
+        ]
     if summary["verdict"]["shape"] not in ("unscored", "unlabelled"):
         accuracy, names = np.array(summary["accuracy"], dtype=np.float64), slots.slot_names(summary)
         best, worst = accuracy.argmax(), accuracy.argmin()
@@ -44,6 +52,8 @@ def verdict(summary: RetrieveSummary) -> list[str]:
                 f"{names[worst]}.",
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
+    if summary["verdict"]["shape"] == "unlabelled":
+        sentences.append("The rows have no labels. If they should, name that column in --columns.")
     if (found := summary.get("by_probability")) and found["compared"]:
         then = "" if found["overall"] is None else f" Accuracy is then {inline(found, 'overall', '.0%')}."
         sentences.append(
@@ -79,7 +89,7 @@ def section(summary: RetrieveSummary) -> Section:
     ]
     header = ["Letter", *(title for title, *_ in columns), *(name.replace("_", " ").capitalize() for name in apart)]
     curves = {name: [slots.curve(found, name, source) for source, found in sources.items()] for name in shown}
-    picks = slots.by_letter(summary, curves["picks"], "share of picks", "letter", level=1 / len(rows))
+    picks = slots.by_letter(summary, curves["picks"], "share of picks", "letter", level=_even_share(summary))
     blocks: list[Block] = [
         Figure("picks", "How often each letter is picked. The dotted line is a model without order bias.", [picks]),
         Table(header, rows, "By letter: how often it is picked, and the accuracy when it is the right one", True),

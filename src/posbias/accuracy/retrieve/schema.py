@@ -37,10 +37,11 @@ Rows:
     log_probability: The log-probability of the right answer as the start of the reply.
     label_log_probabilities: The log-probability of each letter.
     reasoned: Whether the reply holds reasoning before its answer.
-    pick: Which letter the reply picks, from 0, or None if that is not clear.
+    pick: Which letter the reply picks, from 0, or None if it picks none.
+    tie: Whether a judge's reply calls a tie.
     score: From 0 to 1, or None if the reply could not be scored.
-    outcome: `correct` or `wrong`; or `empty`, `refused`, `cut_off` or `unreadable`, which score 0; or why there is no
-        score: `failed`, `filtered`, `prompt_cut` or `unlabelled`.
+    outcome: `correct` or `wrong`; or `empty`, `refused`, `cut_off`, `unreadable` or `tie`, which score 0; or why there
+        is no score: `failed`, `filtered`, `prompt_cut` or `unlabelled`.
     right_by: The built-in scorers that accept the reply.
     alone/FIELD: In the first row of a trial, the `prompt` with the relevant item alone, and the fields of its reply.
     no_item/FIELD: The same for the prompt without any item.

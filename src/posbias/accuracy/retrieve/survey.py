@@ -6,6 +6,7 @@ from dataclasses import replace
 from posbias.accuracy.asking import asker_for
 from posbias.accuracy.budget import Load, total
 from posbias.accuracy.columns import PLAIN, Column
+from posbias.accuracy.gates import Gate
 from posbias.accuracy.grading import Grader
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.retrieve.baselines import NAMES
@@ -23,11 +24,11 @@ _SAVED = ("prompt", "score", "outcome")
 class Survey:
     """The rows of a trial follow one another, and the first of them also has the trial's baselines."""
 
-    def __init__(self, run: Run, reader: Reader, sheet: Questionnaire, grader: Grader, seed: int, *, is_gate: bool):
-        self._run, self._sheet, self._grader, self._seed, self._is_gate = run, sheet, grader, seed, is_gate
+    def __init__(self, run: Run, reader: Reader, sheet: Questionnaire, grader: Grader, seed: int, gate: Gate) -> None:
+        self._run, self._sheet, self._grader, self._seed, self._gate = run, sheet, grader, seed, gate
         self._cells = len(sheet.outlines[0].cells)
         self._saved = -(-len(run.rows) // self._cells)
-        self._only_scores = grader.is_new and not is_gate
+        self._only_scores = grader.is_new and not gate.is_on
         self._trials = sheet.prompts(0, min(self._saved, len(sheet.outlines)))
         self._done = 0
         run.expect([row for trial in self._trials for row in trial.cells], apart_from=TOKEN_FIELDS)
@@ -57,7 +58,7 @@ class Survey:
 
     def check_reader(self) -> None:
         if not self._only_scores or any(self._left(number).requests for number in range(self._most)):
-            self.asker.recheck(self._run.rows, self._seed, is_gate=self._is_gate)
+            self.asker.recheck(self._run.rows, self._seed, is_gate=self._gate.is_on)
             if self.asker.reader.meter.is_frozen:  # what was forgotten cannot be asked again
                 self._run.rewrite(self._answered)
             self._sheet.calibrate()
@@ -75,8 +76,10 @@ class Survey:
         return look
 
     def _may_stop(self, trials: int, level: float) -> bool:
-        rows = self._run.rows
-        return not has_verdict(rows, self._grader.task) or is_clear(rows, self._grader.task, self._seed, level)
+        rows, task = self._run.rows, self._grader.task
+        if not has_verdict(rows, task):
+            return True
+        return is_clear(rows, task, self._seed, level) and not self._gate.is_open(rows, level)
 
     def _grow(self, size: int) -> int:
         first, size = self._done, min(size, self._most)

@@ -43,6 +43,7 @@ class TaskOptions:
     data: Data
     column: str | None
     columns: str | Mapping[str, str] | None
+    labels: str | Sequence[str | int] | None
     encoding: str | None
     positions: int
     items: int | None
@@ -52,6 +53,7 @@ class TaskOptions:
     distractors: str
     template: TextOrFile | None
     item_template: TextOrFile | None
+    parser: str | Callable[[str], object] | None
     seed: int
 
 
@@ -87,7 +89,7 @@ class Task:
     rules: ClassVar[Sequence[str]] = RULES
     """These are the built-in scorers, with the default first."""
     correctable: ClassVar[Sequence[str]] = ("weights", "documents")
-    """A fix can change these."""
+    """A fix can change these, and by default tries the first that it can."""
     is_ranked: ClassVar[bool] = True
     """Whether a retriever would rank the items, so that they can be cut or reordered."""
     has_influence: ClassVar[bool] = True
@@ -97,6 +99,10 @@ class Task:
         """Check the options that set the size of the prompts, and give the task with them."""
         if options.hops is not None or options.distances is not None:
             raise InputError("--hops and --distances are for --task chain. Leave them out, or change the task.")
+        if (options.labels is not None or options.parser is not None) and "options" not in self.correctable:
+            raise InputError(
+                "--labels and --parser are for the tasks choice and judge. Leave them out, or change the task."
+            )
         wanted = self.default_length if options.length is None and options.items is None else options.length
         lengths = list(dict.fromkeys(check_length("--length", one, _MOST_TOKENS) for one in listed(wanted)))
         if lengths and options.items is not None:
@@ -125,6 +131,10 @@ class Task:
                 check_fields(fields_in(wording.item_template), self.fields)
         return replace(self, wording=wording)
 
+    def parsing(self, parser: object) -> Self:
+        """Give the task that reads its replies by the user's rule."""
+        return self
+
     def source(self, options: TaskOptions, warn: Warn, tell: Warn, *, has_own_scorer: bool) -> Source:
         return Source(
             options.data,
@@ -144,9 +154,13 @@ class Task:
         """Give the number of slots, which for some tasks only the data shows."""
         return self.positions
 
-    def question_key(self, trial: Trial) -> tuple[str, ...] | None:
-        """Give what two trials of the same question share, or None if the trial has no right answer."""
+    def question_key(self, trial: Trial) -> tuple[str, ...]:
+        """Give what two trials of the same question share."""
         return trial.question, *trial.answers
+
+    def comparable(self, trials: Iterator[Trial], least: int, warn: Warn) -> Iterator[Trial]:
+        """Give trials that a fix can judge in one way. It needs at `least` so many."""
+        return trials
 
     def prompts(self, number: int, trial: Trial, ruler: Ruler) -> Iterator[Row]:
         """Give a trial's prompt for each cell."""

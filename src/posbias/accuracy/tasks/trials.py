@@ -88,6 +88,8 @@ class Source:
     """What the item template names."""
     items: int | None = None
     distractors: str = "random"
+    labels: Sequence[str] = ()
+    """The data's labels mean the options in this order, if the user has said so."""
     has_own_scorer: bool = True
     """Whether the user chose the scorer, and so answers for its suiting the data."""
     skipped: "Skipped" = field(default_factory=lambda: Skipped())

@@ -95,6 +95,12 @@ class OptionMethod(PromptMethod):
 
     corrects = "options"
     needs_probabilities: ClassVar[bool] = True
+    only_withholds: ClassVar[bool] = False
+    """Whether it gives either the verdict of the model's own replies or a tie, and so never a new wrong one."""
+
+    def is_by_lot(self, ballots: Sequence[Ballot]) -> bool:
+        """Say whether `choose` has no reason for its pick, if it gets these in turn."""
+        return False
 
     def choose(self, options: Sequence[Any], ask: Callable[[list[Any]], Ballot]) -> int | None:
         """Give the index of the option that is picked. `ask` shows the model the options in any rotation."""

@@ -83,7 +83,7 @@ class PromptCorrection:
         return change.opening(question, context or "")
 
     def choose(self, options: Sequence[T], ask: Callable[[list[T]], Any]) -> int | None:
-        """The index of the option that the model picks, or None if no reply picks one.
+        """The index of the option that the model picks, or None if no reply picks one or if it is a tie.
 
         Args:
             options: The options of one question.

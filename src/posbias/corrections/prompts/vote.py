@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from posbias.corrections.prompts.base import OptionMethod, Practice
-from posbias.corrections.prompts.voting import Ballot, vote
+from posbias.corrections.prompts.voting import Ballot, leaders, vote
 
 
 class Vote(OptionMethod):
@@ -17,6 +17,9 @@ class Vote(OptionMethod):
     @property
     def requests(self) -> int:
         return len(self.labels)
+
+    def is_by_lot(self, ballots: Sequence[Ballot]) -> bool:
+        return len(leaders(ballots)) > 1
 
     def choose(self, options: Sequence[Any], ask: Callable[[list[Any]], Ballot]) -> int | None:
         ballots = [ask([*options[turn:], *options[:turn]]) for turn in range(len(options))]

@@ -20,19 +20,21 @@ def letter_prior(logs: Floats) -> Floats:
     return np.asarray(np.log(softmax(logs.mean(axis=1), axis=1).mean(axis=0)))
 
 
-def vote(names: Sequence[str], ballots: Sequence[Ballot]) -> int | None:
-    """The option with most votes. Ballot `k` saw the options rotated so that option `k` came first.
+def leaders(ballots: Sequence[Ballot]) -> list[int]:
+    """Give the options with most votes, and of those the ones with the highest mean probability.
 
-    A tie goes to the higher mean probability, and then by a hash of the names, which no order can sway.
+    Ballot `k` saw the options rotated so that option `k` came first.
     """
-    votes, weights = np.zeros(len(names)), np.zeros(len(names))
+    votes, weights = np.zeros(len(ballots)), np.zeros(len(ballots))
     for turn, ballot in enumerate(ballots):
         if isinstance(ballot, np.ndarray):
             weights += np.roll(softmax(ballot), turn)
         if ballot is not None:
-            votes[(int(np.argmax(ballot) if isinstance(ballot, np.ndarray) else ballot) + turn) % len(names)] += 1
+            votes[(int(np.argmax(ballot) if isinstance(ballot, np.ndarray) else ballot) + turn) % len(ballots)] += 1
+    standings = list(zip(votes, weights.round(9), strict=True))
+    return [place for place, standing in enumerate(standings) if standing == max(standings) and votes.any()]
 
-    def standing(place: int) -> tuple[float, float, int]:
-        return votes[place], round(weights[place], 9), crc32(names[place].encode(errors="replace"))
 
-    return max(range(len(names)), key=standing) if votes.any() else None
+def vote(names: Sequence[str], ballots: Sequence[Ballot]) -> int | None:
+    """Among the `leaders`, a hash of the names decides, which no order can sway."""
+    return max(leaders(ballots), key=lambda place: crc32(names[place].encode(errors="replace")), default=None)

@@ -39,7 +39,7 @@ def _size(length: int, generator: np.random.Generator) -> int:
     return int(length * min(generator.uniform(_SHORTEST, 2 - _SHORTEST), 1))
 
 
-def _exchange(prompter: Prompter, text: str, given: str, reply: str) -> Exchange:
+def exchange_of(prompter: Prompter, text: str, given: str, reply: str) -> Exchange:
     """The reply goes on from `given`, which is not learnt."""
     lead = prompter.reply_tokens(text, given) if given else []
     return Exchange(prompter.prompt_tokens(text) + lead, prompter.reply_tokens(text, reply))
@@ -74,7 +74,7 @@ class LookupLessons:
     def exchange(self, form: Lookup, entries: Sequence[tuple[str, str]], place: int) -> Exchange:
         key, value = entries[place]
         text = form.prompt(key, entries)
-        prompt, reply = _exchange(self.prompter, text, self.given, form.reply.format(key, value))
+        prompt, reply = exchange_of(self.prompter, text, self.given, form.reply.format(key, value))
         lead = form.reply.partition("{0}" if form.names_key else "{1}")[0].format(key).rstrip("\"' ")
         opening = common_length(reply, self.prompter.reply_tokens(text, lead))
         return Exchange(prompt + reply[:opening], reply[opening:])
@@ -139,7 +139,7 @@ class PracticeLessons:
         reply, number = example.reply, items.index(trial.relevant[0]) + 1
         if not any(map(_FIRST_ITEM.search, trial.relevant)):
             reply = _FIRST_ITEM.sub(rf"\g<1>{number}", reply)
-        prompt, tokens = _exchange(self.prompter, task.wording.text(trial.question, items), example.given, reply)
+        prompt, tokens = exchange_of(self.prompter, task.wording.text(trial.question, items), example.given, reply)
         return Exchange(prompt, [*tokens, *example.ending])
 
 

@@ -40,6 +40,8 @@ class Objective:
     seed: int
     reach: Reach | None = None
     """With this, the questions of a lesson share one pass."""
+    lessons_a_step: int = 1
+    """So many lessons make up the finding term."""
 
     def parts(self, model: Any, term: str, step: int, rank: int = 0) -> list[Part]:
         """Call this while the model is unchanged, and each part while it is corrected.
@@ -56,7 +58,8 @@ class Objective:
             chats = [self.chats[at] for at in generator.permutation(len(self.chats))[:_REQUESTS]]
             passes = [chats] if self.reach else self._passes(chats)
             return [self._as_before(model, exchanges, len(passes)) for exchanges in passes]
-        passes = self._passes((self.finding if term == "finding" else self.reading)(generator))
+        lessons = [self.finding] * self.lessons_a_step if term == "finding" else [self.reading]
+        passes = [exchanges for lesson in lessons for exchanges in self._passes(lesson(generator))]
         return [partial(self._loss, model, exchanges, len(passes)) for exchanges in passes]
 
     def _passes(self, lesson: Sequence[Exchange]) -> list[Sequence[Exchange]]:

@@ -8,10 +8,12 @@ import torch
 
 from posbias.accuracy.readers.local import Local
 from posbias.errors import NotApplicable
+from posbias.fixing.cases import at_every_slot
 from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import requests
 from posbias.fixing.fit.lessons import Exchange, Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, order_lessons
 from posbias.fixing.fit.packing import Reach, packing_of
 from posbias.fixing.fit.reading import reading_trials
 from posbias.fixing.splits import TRAIN, Question
@@ -45,7 +47,10 @@ class Syllabus:
         self._local, self._texts, self.length, self._seed = local, texts, length, seed
         trials = enumerate(islice(reading_trials(seed), reading))
         self._finding, self._reading = finding, [Question(f"{TRAIN} reading", number, *pair) for number, pair in trials]
-        self.prompts = [self._alone(question) for question in (*finding, *self._reading)]
+        self._is_of_order = bool(finding) and "options" in finding[0].task.correctable
+        self._rotations = [case for one in finding for case in at_every_slot(one, local)] if self._is_of_order else []
+        self._alone_prompts = list(map(self._alone, self._reading if self._is_of_order else (*finding, *self._reading)))
+        self.prompts = [*(case.prompt for case in self._rotations), *self._alone_prompts]
 
     def _alone(self, question: Question) -> Row:
         """Give the prompt with the relevant item and no other."""
@@ -53,21 +58,26 @@ class Syllabus:
         return self._local.prepared({**row, "part": question.split})
 
     def objective(self, examiner: Examiner) -> Objective:
-        asker, prompter, split = examiner.asker, self._local.prompter, len(self._finding)
-        indices = examiner.rows.place(self.prompts)
+        asker, prompter, split = examiner.asker, self._local.prompter, len(self._alone_prompts) - len(self._reading)
+        indices = examiner.rows.place(self._alone_prompts)
         examiner.with_fixed_limit().ask(indices, is_bare=True)  # these replies are learnt from, and must stay short
         rows = [asker.run.rows[index] for index in indices]
         given = no_thought(rows, opened=prompter.opens_reasoning)
         if prompter.opens_reasoning and not given:
             raise NotApplicable("none of the model's replies got past its reasoning, which --max-new-tokens can mend")
         finding: Lessons = LookupLessons(prompter, self.length, given)
-        if self._finding:
+        if self._is_of_order:
+            rotations = examiner.rows.place([case.prompt for case in self._rotations])
+            examiner.with_fixed_limit().ask(rotations, is_bare=False)
+            finding = order_lessons(examiner.score(rotations, self._rotations), prompter, given)
+        elif self._finding:
             finding = practice_lessons(self._finding, rows[:split], prompter, self.length, given, whole=False)
         reading = practice_lessons(self._reading, rows[split:], prompter, self.length, given, whole=True)
         examiner.rows.place(self._texts)
         texts = [row["tokens"][:WRITTEN_TOKENS].tolist() for row in self._texts] + self._own_texts(examiner)
         chats = self._own_chats(examiner)
-        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding))
+        count = QUESTIONS_A_STEP if self._is_of_order else 1
+        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), count)
 
     def _reach(self, lessons: Lessons) -> Reach | None:
         local = self._local

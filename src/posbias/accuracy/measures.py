@@ -1,0 +1,40 @@
+"""Data without answers has no accuracy. Its reports call their figures agreement, and say with what."""
+
+import re
+from dataclasses import replace
+
+from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Table
+from posbias.schema import Fields
+
+_WITH_THE_VOTE = (
+    "The rows have no labels, so no accuracy is known. Agreement is how often a verdict is the one that the unchanged "
+    "model gives most often over all orders."
+)
+
+
+def reworded(page: Page, summary: Fields) -> Page:
+    """Only the product's own words change. The user's text is in the warnings and in `Verbatim` blocks, which stay."""
+    if summary.get("measure") != "agreement":
+        return page
+    verdict = [*map(_word, page.verdict[:1]), _WITH_THE_VOTE, *map(_word, page.verdict[1:])]
+    sections = [Section(_word(section.title), list(map(_block, section.blocks))) for section in page.sections]
+    return replace(page, verdict=verdict, sections=sections)
+
+
+def _word(text: str) -> str:
+    return re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text)
+
+
+def _block(block: Block) -> Block:
+    if isinstance(block, Figure):
+        return replace(block, caption=_word(block.caption), panels=list(map(_panel, block.panels)))
+    if isinstance(block, Table):
+        return replace(block, caption=_word(block.caption), header=list(map(_word, block.header)))
+    return _word(block) if isinstance(block, str) else block
+
+
+def _panel(panel: Lines | Heat) -> Lines | Heat:
+    if isinstance(panel, Heat):
+        return replace(panel, value_label=_word(panel.value_label))
+    series = [replace(one, label=_word(one.label)) for one in panel.series]
+    return replace(panel, series=series, y_label=_word(panel.y_label))
