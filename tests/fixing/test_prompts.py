@@ -135,6 +135,7 @@ def test_the_prior_is_subtracted_where_a_server_gives_log_probabilities(tmp_path
         server.respond = respond
         summary = fix("m", tmp_path, base_url=server.url, task="judge", data=pairs(100)).to_dict()
     assert {name: found["overall"] for name, found in summary["candidates"].items()} == {
+        "swap": 0,
         "none": 0.5,
         "vote": 1,
         "likeliest": 0.5,

@@ -96,7 +96,7 @@ def test_fitting_lowers_the_loss_also_with_checkpointing_and_in_16_bits(method, 
         loss, (nullcontext, *(load(tmp_path / n / "corrections" / method) for n in ("a", "half", "float16")))
     )
     assert after < before - 0.01 and before - max(halves) > (before - after) / 2
-    monkeypatch.setattr(fitting, "passes_that_fit", lambda *_: 0)
+    monkeypatch.setattr(fitting, "must_recompute", lambda *_: True)
     assert fix(tmp_path / "b", **options).to_dict()["settings"]["checkpointing"]
     plain, frugal = (values_of(tmp_path / name / "corrections" / method) for name in "ab")
     for name, value in plain.items():

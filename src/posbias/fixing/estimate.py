@@ -18,7 +18,7 @@ from posbias.models.decoding.generation import as_batch
 from posbias.models.dtypes import DTYPES
 from posbias.models.families.config import size
 from posbias.models.loading.machine import dtype_to_load
-from posbias.models.memory import GB, PASS_GROWTH, RUNTIME_GB, activation_budget, activation_bytes, free_memory
+from posbias.models.memory import GB, RUNTIME_GB, activation_bytes, free_memory, must_recompute, pass_tokens
 from posbias.schema import Row
 
 _TIMED_TOKENS, _SEARCHED_SETTINGS = 512, 6
@@ -45,9 +45,9 @@ class Estimate:
         device = machine.place(source)
         dtype = dtype_to_load(source, machine, device)
         itemsize, free = DTYPES[dtype].itemsize, free_memory(device)
-        weights, tokens = source.parameter_count() * itemsize // self.shards, PASS_GROWTH * self.length
-        is_frugal = activation_bytes(source.config, tokens, itemsize) > activation_budget(device, weights)
-        needed = weights + activation_bytes(source.config, tokens, itemsize, checkpointing=is_frugal)
+        weights = source.parameter_count() * itemsize // self.shards
+        is_frugal = must_recompute(source.config, self.length, itemsize, device)
+        needed = weights + activation_bytes(source.config, pass_tokens(self.length), itemsize, checkpointing=is_frugal)
         if device.type == "cpu":
             needed += int(_CPU_CACHE_GB * GB) + ((_CPU_COPIES - 1) * weights if 10 * weights < free else 0)
         plan: FitPlan = {

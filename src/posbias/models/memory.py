@@ -16,8 +16,8 @@ from posbias.models.families.config import Config, size
 GB = 1e9
 RUNTIME_GB = 0.7  # Python, torch and the compiled kernels
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # as in malloc.h
-PASS_GROWTH = 3
-"""The longest pass of a fit, which reads several questions after one context, as a multiple of a prompt."""
+_PASS_GROWTH, _QUESTION_TOKENS = 3, 800
+"""A pass of a fit reads several questions after one context. It grows by at most this factor, and this number."""
 
 
 def free_memory(device: torch.device) -> int:
@@ -107,6 +107,16 @@ def passes_that_fit(model: torch.nn.Module, config: Config, length: int) -> int:
     weights = list(model.parameters())
     budget = activation_budget(input_device(model), sum(w.numel() * w.element_size() for w in weights))
     return budget // activation_bytes(config, length, weights[0].element_size())
+
+
+def pass_tokens(length: int) -> int:
+    """Roughly the longest pass of a fit whose prompts have up to `length` tokens."""
+    return min(_PASS_GROWTH * length, length + _QUESTION_TOKENS)
+
+
+def must_recompute(config: Config, length: int, itemsize: int, device: torch.device) -> bool:
+    """A fit has no batch that could be smaller, so it may take half of the free memory on any device."""
+    return activation_bytes(config, pass_tokens(length), itemsize) > free_memory(device) // 2
 
 
 def needs_checkpointing(model: torch.nn.Module, passes: int) -> bool:

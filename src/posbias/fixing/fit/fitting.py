@@ -23,7 +23,7 @@ from posbias.influence.rollout import Rollout
 from posbias.models.blocks import recomputing
 from posbias.models.calling import input_device
 from posbias.models.dtypes import dtype_of
-from posbias.models.memory import PASS_GROWTH, is_out_of_memory, needs_checkpointing, passes_that_fit
+from posbias.models.memory import is_offloaded, is_out_of_memory, must_recompute
 from posbias.models.subject import tapped
 from posbias.runs.progress import progress
 from posbias.runs.run import Run
@@ -155,8 +155,8 @@ class Fit:
     def _frugal(self) -> Iterator[None]:
         """Recompute each block in the backward pass, if a pass's activations would not fit."""
         model = self.model
-        passes = passes_that_fit(model, model.config.to_dict(), PASS_GROWTH * self.objective.length)
-        self.run.note(checkpointing=(is_on := needs_checkpointing(model, passes)))
+        sizes = model.config.to_dict(), self.objective.length, dtype_of(model).itemsize
+        self.run.note(checkpointing=(is_on := must_recompute(*sizes, input_device(model)) or is_offloaded(model)))
         with recomputing(blocks_of(model) if is_on else ()):
             yield
 

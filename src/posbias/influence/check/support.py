@@ -16,7 +16,7 @@ from posbias.models.families.alibi import alibi_slopes
 from posbias.models.families.config import Config, context_length, size
 from posbias.models.loading.source import ModelSource
 from posbias.models.loading.tiny import tiny_copy
-from posbias.models.memory import GB, PASS_GROWTH, RUNTIME_GB, activation_bytes
+from posbias.models.memory import GB, RUNTIME_GB, activation_bytes, pass_tokens
 from posbias.models.subject import Subject, tapped
 
 _QUANTISED = "The weights are quantised. Whether they give gradients shows only once they are loaded."
@@ -38,7 +38,7 @@ def assessed(source: ModelSource, length: int) -> CheckSummary:
             "kernel": attention_kernel(alibi_slopes(config)),
         },
         "memory_gb": _memory(config, parameters, length),
-        "fix_memory_gb": _memory(config, parameters, PASS_GROWTH * length),
+        "fix_memory_gb": _memory(config, parameters, pass_tokens(length)),
         "warnings": [_QUANTISED] if config.get("quantization_config") else [],
     }
     try:
