@@ -49,7 +49,8 @@ def replies(
     defaults = {name: one.default for name, one in signature(posbias.retrieve).parameters.items()}
     given = {**defaults, "budget": Budget(), "has_set_trials": True, "max_new_tokens": REPLY_TOKENS, **who}
     reading, options = (
-        kind(**{one.name: given[one.name] for one in fields(kind)}) for kind in (ReaderOptions, TaskOptions)
+        kind(**{one.name: given[one.name] for one in fields(kind) if one.name in given})
+        for kind in (ReaderOptions, TaskOptions)
     )
     task = replace(TASKS["qa"], items=items, positions=SLOTS)
     with started("retrieve", {}, out=out, overwrite=False, quiet=False) as run:

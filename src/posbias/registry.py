@@ -14,6 +14,8 @@ TASKS = {
     "chain": "follows several facts that are all needed",
     "choice": "picks among the options of a question",
     "judge": "says which of two outputs is better",
+    "tools": "calls the right one of many tools",
+    "chat": "remembers a fact or an instruction from earlier in a conversation",
 }
 READERS = {
     "server": "asks an OpenAI-compatible server",
@@ -41,6 +43,10 @@ PROMPT_METHODS = {
     "question_first": "also puts the question before the documents",
     "repeat": "sends the documents and the question twice",
     "attention": "ranks the documents again, by the model's calibrated attention",
+    "by_match": "puts the tools in the order of how well they match the request",
+    "shortlist": "keeps only the five tools that best match the request",
+    "remind": "repeats, in the last message, the two earlier ones of the user that best match it",
+    "recap": "repeats, in the last message, all earlier ones of the user",
     "swap": "asks in both orders, and calls a disagreement a tie",
     "vote": "asks once for each rotation of the options, and takes a vote",
     "likeliest": "takes the letter with the highest probability, instead of reading the reply",

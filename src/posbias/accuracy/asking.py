@@ -1,5 +1,6 @@
 """The one way in which `retrieve` and `fix` get their replies: each prompt that has none is asked, and then scored."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -24,18 +25,19 @@ _LEAST_MARGIN = 16
 def inputs_of(task: TaskOptions, reader: ReaderOptions, kind: type[Reader]) -> list[object]:
     """Give the options that may name a file or a folder."""
     model = reader.model if kind.has_weights else None
-    return [model, reader.tokenizer, reader.correction, reader.system, task.data, task.template, task.item_template]
+    files = task.data, task.tools, task.template, task.item_template
+    return [model, reader.tokenizer, reader.correction, reader.system, *files]
 
 
 def set_up(
-    run: Run, task: Task, options: TaskOptions, scorer: str | Callable[..., float] | None
+    run: Run, task: Task, options: TaskOptions, scorer: str | Callable[..., float] | None, grading_model: str | None
 ) -> tuple[Task, Source, Grader]:
     """Give the task in the user's wording, what its trials are made from, and how its replies are scored."""
     task = task.worded(options, run.warn)
     run.require(template=task.wording.template, item_template=task.wording.item_template)
     run.require(distractors=options.distractors)
     source = task.source(options, run.warn, run.tell, has_own_scorer=scorer is not None or run.is_resumed)
-    grader = grader_of(run, task, scorer, options.parser)
+    grader = grader_of(run, task, scorer, options.parser, grading_model)
     return grader.task, source, grader
 
 
@@ -53,7 +55,7 @@ class Asker:
             if own.get("ended") == "failed" or own.get("prompt_cut"):
                 is_due = failures
             else:
-                is_due = own.get("ended") in AT_LIMIT and own["max_new_tokens"] < self.decoding.limit
+                is_due = own.get("ended") in AT_LIMIT and own.get("max_new_tokens", math.inf) < self.decoding.limit
             if is_due:  # its `status` stays, which tells a prompt that is rejected again from a server that broke
                 changed.append({key: value for key, value in row.items() if key not in gone})
         if changed:

@@ -81,6 +81,8 @@ class Meter:
         self._allowed = math.inf if self._is_default else 1.0
         self.is_frozen = False
         """Whether no further request may be sent."""
+        self.grading = Load()
+        """If a model grades the replies, each takes at most this besides its own tokens and those of its answer."""
         self._scale = 1.0
         """The reader has counted up to so many tokens for each of ours."""
         self._limit = 0
@@ -117,6 +119,11 @@ class Meter:
         finally:
             self._allowed = before
 
+    def with_grading(self, load: Load, limit: int) -> Load:
+        """`limit` bounds the tokens of a reply, and of its answer."""
+        requests, prompt, reply = self.grading
+        return total([load, Load(*(load.requests * part for part in (requests, prompt + 2 * limit * requests, reply)))])
+
     def allows(self, load: Load) -> bool:
         scaled = load._replace(prompt_tokens=load.prompt_tokens * self._scale)
         return not self.is_frozen and self.budget.share(total([self.spent, scaled])) <= self._allowed
@@ -131,7 +138,8 @@ class Meter:
             trials = trials[:_FIRST_STEP]
         reserve, taken = total([reserve, Load(0, 0, max(limit, self._limit))]), Load()
         for count, trial in enumerate(trials):
-            is_first, taken = not taken.requests, total([taken, trial, Load(0, 0, trial.requests * reply)])
+            graded = self.with_grading(trial, limit)
+            is_first, taken = not taken.requests, total([taken, graded, Load(0, 0, trial.requests * reply)])
             if trial.requests and not self.allows(total([reserve, taken, Load() if is_first else taken])):
                 return count
         return len(trials)

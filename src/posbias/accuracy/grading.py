@@ -1,18 +1,18 @@
-"""From replies to outcomes. Nothing here asks a model, so a run can be scored again at any time."""
+"""From replies to outcomes. No prompt is asked here, so a run can be scored again at any time."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from posbias import version
 from posbias.accuracy.identity import identity_of
 from posbias.accuracy.tasks import TASKS
-from posbias.accuracy.tasks.base import Task, unanswered
+from posbias.accuracy.tasks.base import Rule, Task, unanswered
 from posbias.errors import InputError, function_name
 from posbias.runs.logbook import Logbook
 from posbias.schema import Fields, Row
@@ -21,6 +21,15 @@ from posbias.scoring.room import AT_LIMIT
 from posbias.values import check_choice, check_number
 
 _SEEN = ("question", "answers", "prompt", "slot", "place", "items", "length", "distance", "options")
+_BY_A_MODEL = "grader"
+
+
+class Grading(Protocol):
+    def grade(self, replies: Sequence[tuple[str, Row]]) -> None:
+        """Find the verdict on each answer to its row."""
+
+    def is_right(self, answer: str, row: Row) -> bool | None:
+        """Give that verdict, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,8 @@ class Grader:
     """Whether the saved replies were scored by another."""
     sources: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
     """This has the data's row of each trial, by its number."""
+    referee: Grading | None = None
+    """With this, a model says whether an answer is right."""
     _closings: list[int] = field(default_factory=list)
     """The trials whose replies, in any batch so far, closed a think block that they had not opened."""
 
@@ -51,25 +62,27 @@ class Grader:
         # A server's template is not ours to see. That it opens a block shows in the replies which go on to close it.
         self._closings.extend(row["document"] for row in rows if ends_unopened(row["reply"]))
         shown_open = bool(self._closings)
-        grades = (self._graded(row, opened, shown_open) for row in self.task.side_by_side(rows))
+        shown = self.task.side_by_side(rows)
+        answers = [answer_of(row["reply"], opened=opened or (shown_open and row["ended"] in AT_LIMIT)) for row in shown]
+        pairs = list(zip(answers, shown, strict=True))
+        if self.referee:
+            self.referee.grade([(answer, row) for answer, row in pairs if answer.strip() and not _ungraded(row)])
+        grades = (_ungraded(row) or self._graded(answer, row) for answer, row in pairs)
         return [{"error": None, **row, **self.task.ungraded(), **own} for row, own in zip(rows, grades, strict=True)]
 
-    def _graded(self, row: Row, opened: bool, shown_open: bool) -> Row:
-        if row.get("prompt_cut"):
-            return {"outcome": "prompt_cut"}
-        if row["ended"] in ("failed", "filtered"):
-            return {"outcome": row["ended"]}
-        if row["ended"] in ("empty", "refused"):
-            return unanswered(row, row["ended"])
-        at_limit = row["ended"] in AT_LIMIT
-        answer = answer_of(row["reply"], opened=opened or (shown_open and at_limit))
-        reasoned = answer != row["reply"]
+    def _graded(self, answer: str, row: Row) -> Row:
+        at_limit, reasoned = row["ended"] in AT_LIMIT, answer != row["reply"]
         if not answer.strip():
             return {**unanswered(row, "cut_off" if at_limit else "empty"), "reasoned": reasoned}
         answer = answer.lstrip() if reasoned else answer
         is_unfinished = row["ended"] == "cut_off" or (at_limit and reasoned)
-        rule = self.scorer if isinstance(self.scorer, str) else self._by_function
-        return {"reasoned": reasoned, **self.task.graded(answer, row, rule, is_unfinished=is_unfinished)}
+        rule: Rule = self.scorer if isinstance(self.scorer, str) else self._by_function
+        if self.referee:
+            if (is_right := self.referee.is_right(answer, row)) is None:
+                return {"outcome": "failed", "error": "the grader gave no verdict"}
+            rule = lambda *_: float(is_right)  # noqa: E731
+        graded = self.task.graded(answer, row, rule, is_unfinished=is_unfinished)
+        return {"reasoned": reasoned, "error": None, **graded}
 
     def _by_function(self, answer: str, row: Row) -> float:
         assert callable(self.scorer)
@@ -79,8 +92,28 @@ class Grader:
         return check_number("The scorer's value", float(value) if isinstance(value, bool | np.bool_) else value, 0, 1)
 
 
-def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | None, parser: object) -> Grader:
-    """Without a scorer `given` or a `parser`, a saved run keeps its own."""
+def _ungraded(row: Row) -> Row | None:
+    """Give the outcome of a request that has no reply to grade."""
+    if row.get("prompt_cut"):
+        return {"outcome": "prompt_cut"}
+    if row["ended"] in ("failed", "filtered"):
+        return {"outcome": row["ended"]}
+    return unanswered(row, row["ended"]) if row["ended"] in ("empty", "refused") else None
+
+
+def grader_of(
+    logbook: Logbook, task: Task, given: str | Callable[..., float] | None, parser: object, model: str | None
+) -> Grader:
+    """Without a scorer `given` or a `parser`, a saved run keeps its own. `model` names one that grades instead."""
+    if model:
+        is_new = logbook.is_resumed and logbook.recall("grader") != model
+        logbook.note(grader=model, scorer=_BY_A_MODEL, scorer_is_function=False, scorer_code=None)
+        return Grader(task, task.rules[0], is_new=is_new)
+    if given is None and logbook.recall("grader"):
+        raise InputError(
+            f"The run in the output folder was graded by {logbook.recall('grader')}. Pass it as --grader again, or "
+            f"score the saved replies by a rule with --scorer ({', '.join(task.rules)})."
+        )
     task, has_new_parser = _parsing(logbook, task, parser)
     saved, code = logbook.recall("scorer", task.rules[0]), identity_of(given) if callable(given) else None
     if given is None and logbook.recall("scorer_is_function"):
@@ -89,7 +122,7 @@ def grader_of(logbook: Logbook, task: Task, given: str | Callable[..., float] | 
             f"or score the saved replies by a rule with --scorer ({', '.join(task.rules)})."
         )
     if not callable(given) and len(task.rules) == 1 and given not in (None, *task.rules):
-        raise InputError("In this task a reply is right if it picks the right option. Leave out --scorer.")
+        raise InputError(f"This task on this data has only one rule, {task.rules[0]}. Leave out --scorer.")
     scorer = given if callable(given) else check_choice("--scorer", saved if given is None else given, task.rules)
     name = scorer if isinstance(scorer, str) else function_name(scorer)
     logbook.note(scorer=name, scorer_is_function=callable(given), scorer_code=code)

@@ -10,19 +10,24 @@ _WITH_THE_VOTE = (
     "The rows have no labels, so no accuracy is known. Agreement is how often a verdict is the one that the unchanged "
     "model gives most often over all orders."
 )
+_WITH_THE_REFERENCE = (
+    "The rows have no answers, so no accuracy is known. Agreement is how often a reply says what the model says with "
+    "the relevant passage alone. That passage and that reply are model-labelled, and can be wrong."
+)
 
 
 def reworded(page: Page, summary: Fields) -> Page:
     """Only the product's own words change. The user's text is in the warnings and in `Verbatim` blocks, which stay."""
     if summary.get("measure") != "agreement":
         return page
-    verdict = [*map(_word, page.verdict[:1]), _WITH_THE_VOTE, *map(_word, page.verdict[1:])]
+    meaning = _WITH_THE_VOTE if "labels" in summary else _WITH_THE_REFERENCE
+    verdict = [*map(_word, page.verdict[:1]), meaning, *map(_word, page.verdict[1:])]
     sections = [Section(_word(section.title), list(map(_block, section.blocks))) for section in page.sections]
     return replace(page, verdict=verdict, sections=sections)
 
 
 def _word(text: str) -> str:
-    return re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text)
+    return re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text).replace("the right answer", "the reference")
 
 
 def _block(block: Block) -> Block:

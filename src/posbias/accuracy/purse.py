@@ -25,14 +25,15 @@ class Purse:
         meter, limit = self.reader.meter, self.decoding.limit
         spared = 0 if self.reader.options.budget.is_set else first.prompt_tokens + first.requests * limit
         tokens = max(meter.budget.tokens or math.inf, spared)
-        most = Load(left.requests, min(left.prompt_tokens, tokens), min(left.requests * limit, tokens))
+        most = meter.with_grading(left._replace(reply_tokens=left.requests * limit), limit)
+        most = Load(most.requests, min(most.prompt_tokens, tokens), min(most.reply_tokens, tokens))
         plan: Plan = {
             "requests": int(most.requests),
             "prompt_tokens": int(most.prompt_tokens),
             "most_new_tokens": int(most.reply_tokens),
             "estimated": self.reader.is_estimating,
         }
-        if at_most or meter.budget.is_set:
+        if at_most or meter.budget.is_set or meter.grading.requests:
             plan["at_most"] = True
         if self.reader.has_limit and not self.decoding.is_fixed:
             plan["most_room"] = ROOM_TO_THINK
@@ -50,6 +51,7 @@ class Purse:
         """Refuse a budget of the user's that cannot pay for the `least` that a result takes."""
         budget, needed = self.reader.options.budget, total([least, self._reserve])
         needed = needed._replace(reply_tokens=least.requests * self.decoding.limit)
+        needed = self.reader.meter.with_grading(needed, self.decoding.limit)
         if not self.run.rows and not self.run.is_dry and budget.share(needed) > 1:
             cost = f", which cost {money(budget.cost(needed))}" if budget.price else ""
             raise InputError(

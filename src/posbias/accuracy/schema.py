@@ -1,6 +1,6 @@
 """The figures that `retrieve`, `compare` and `fix` share."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 from posbias.schema import Interval, Number, Usage
 
@@ -58,8 +58,15 @@ class Findings(Accuracy, total=False):
 class TaskFigures(Picks, total=False):
     """The figures that only some tasks have."""
 
+    measure: Literal["agreement"]
+    """Only a log without answers has this. Each field of accuracy then holds the agreement with the reference, which
+    is the model's own reply to the relevant passage alone."""
     by_distance: list[dict[str, Any]]
     """For a chain, the accuracy and the verdict at each `distance`."""
+    by_kind: list[dict[str, Any]]
+    """The accuracy and the verdict by `kind`: in `chat` of what is remembered, and in `tools` for the name alone."""
+    no_call: Number
+    """In `tools`, the share of replies that call no tool."""
     distance_p_value: float
     """The chance of distances this different if the distance did not matter."""
     labels: list[str]

@@ -55,10 +55,13 @@ def at_slot(values: Fields, name: str, slot: int) -> dict[str, Any]:
 
 
 def labelling(summary: Fields) -> list[str]:
-    """Say so if a model made the questions."""
+    """Say so if a model made the questions or the scores."""
+    grader = summary["settings"].get("grader")
+    graded = [f"The scores are model-labelled: {grader} graded each reply, blind to its slot."] if grader else []
     if not summary["settings"].get("model_labelled"):
-        return []
+        return graded
     return [
+        *graded,
         "The questions are model-labelled: they were made from the documents, and kept if a model answered them from "
-        "their passage alone. They are easier than real ones."
+        "their passage alone. They are easier than real ones.",
     ]

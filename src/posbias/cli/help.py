@@ -22,15 +22,20 @@ Rows of --data, as JSON Lines or as the columns of a table:
            "answer": "B"}
   judge   {"input": "Name a metal.", "output_1": "Neon.", "output_2": "Iron.",
            "label": 2}
+  tools   {"question": "Is it raining?", "tool": "weather",
+           "tools": [{"name": "weather", "description": "Get the forecast."}]}
+  chat    {"messages": [{"role": "user", "content": "Any chat as filler."},
+           {"role": "assistant", "content": "Gladly."}]}
   kv      {"ordered_kv_records": [["a", "1"], ["b", "2"]], "key": "a",
            "value": "1"}
   needle  {"text": "Any text to hide the sentence in."}
-The tasks kv, needle and chain also run without --data.
+The tasks kv, needle, chain and chat also run without --data.
 """
 _PANELS = {
     "Data": "task data tools column columns labels encoding positions items length hops distances trials prompts pack "
     "precision",
     "Prompt and reply": "system template item_template chat_template template_options max_new_tokens scorer parser",
+    "Other models": "writer writer_url writer_key_env grader grader_url grader_key_env",
     "Failing a build": "fail_under fail_gap fail_changed fail_on_regression",
     "Server": "base_url api_key_env concurrency timeout retries extra_body dry_run",
     "Model and machine": "seed tokenizer batch_size dtype device device_map correction revision trust_remote_code",

@@ -37,7 +37,7 @@ def peeked(data: Data, encoding: str | None, column: str | None) -> tuple[Data, 
     if isinstance(data, Iterator):
         data, rows = tee(data)
         rows = list(islice(rows, _PEEKED_ROWS))
-    if data is None or (describe(data) and _is_pipe(data)):
+    if data is None or (describe(data) and is_pipe(data)):
         return data, None
     kind: Kind | None = None
     reading = Reading(lambda _: None, encoding, [*QUESTION_COLUMNS, *_TEXTS, column or ""], most_text=_SIZE)
@@ -49,7 +49,7 @@ def peeked(data: Data, encoding: str | None, column: str | None) -> tuple[Data, 
     return data, kind
 
 
-def _is_pipe(data: Data) -> bool:
+def is_pipe(data: Data) -> bool:
     if not isinstance(data, str | os.PathLike):
         return False
     name = os.path.expanduser(data)  # noqa: PTH111

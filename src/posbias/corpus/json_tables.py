@@ -4,12 +4,15 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from posbias.corpus.cells import field, folded, listed_names
+from posbias.corpus.exports import exported_rows
 from posbias.corpus.files import Reading
 from posbias.errors import InputError
 
 
 def rows_within(value: Mapping[str, Any], name: str, reading: Reading) -> list[Any] | None:
     """None if the object is itself the only row."""
+    if (rows := exported_rows(value)) is not None:
+        return rows
     parts = list(value.values())
     if (
         {"columns", "data"} <= value.keys()

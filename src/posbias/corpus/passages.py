@@ -77,6 +77,7 @@ def _passage(document: Any, where: str) -> Passage:
         title, text = document
     elif isinstance(document, dict):
         document = document["kwargs"] if isinstance(document.get("kwargs"), dict) else document  # LangChain's `dumpd`
+        document = document["node"] if isinstance(document.get("node"), dict) else document  # LlamaIndex's nodes
         named = {**(about if isinstance(about := document.get("metadata"), dict) else {}), **document}
         read = named if "page_content" in document else document
         title, text = field(read, "title"), _body(document)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from posbias.corpus.cells import field, folded, is_blank, structured, whole_characters
 from posbias.corpus.columns import column_names, filled, sampled
+from posbias.corpus.exports import from_deepeval
 from posbias.corpus.files import Reading, Warn
 from posbias.corpus.passages import Passage, passages_in, supporting_titles
 from posbias.corpus.records import Record
@@ -18,11 +19,13 @@ from posbias.errors import InputError, brief
 ROLES = ("question", "answers", "documents")
 LABELLED_BY, SOURCE = "labelled_by", "source_document"
 """A row that was made from documents has these columns."""
+BY_REPLY, ALSO_ANSWER = "reply", "also_answer"
+"""A row of a log is labelled by the model's reply, and this column has the places of other documents that give it."""
 QUESTION_COLUMNS = ("question", "query", "user_input", "input")
 _TRUTHS = ("ground_truth", "ground_truths", "reference_answer", "expected_answer", "expected_output", "golden_answers")
 _DOCUMENTS = (
-    *("ctxs", "documents", "contexts", "passages", "document", "context", "passage", "text"),
-    *("paragraphs", "retrieved_contexts", "source_documents", "input_documents", "reference_contexts"),
+    *("retrieval_context", "ctxs", "documents", "contexts", "passages", "document", "context", "passage", "text"),
+    *("paragraphs", "retrieved_contexts", "source_documents", "source_nodes", "input_documents", "reference_contexts"),
 )
 _WRAPPERS = ("inputs", "outputs", "qa_pairs")
 """LangChain and LangSmith put a row's fields inside these."""
@@ -61,9 +64,15 @@ class _Columns(NamedTuple):
 
 
 def questions_of(
-    data: Data, encoding: str | None, warn: Warn, tell: Warn, given: Mapping[str, str] | None = None
+    data: Data,
+    encoding: str | None,
+    warn: Warn,
+    tell: Warn,
+    given: Mapping[str, str] | None = None,
+    *,
+    is_log: bool = False,
 ) -> Iterator[QuestionRow | Unusable]:
-    """`given` names the columns of any of the `ROLES`."""
+    """`given` names the columns of any of the `ROLES`. If it `is_log`, a row needs no answer."""
     told, given = set[str](), given or {}
     for table in source_tables(
         data, Reading(warn, encoding, [given["question"]] if "question" in given else QUESTION_COLUMNS)
@@ -71,12 +80,13 @@ def questions_of(
         sample, records = sampled(row for record in table for row in _one_question_each(record))
         if not sample:
             continue
-        columns = _columns(sample, given, warn)
-        choice = "Reading questions from {}, answers from {} and documents from {}.".format(*map(" or ".join, columns))
+        columns = _columns(sample, given, warn, is_log=is_log)
+        names = (" or ".join(own) or "nowhere" for own in columns)
+        choice = "Reading questions from {}, answers from {} and documents from {}.".format(*names)
         if choice not in told:
             told.add(choice)
             tell(choice)
-        yield from (_question(record, columns, warn) for record in records)
+        yield from (_question(record, columns, warn, is_log=is_log) for record in records)
 
 
 def has_questions(sample: Sequence[Record]) -> bool:
@@ -103,13 +113,15 @@ def _one_question_each(record: Record) -> Iterator[Record]:
             yield Record(value, f"{record.where}, question {place}")
     elif not all(map(is_blank, row.values())):
         inner = [value for name in _WRAPPERS if isinstance(value := structured(row.get(name)), dict)]
-        yield Record({key: value for part in (*inner, row) for key, value in part.items()}, record.where)
+        yield Record(from_deepeval({key: value for part in (*inner, row) for key, value in part.items()}), record.where)
 
 
-def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> _Columns:
+def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn, *, is_log: bool) -> _Columns:
     present = set(map(folded, column_names(sample)))
     question = columns_for("question", QUESTION_COLUMNS, sample, given)
     documents = columns_for("documents", _DOCUMENTS, sample, given)
+    if folded(given.get("answers")) == "none" and "answers" in given and "none" not in present:
+        return _Columns(question, [], documents)
     # Where the truth has a column of its own, as in RAGAS, `answer` is what a model wrote.
     possible = (*_TRUTHS, "reference") if "user_input" in present else _TRUTHS
     truths = [name for name in possible if filled(sample, name)]
@@ -117,11 +129,16 @@ def _columns(sample: Sequence[Record], given: Mapping[str, str], warn: Warn) -> 
         if "answer" in present:
             warn(f"The answers are taken from the column {truths[0]}, since answer may be what a model wrote.")
         return _Columns(question, truths[:1], documents)
-    answers = columns_for("answers", ("answers", "answer", "ground_truth", "reference"), sample, given)
+    usual, empty = ("answers", "answer", "ground_truth", "reference"), [name for name in possible if name in present]
+    if "answers" not in given and empty and "answers" not in present:  # later rows may have some
+        return _Columns(question, empty, documents)
+    if "answers" not in given and is_log and not present & {*usual}:
+        return _Columns(question, [], documents)
+    answers = columns_for("answers", usual, sample, given)
     return _Columns(question, [name for name in answers if name.startswith("answer")] or answers, documents)
 
 
-def _question(record: Record, columns: _Columns, warn: Warn) -> QuestionRow | Unusable:
+def _question(record: Record, columns: _Columns, warn: Warn, *, is_log: bool) -> QuestionRow | Unusable:
     row, where = record.value if isinstance(record.value, dict) else {}, record.where
     if (text := first_filled(row, columns.question)) is None:
         return Unusable(where, "there is no question")
@@ -135,12 +152,14 @@ def _question(record: Record, columns: _Columns, warn: Warn) -> QuestionRow | Un
     marked = items([passage for passage in passages if passage.marked or passage.title in titles])
     marked = list(dict.fromkeys(marked or items(passages_in(field(row, "reference_contexts"), where))))
     documents = items(passages)
+    marked = [documents[documents.index(text)] if text in documents else text for text in marked]
     aliases = field(row, "answer_aliases") if "paragraphs" in columns.documents else None  # MuSiQue
     answers = [*_answers(first_filled(row, columns.answers), where), *_answers(aliases, where)]
     answers = [
         meant for answer in answers for meant in _as_meant(answer, documents, "answers" in columns.answers, warn)
     ]
-    if not answers or folded(field(row, "answerable")) == "false" or folded(field(row, "is_impossible")) == "true":
+    has_none = folded(field(row, "answerable")) == "false" or folded(field(row, "is_impossible")) == "true"
+    if has_none or not (answers or is_log):
         return Unusable(where, "there is no answer")
     if not documents:
         return Unusable(where, "there is no document")

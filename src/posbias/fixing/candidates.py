@@ -92,8 +92,10 @@ class DocumentChange(Candidate):
         return self.method.shortens
 
     def prompt(self, case: Case, reader: Reader, attention: Sequence[float] | None) -> Row:
-        ranks = self.method.ranked(len(case.documents), attention if self.method.reads_attention else None)
-        question = case.question
+        question, scores = case.question, attention if self.method.reads_attention else None
+        if self.method.reads_question:
+            scores = self.method.matches(question.trial.question, case.documents)
+        ranks = self.method.ranked(len(case.documents), scores)
         context = question.task.wording.context([case.documents[rank] for rank in ranks])
         return case.changed(ranks, self.method.opening(question.trial.question, context), reader)
 

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from posbias.accuracy.asking import inputs_of, set_up
-from posbias.accuracy.authoring.stage import Authoring, Writer
+from posbias.accuracy.authoring.helper import Helper
+from posbias.accuracy.authoring.helpers import Helpers
 from posbias.accuracy.budget import Budget
 from posbias.accuracy.readers import reader_type
 from posbias.accuracy.readers.base import ReaderOptions
@@ -33,6 +33,7 @@ def fix(
     text: Data = None,
     task: str | None = None,
     data: Data = None,
+    tools: Data = None,
     column: str | None = None,
     columns: str | Mapping[str, str] | None = None,
     labels: str | Sequence[str | int] | None = None,
@@ -53,11 +54,14 @@ def fix(
     chat_template: bool = True,
     template_options: str | dict[str, Any] | None = None,
     scorer: str | Callable[..., float] | None = None,
+    grader: Any = None,
+    grader_url: str | None = None,
+    grader_key_env: str | None = None,
     parser: str | Callable[[str], Any] | None = None,
     max_new_tokens: int | None = None,
     base_url: str | None = None,
     api_key_env: str | None = None,
-    concurrency: int = 4,
+    concurrency: int | None = None,
     timeout: float = 120.0,
     retries: int = 4,
     extra_body: str | dict[str, Any] | None = None,
@@ -87,7 +91,7 @@ def fix(
     Args:
         out: The folder for the result, for each correction that is tried, and for the corrected checkpoint.
         method: What to try. `prompt` stands for all changes of the prompt that apply. The default is `lora`, but it is
-            `prompt` for a server, for a function, and for the tasks `choice` and `judge`.
+            `prompt` for a server, for a function, and for the tasks `choice`, `judge`, `tools` and `chat`.
         steps: How many steps `gains` and `lora` are fitted for.
         max_harm: By what share a change to the model may raise the loss on ordinary text.
         text: That ordinary text, as a file or a folder. The default is built-in English text. In Python it can have
@@ -108,6 +112,7 @@ def fix(
     options = TaskOptions(
         task=task or "kv",
         data=data,
+        tools=tools,
         column=column,
         columns=columns,
         labels=labels,
@@ -146,9 +151,12 @@ def fix(
         budget=Budget.of(token_budget, price, max_cost),
         has_set_trials=trials is not None,
     )
-    options, has_documents = looked_into(options, has_task=task is not None)
-    (author := Writer(writer, writer_url, writer_key_env)).check(has_documents=has_documents)
+    options = looked_into(options, has_task=task is not None)
     chosen, kind = task_of(options), reader_type(reading, options)
+    helpers = Helpers(
+        Helper("writer", writer, writer_url, writer_key_env), Helper("grader", grader, grader_url, grader_key_env)
+    )
+    helpers.check(options, chosen, scorer)
     methods = methods_to_try(method, chosen, kind)
     fixing = FixOptions(
         task=options.task,
@@ -169,13 +177,12 @@ def fix(
         raise InputError("fix takes one --length. To see others, run retrieve on its result.")
     if callable(scorer) and "options" in chosen.correctable:
         raise InputError("These corrections work on the option that a reply picks. Leave out --scorer.")
-    inputs = [*inputs_of(options, reading, kind), text, None if writer_url else writer]
+    inputs = [*inputs_of(options, reading, kind), text, *helpers.paths]
     with started("fix", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         if fixing.trials:
             run.require_no_less(trials=fixing.trials)
-        chosen, source, grader = set_up(run, chosen, options, scorer)
+        chosen, source, scoring = set_up(run, chosen, options, scorer, helpers.grader.name)
         reader = kind(run, reading, chosen)
-        if has_documents:
-            wanted = max(fixing.lessons, 4 * (fixing.trials or FIRST_LOOK))
-            source = replace(source, data=Authoring(run, chosen, options, reader, author).rows(wanted))
-        return run.finish(Procedure(run, fixing, chosen, source, reader, grader)())
+        wanted = max(fixing.lessons, 4 * (fixing.trials or FIRST_LOOK))
+        source, scoring = helpers.prepare(run, options, reader, source, scoring, wanted)
+        return run.finish(Procedure(run, fixing, chosen, source, reader, scoring)())

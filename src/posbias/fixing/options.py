@@ -69,5 +69,5 @@ def starts_from_ranking(methods: Sequence[str]) -> bool:
     A change of the weights is best seen at every slot. But there the order says nothing about which document is best.
     """
     of_prompt = (PROMPT_METHODS[name] for name in methods if name in PROMPT_METHODS)
-    changes = [method for method in of_prompt if issubclass(method, DocumentMethod)]
+    changes = [method for method in of_prompt if issubclass(method, DocumentMethod) and method.corrects == "documents"]
     return any(change.needs_ranking or not of_weights(methods) for change in changes)

@@ -239,6 +239,10 @@ def _usage(summary: FixSummary) -> str:
     more = ", question=question, model=model, tokenizer=tokenizer" if summary["chosen"] == "attention" else ""
     use = f'context = "\\n".join(correction.arrange(documents{more}))\n'
     use += "context = correction.lead(question, context) + context"
+    if summary["settings"]["task"] == "tools":
+        use = "tools = correction.arrange(tools, question=request)"
+    if summary["settings"]["task"] == "chat":
+        use = 'message = correction.lead(message, "\\n".join(earlier_messages_of_the_user)) + message'
     if "labels" in summary:
         use = "index = correction.choose(options, ask)  # ask(options) shows them to the model in that order"
     return f'correction = posbias.corrections.load("FOLDER/corrections/{summary["chosen"]}")\n{use}'

@@ -108,7 +108,7 @@ class Evidence:
             },
             "warnings": replies.warnings(list(asked.values()), []),
         }
-        if not records[0]["answers"]:
+        if not records[0]["answers"] or self.task.measure == "agreement":
             summary["measure"] = "agreement"
         if self.is_ranked:
             groups = self._by_rank(TEST, kept)

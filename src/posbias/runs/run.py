@@ -153,9 +153,9 @@ class Run(Logbook):
         self.save()
 
     @contextmanager
-    def aside(self, name: str) -> Iterator["Run"]:
+    def aside(self, name: str, kind: str = "") -> Iterator["Run"]:
         """Give a run for work that comes before this one's. Its rows survive a stop, and are no part of the result."""
-        side = Run(name, self.team, quiet=self.quiet, is_dry=False, out=None)
+        side = Run(kind or name, self.team, quiet=self.quiet, is_dry=False, out=None)
 
         def open_folder() -> tuple[dict[str, Any], Measured] | None:
             if not self.folder:

@@ -9,7 +9,7 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])\s++|\n")
 _INVENTED_QUESTION = re.compile(r"\n[ *#]*+(?:Question|Q):")
 _ONLY_FORM = re.compile(r"#{1,6} .*|[-*_=\s]{3,}")
 _REVIEWS = re.compile(r"[ *#>_-]*+(?:\d+\. )?[*_]*(?:document|passage) \d", re.IGNORECASE)
-_EMPTY_WORDS = frozenset(
+EMPTY_WORDS = frozenset(
     """a an the i we you your it its this that these those there here is are was be been can could will would have has s
     ve ll m d to of in on at from for with by and or but so as about which what where very good great excellent
     interesting nice question questions answer answers response solution result found find located given provided
@@ -96,7 +96,7 @@ def leads_in(paragraph: str, question: str = "") -> bool:
     text = paragraph.strip()
     if text.rstrip("*_").endswith((":", "：", "...", "…")) or _ONLY_FORM.fullmatch(text) or _REVIEWS.match(text):
         return True
-    known = _EMPTY_WORDS.union(re.findall(r"\w+", question.casefold()))
+    known = EMPTY_WORDS.union(re.findall(r"\w+", question.casefold()))
 
     def says_nothing(sentence: str) -> bool:
         words = re.findall(r"\w+", re.sub(_CITATION, " ", sentence, flags=re.IGNORECASE).casefold())

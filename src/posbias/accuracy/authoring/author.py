@@ -3,63 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from posbias.accuracy.asking import Asker
+from posbias.accuracy.authoring.desk import Desk
 from posbias.accuracy.authoring.drafts import REQUEST, Draft, answered, blanked, written
-from posbias.accuracy.budget import Load
-from posbias.accuracy.readers.base import Decoding, Reader
-from posbias.accuracy.scores import LOST, MOST_LOST
 from posbias.accuracy.tasks.base import Task
 from posbias.accuracy.tasks.trials import Trial
 from posbias.accuracy.tasks.wording import Wording
-from posbias.errors import PosbiasError
-from posbias.runs.run import Run
-from posbias.schema import Row
-from posbias.scoring.reasoning import answer_of
 from posbias.scoring.rules import words
 
-REPLY_TOKENS = 16
-"""A reply may take so many beyond its reader's margin."""
-_BUDGET_SHARE = 0.25
-"""The writer and the checks may each use so much of the budget."""
 _FIRST_ROUND, _UNKNOWN = 48, "?"
-
-
-@dataclass
-class Desk:
-    """A reader, and the run that keeps its replies."""
-
-    run: Run
-    reader: Reader
-    is_spent: bool = False
-
-    def answers(self, prompts: Mapping[int, Row]) -> dict[int, str]:
-        """Give what follows any reasoning, for each prompt that the budget allows and whose request does not fail."""
-        run, reader = self.run, self.reader
-        limit = reader.options.reply_limit or REPLY_TOKENS + reader.margin
-        rows = {index: reader.prepared(prompt) for index, prompt in prompts.items()}
-        rows = {index: row for index, row in rows.items() if (room := reader.room([row])) is None or room >= limit}
-        if not rows:
-            return {}
-        # Only a server's model may think without our knowing it, and so need more room.
-        decoding = Decoding(limit, reader.has_weights, max(row["token_count"] for row in rows.values()), is_bare=True)
-        asker, indices = Asker(run, reader, decoding), list(rows)
-        run.mask_with(reader.masked)
-        asker.forget(indices, failures=True)
-        left = set(run.missing(rows, "reply"))
-        loads = [Load.of([rows[index]]) if index in left else Load() for index in indices]
-
-        def ask(start: int, stop: int) -> None:
-            asker.ask({index: rows[index] for index in indices[start:stop]}, label=f"Asking ({run.kind})")
-
-        with reader.meter.up_to(_BUDGET_SHARE, is_first_look=False):
-            asked = [reader.masked(run.rows[index]) for index in indices[: asker.purse.in_steps(loads, ask)]]
-        self.is_spent |= len(asked) < len(indices)
-        lost = {row["index"]: row for row in asked if row["ended"] in LOST and not row.get("is_baseline")}
-        if len(lost) > MOST_LOST * len(asked) + 1:
-            cause = next(row.get("error") or row["ended"] for row in lost.values())
-            raise PosbiasError(f"{len(lost):,} of {len(asked):,} requests for the {run.kind} failed ({cause}).")
-        opened = reader.opens_reasoning
-        return {row["index"]: answer_of(row["reply"], opened=opened) for row in asked if row["index"] not in lost}
 
 
 @dataclass(frozen=True)

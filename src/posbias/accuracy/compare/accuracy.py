@@ -78,6 +78,8 @@ def add_accuracies(summary: CompareSummary, results: Mapping[str, Saved]) -> Non
             warnings.append(
                 f"{lost:,} of the {len(rows):,} requests of {label} failed, and are left out of its accuracy."
             )
+    if all("measure" in saved.summary for saved in results.values()):
+        summary["measure"] = "agreement"
     summary.update({"accuracies": accuracies, "changes": changes, "warnings": warnings})
 
 

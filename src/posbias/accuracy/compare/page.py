@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from posbias.accuracy import measures
 from posbias.accuracy.compare import page_accuracy as compared_accuracy
 from posbias.accuracy.compare.schema import CompareSummary
 from posbias.render import parts
@@ -31,7 +32,8 @@ def page(summary: CompareSummary) -> Page:
             *influence,
             parts.method_section(summary, compared_accuracy.METHOD),
         ]
-        return Page("Accuracy compared", labels, compared_accuracy.verdict(summary), sections, warnings)
+        title = f"{summary.get('measure', 'accuracy').capitalize()} compared"
+        return measures.reworded(Page(title, labels, compared_accuracy.verdict(summary), sections, warnings), summary)
     ((first, distances),) = summary["distances"].items()
     sections = [_profiles(summary, "Differences", in_terminal=True), parts.method_section(summary, _METHOD)]
     verdict = [_sentence(name, first, found, summary["differences"][name]) for name, found in distances.items()]

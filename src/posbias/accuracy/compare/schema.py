@@ -13,6 +13,8 @@ class CompareSummary(Base):
     """How those differ from the first result's, whether that is `paired`, where accuracy clearly `falls` and `rises`,
     and the `verdict`. `differs` names the settings that differ. For the gate, `falls_with_failures` counts failed
     requests as wrong, and `unchecked` says why it cannot pass, if it cannot."""
+    measure: NotRequired[Literal["agreement"]]
+    """Results for logs without answers have this, and their figures are agreement."""
     shape: NotRequired[dict[str, Shape]]
     """The figures of each profile."""
     distances: NotRequired[dict[str, dict[str, Distance]]]

@@ -15,6 +15,7 @@ _OF_THE_TEST = {
     "distractors": "kind of distractors",
     "scorer": "scorer",
     "parser": "parser",
+    "grader": "grader",
 }
 """With another of these, a change of the figures says nothing about the pipeline."""
 _OF_THE_PIPELINE = {

@@ -11,14 +11,15 @@ from posbias.accuracy.readers.recheck import check_unchanged
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.templates import TextOrFile, read_wording
 from posbias.accuracy.tasks.trials import Trial
-from posbias.errors import InputError, NotApplicable, brief
+from posbias.errors import InputError, NotApplicable
 from posbias.runs.logbook import Logbook
 from posbias.schema import Row
-from posbias.values import check_object
+from posbias.values import check_count, check_object
 
 Replies: TypeAlias = Generator[Mapping[int, Row], None, None]
 """They come in batches and in any order, under the indices of their prompts."""
 
+AT_A_TIME = 4
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 REPLY_FIELDS = (
     *("reply", "ended", "error", "log_probability", "label_log_probabilities"),
@@ -37,7 +38,7 @@ class ReaderOptions:
     max_new_tokens: int | None
     base_url: str | None
     api_key_env: str | None
-    concurrency: int
+    concurrency: int | None
     timeout: float
     retries: int
     extra_body: str | dict[str, Any] | None
@@ -53,6 +54,8 @@ class ReaderOptions:
     has_set_trials: bool
     """Whether the user has said how many trials to ask, so that no default budget applies."""
     correction: Any = None
+    meter: Meter | None = None
+    """A reader that works for another counts on that one's."""
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -61,6 +64,9 @@ class ReaderOptions:
     @property
     def body(self) -> dict[str, Any]:
         return check_object("--extra-body", self.extra_body)
+
+    def at_a_time(self, default: int) -> int:
+        return check_count("--concurrency", default if self.concurrency is None else self.concurrency, most=1024)
 
     @property
     def reply_limit(self) -> int | None:
@@ -128,7 +134,8 @@ class Reader:
         self.logbook, self.options, self.task = logbook, options, task
         self.system = None if options.system is None else read_wording("--system", options.system, logbook.warn) or None
         self.is_estimating = options.tokenizer is None and not self.has_weights
-        self.meter = Meter(logbook, options.budget, None if options.has_set_trials else self.default_budget)
+        default = None if options.has_set_trials else self.default_budget
+        self.meter = options.meter or Meter(logbook, options.budget, default)
         logbook.require(system=self.system)
         if not self.has_weights:
             logbook.require(tokens_estimated=self.is_estimating)
@@ -171,8 +178,9 @@ class Reader:
     def _reply(self, prompt: Row) -> Row:
         if not self.meter.allows(Load.of([prompt])):
             return NOT_SENT
-        if not isinstance(text := self.text(prompt), str | None):
-            raise InputError(f"The model function must return text or None, not {brief(text)}.")
+        return self._as_reply(self.text(prompt))
+
+    def _as_reply(self, text: str | None) -> Row:
         return {"reply": text or "", "ended": "empty" if text is None else "stop"}
 
     def attention(self) -> AbstractContextManager[Callable[[str, Sequence[str]], list[float]]]:

@@ -2,15 +2,23 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
+from posbias.accuracy.readers.base import after_system
+from posbias.accuracy.tasks.dialogue import Message, fields_of, messages_of
 from posbias.errors import InputError, first_line
 from posbias.models.families.config import model_file, read_config
 from posbias.scoring import reasoning
 
 _PROBE = "Where is the probe?"
 _OUR_OPTIONS = ("conversation", "messages", "tokenize", "add_generation_prompt", "chat_template")
+_WITH_TOOLS = (
+    "You can call these tools:\n<tools>\nTOOLS</tools>\n\nAnswer each request with one call, in this form:\n"
+    '<tool_call>{"name": "NAME", "arguments": {...}}</tool_call>'
+)
 _CLOCK = re.compile(r"""strftime_now\(\s*(["'])([^"']*)\1\s*\)""")
 
 
@@ -72,12 +80,29 @@ class Chat:
             f"The chat template cannot be used ({cause}). Check --template-options, or pass --no-chat-template."
         )
 
+    @cached_property
+    def takes_tools(self) -> bool:
+        parameters = {"type": "object", "properties": {"place": {"type": "string", "description": "A place."}}}
+        tool = {
+            "type": "function",
+            "function": {"name": "find_probe", "description": "Find.", "parameters": parameters},
+        }
+        try:
+            return "find_probe" in self._applied([{"role": "user", "content": _PROBE}], tools=[tool])
+        except Exception:  # a template can raise anything
+            return False
+
     def __call__(self, text: str) -> str:
-        messages = [
-            {"role": role, "content": [{"type": "text", "text": said}] if self._in_parts else said}
-            for role, said in (("system", self._system), ("user", text))
-            if said is not None
-        ]
-        return str(
-            self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **self._options)
-        )
+        prompt = {"prompt": text, **fields_of(text)}
+        if "tools" not in prompt:
+            return self._applied(messages_of(prompt, self._system))
+        if self.takes_tools:
+            return self._applied(messages_of(prompt, self._system), tools=prompt["tools"])
+        listed = "".join(json.dumps(tool["function"], ensure_ascii=False) + "\n" for tool in prompt["tools"])
+        return self._applied(messages_of(prompt, after_system(self._system, _WITH_TOOLS.replace("TOOLS", listed))))
+
+    def _applied(self, messages: Sequence[Message], **more: Any) -> str:
+        if self._in_parts:
+            messages = [{**one, "content": [{"type": "text", "text": one["content"]}]} for one in messages]
+        options = {**self._options, **more}
+        return str(self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options))

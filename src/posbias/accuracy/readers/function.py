@@ -2,13 +2,19 @@
 
 import copy
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
 from typing import Any
 
+from posbias.accuracy.budget import Load
 from posbias.accuracy.identity import identity_of
-from posbias.accuracy.readers.base import Decoding, Reader, ReaderOptions, Replies, after_system
+from posbias.accuracy.readers.base import AT_A_TIME, Decoding, Reader, ReaderOptions, Replies, after_system
+from posbias.accuracy.readers.calling import function_named, is_async, names_function, result_of
+from posbias.accuracy.readers.returned import reply_from
 from posbias.accuracy.tasks.base import Task, TaskOptions
+from posbias.accuracy.tasks.dialogue import Dialogue, messages_of
 from posbias.errors import InputError, function_name
 from posbias.runs.logbook import Logbook
 from posbias.schema import Row
@@ -31,17 +37,27 @@ def _is_pipeline(function: Callable[..., object]) -> bool:
     return not takes(1)
 
 
+def _function(options: ReaderOptions) -> Callable[..., Any]:
+    return function_named(options.model) if isinstance(options.model, str) else options.model
+
+
 class Function(Reader):
     @staticmethod
     def accepts(options: ReaderOptions) -> bool:
-        return callable(options.model) and not hasattr(options.model, "named_modules")
+        return names_function(options.model) or (
+            callable(options.model) and not hasattr(options.model, "named_modules")
+        )
 
     @classmethod
     def check(cls, options: ReaderOptions, task: TaskOptions) -> None:
         super().check(options, task)
         if options.variables:
             raise InputError("A function has no chat template. Leave out template_options.")
-        if _is_pipeline(options.model) and (options.system, task.template, task.item_template) != (None, None, None):
+        if _is_pipeline(_function(options)) and (options.system, task.template, task.item_template) != (
+            None,
+            None,
+            None,
+        ):
             raise InputError(
                 "A function of a question and its documents builds its own prompt. Leave out --system, --template "
                 "and --item-template."
@@ -49,9 +65,12 @@ class Function(Reader):
 
     def __init__(self, logbook: Logbook, options: ReaderOptions, task: Task) -> None:
         super().__init__(logbook, options, task)
-        self.name, self.builds_prompt = str(function_name(options.model)), _is_pipeline(options.model)
+        self._function = function = _function(options)
+        self.name = options.model if isinstance(options.model, str) else str(function_name(function))
+        self.builds_prompt = _is_pipeline(function)
+        self._at_a_time = options.at_a_time(AT_A_TIME if is_async(function) else 1)  # a plain one may not bear threads
         self._documents: dict[tuple[int, str], list[Any]] = {}
-        identity, earlier = identity_of(options.model), logbook.recall("function")
+        identity, earlier = identity_of(function), logbook.recall("function")
         if not (options.same_function and earlier):
             logbook.require(model=self.name)
         if logbook.is_resumed and not options.same_function and earlier != identity:
@@ -71,17 +90,46 @@ class Function(Reader):
 
     def text(self, prompt: Row) -> Any:
         if not self.builds_prompt:
-            return self.options.model(after_system(self.system, prompt["prompt"]))
+            text = after_system(self.system, str(prompt["prompt"]))
+            if "messages" in prompt:
+                text = Dialogue.of(text, *copy.deepcopy((messages_of(prompt, self.system), prompt.get("tools", []))))
+            return result_of(self._function(text))
         documents = copy.deepcopy(self._documents[prompt["document"], prompt["prompt"]])  # it may change what it gets
-        return self.options.model(prompt["question"], documents)
+        return result_of(self._function(str(prompt["question"]), documents))
+
+    def _as_reply(self, text: Any) -> Row:
+        text = getattr(text, "output_text", text)  # as in OpenAI's Responses
+        return super()._as_reply(text) if isinstance(text, str | None) else reply_from(text)
 
     def replies(self, prompts: Mapping[int, Row], left: Sequence[int], decoding: Decoding) -> Replies:
-        if self.builds_prompt:  # only the first process has the documents
-            for index in left:
-                reply = self.logbook.team.first(partial(self._reply, prompts[index]))
-                yield {index: self.metered(prompts[index], reply)}
+        if self._at_a_time > 1:
+            arrivals = self._side_by_side(prompts, deque(left))
+        elif self.builds_prompt:
+            arrivals = ({index: self.metered(prompts[index], self._reply(prompts[index]))} for index in left)
         else:
-            yield from super().replies(prompts, left, decoding)
+            return super().replies(prompts, left, decoding)
+        return self.logbook.team.from_first(arrivals)  # only that process has the documents
+
+    def _side_by_side(self, prompts: Mapping[int, Row], waiting: deque[int]) -> Replies:
+        """If a call raises, those that are under way are still saved."""
+        flying: dict[Future[Row], int] = {}
+        failure: BaseException | None = None
+        pool = ThreadPoolExecutor(self._at_a_time)
+        try:
+            while flying or (waiting and not failure):
+                while waiting and not failure and len(flying) < self._at_a_time:
+                    if flying and not self.meter.allows(Load.of(prompts[at] for at in (*flying.values(), waiting[0]))):
+                        break
+                    flying[pool.submit(copy_context().run, self._reply, prompts[waiting[0]])] = waiting[0]
+                    waiting.popleft()
+                for call in wait(flying, return_when=FIRST_COMPLETED).done:
+                    index, failure = flying.pop(call), failure or call.exception()
+                    if not call.exception():
+                        yield {index: self.metered(prompts[index], call.result())}
+        finally:
+            pool.shutdown(wait=False)
+        if failure:
+            raise failure
 
     def _reply(self, prompt: Row) -> Row:
         """A function need not be ready for a prompt with one item or none, and the run stands without those."""

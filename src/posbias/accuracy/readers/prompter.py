@@ -10,9 +10,11 @@ import numpy as np
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.readers.base import after_system
 from posbias.accuracy.readers.chat import Chat, at_time, shows_date, template_of
+from posbias.accuracy.tasks.dialogue import Dialogue
 from posbias.corpus.documents import Document
 from posbias.corpus.windows import answer_tokens, encoder_of
 from posbias.errors import InputError
+from posbias.models.decoding.trees import common_length
 from posbias.models.loading.source import ModelSource
 from posbias.runs.logbook import Logbook
 from posbias.runs.storage.rows import fingerprint
@@ -96,9 +98,16 @@ class Prompter:
         """The prompt with its tokens, those of its answer, and its item's exact place among them."""
         text, (start, stop) = prompt["prompt"], prompt["span"]
         final = self._final(text)
-        lead = text[:stop].lstrip()  # templates may trim their content
-        end = final.find(lead) + len(lead) if lead in final else final.find(text[start:stop]) + stop - start
-        begin = end - (stop - start)
+        if self._chat and isinstance(text, Dialogue):
+            without = self._chat(text if text.without_item is None else text.without_item)
+            begin = min(common_length(list(final), list(without)), len(final) - 1)
+            end = begin + len(final) - len(without)
+            if text.tools and not self._chat.takes_tools:
+                self._logbook.warn("The chat template takes no tools, so they are listed in a system message.")
+        else:
+            lead = text[:stop].lstrip()  # templates may trim their content
+            end = final.find(lead) + len(lead) if lead in final else final.find(text[start:stop]) + stop - start
+            begin = end - (stop - start)
         if getattr(self._tokenizer, "is_fast", False):
             found = self._tokenizer(final, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
             tokens, (opens, closes) = [*self._start, *found["input_ids"]], np.array(found["offset_mapping"]).T

@@ -8,7 +8,7 @@ from typing import Any
 
 from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.counting import Ruler, estimated_tokens
-from posbias.accuracy.readers.base import LIMIT_FIELDS, Decoding, Reader, ReaderOptions, Replies
+from posbias.accuracy.readers.base import AT_A_TIME, LIMIT_FIELDS, Decoding, Reader, ReaderOptions, Replies
 from posbias.accuracy.readers.http.address import Address
 from posbias.accuracy.readers.http.client import Client
 from posbias.accuracy.readers.http.dialect import Dialect
@@ -61,7 +61,7 @@ class Server(Reader):
             Client(address, is_chat, timeout, retries),
             self._dialect,
             self.meter,
-            check_count("--concurrency", options.concurrency, most=1024),
+            options.at_a_time(AT_A_TIME),
             shortest=min(task.lengths, default=None),
             is_estimating=self.is_estimating,
         )
@@ -166,6 +166,12 @@ class Server(Reader):
         if any("labels" in row for row in rows) and not any("label_log_probabilities" in row for row in rows):
             self.logbook.tell(
                 "The server gave no log-probabilities of the letters, so there are no figures by probability."
+            )
+        offered = [row for row in rows if "tools" in row and row.get("server_tokens") and self._dialect.is_chat]
+        if offered and all(row["server_tokens"] < row["fewest_tokens"] and "{" not in row["reply"] for row in offered):
+            raise InputError(
+                "The server leaves the tools out: it counts too few tokens for them, and no reply has a call. Give it "
+                "a chat template that takes tools, and pass --overwrite."
             )
         return self.logbook.team.first(lambda: self._cuts.marked(rows))
 

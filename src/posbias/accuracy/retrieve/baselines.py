@@ -21,6 +21,8 @@ def add_baselines(summary: RetrieveSummary, rows: Sequence[Row], kept: Sequence[
     """`kept` are those of the `rows` that the main figures count."""
     if (alone := _scores(summary, rows, "alone")) is not None:
         summary["alone"], summary["alone_interval"] = share(alone, level)
+        if "measure" in summary:
+            summary["noise_floor"] = 1 - np.nanmean(alone)
         in_context = slot_means(trial_scores(kept).T)
         if (both := np.isfinite(alone + in_context)).sum() >= ENOUGH_UNITS:
             sampling = sampling_of(kept, level).of(both)

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from posbias.accuracy.asking import inputs_of, set_up
-from posbias.accuracy.authoring.stage import Authoring, Writer
+from posbias.accuracy.authoring.helper import Helper
+from posbias.accuracy.authoring.helpers import Helpers
 from posbias.accuracy.budget import Budget
 from posbias.accuracy.gates import Gate
 from posbias.accuracy.readers import reader_type
@@ -25,7 +25,7 @@ from posbias.stats.looks import FIRST_LOOK
 from posbias.values import check_count
 
 _WRITTEN = 8 * FIRST_LOOK
-"""Without a number of trials, so many questions are written from documents."""
+"""Without a number of trials, so many questions are written from documents, or get a reference from a log."""
 
 
 def retrieve(
@@ -33,6 +33,7 @@ def retrieve(
     *,
     task: str = "kv",
     data: Data = None,
+    tools: Data = None,
     column: str | None = None,
     columns: str | Mapping[str, str] | None = None,
     labels: str | Sequence[str | int] | None = None,
@@ -54,6 +55,9 @@ def retrieve(
     chat_template: bool = True,
     template_options: str | dict[str, Any] | None = None,
     scorer: str | Callable[..., float] | None = None,
+    grader: Any = None,
+    grader_url: str | None = None,
+    grader_key_env: str | None = None,
     parser: str | Callable[[str], Any] | None = None,
     max_new_tokens: int | None = None,
     influence_trials: int = 4,
@@ -62,7 +66,7 @@ def retrieve(
     fail_changed: float | None = None,
     base_url: str | None = None,
     api_key_env: str | None = None,
-    concurrency: int = 4,
+    concurrency: int | None = None,
     timeout: float = 120.0,
     retries: int = 4,
     extra_body: str | dict[str, Any] | None = None,
@@ -92,18 +96,19 @@ def retrieve(
     The other arguments are those of `profile`.
 
     Args:
-        model: A name on the Hugging Face Hub or on the server, or a folder. The default is SmolLM2-135M-Instruct. In
-            Python it can be a loaded model, or a function that returns a reply. In Python that function takes a prompt,
-            or else a question and the list of documents in their order.
+        model: A name on the Hugging Face Hub or on the server, or a folder. The default is SmolLM2-135M-Instruct. It
+            can also be `module:function`, which takes a prompt, or else a question and the list of documents in their
+            order, and may be `async`. In Python it can be such a function itself, or a loaded model.
         task: What the model is asked.
-        data: The task's rows, or the filler text of `needle`. For `qa` it can be documents alone, from which questions
-            are then written.
+        data: The task's rows, or the filler of `needle` or `chat`. For `qa` it can be documents alone, from which
+            questions are then written, or a log without answers, on which agreement is measured.
+        tools: Your list of tools, in OpenAI's or MCP's form, for requests in `data` that bring none of their own.
         columns: Which column plays which role, as in `"question=query,documents=hits"`. In Python it can be a mapping.
         labels: What the data's labels mean in `choice` and `judge`, in the order of the options, as in `"0,1,2"`. For a
             judge, any after the second mean a tie.
         positions: How many slots the item takes, evenly spaced from first to last.
-        items: How many items each prompt has. The default is the row's own number, or else 10 for `qa` and 24 for `kv`
-            and `chain`.
+        items: How many items each prompt has. The default is the row's own number, or else 10 for `qa`, 20 for `tools`
+            and `chat`, and 24 for `kv` and `chain`.
         length: How many tokens to fill, such as `"8k"`, in place of `items`. Several lengths give a heat map.
         hops: How many facts a `chain` has. The default is 2.
         distances: The shares of the other facts that come between the first fact of a `chain` and its last. The default
@@ -124,10 +129,16 @@ def retrieve(
             `/completions`, as a base model needs.
         template_options: Variables of the chat template, such as `'{"enable_thinking": false}'`.
         scorer: When a reply is right. `words` needs it to state the answer as whole words, `exact` needs the answer
-            alone, and `study` accepts it even inside a word. The default is that of a saved run, or else `words`. Saved
+            alone, and `study` accepts it even inside a word. In `tools`, `call` needs the right tool and arguments, and
+            `name` only the tool. The default is that of a saved run, or else the first of these. Saved
             replies are scored again, and not asked again. In Python it can be a function from a reply and the list of
             accepted answers to true, false or a score from 0 to 1, which also gets the data's `row` and the `slot` if
             it has arguments of those names.
+        grader: A model that says whether a reply gives the answer, in place of a `scorer`. It is a name or a folder.
+            Its verdicts are saved and counted in the cost. In Python it can be a function from a prompt to a reply.
+        grader_url: The address of an OpenAI-compatible server that has the `grader`. It is sent the questions, their
+            answers and the replies.
+        grader_key_env: The name of the environment variable that holds that server's key.
         parser: Your own rule for the verdict of a reply in `choice` and `judge`. It is a regular expression, whose last
             match has a letter, `tie` or two scores in its groups. Saved replies are read again, and not asked again. In
             Python it can be a function from a reply to a letter, `"tie"`, an index from 0 or None.
@@ -142,7 +153,7 @@ def retrieve(
         base_url: The address of an OpenAI-compatible server.
         api_key_env: The name of the environment variable that holds its key. Without it, only OpenAI's own address
             gets a key, from `OPENAI_API_KEY`.
-        concurrency: How many requests to send at a time.
+        concurrency: How many requests to send at a time. The default is 4, but 1 for a function that is not `async`.
         timeout: How many seconds to wait for a whole reply.
         retries: How often to repeat a request that fails.
         extra_body: Further fields to send with each request. A null removes a field, such as `temperature`.
@@ -163,6 +174,7 @@ def retrieve(
     options = TaskOptions(
         task=task,
         data=data,
+        tools=tools,
         column=column,
         columns=columns,
         labels=labels,
@@ -202,21 +214,23 @@ def retrieve(
         has_set_trials=trials is not None,
         correction=correction,
     )
-    options, has_documents = looked_into(options)
-    (author := Writer(writer, writer_url, writer_key_env)).check(has_documents=has_documents)
+    options = looked_into(options)
     chosen, kind = task_of(options), reader_type(reading, options)
+    helpers = Helpers(
+        Helper("writer", writer, writer_url, writer_key_env), Helper("grader", grader, grader_url, grader_key_env)
+    )
+    helpers.check(options, chosen, scorer)
     wanted = None if trials is None else check_count("--trials", trials)
     explained = check_count("--influence-trials", influence_trials, least=0)
     gate, settings = Gate.of(fail_under, fail_gap, fail_changed), chosen.settings(options)
-    inputs = [*inputs_of(options, reading, kind), None if writer_url else writer]
+    inputs = [*inputs_of(options, reading, kind), *helpers.paths]
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
-        chosen, source, grader = set_up(run, chosen, options, scorer)
+        chosen, source, scoring = set_up(run, chosen, options, scorer, helpers.grader.name)
         reader = kind(run, reading, chosen)
-        if has_documents:
-            source = replace(source, data=Authoring(run, chosen, options, reader, author).rows(wanted or _WRITTEN))
+        source, scoring = helpers.prepare(run, options, reader, source, scoring, wanted or _WRITTEN)
         sheet = Questionnaire(run, chosen, source, reader, wanted, baselines=baselines)
         gate.check([trial.cells[0] for trial in sheet.outlines])
-        survey = Survey(run, reader, sheet, grader, seed, gate)
+        survey = Survey(run, reader, sheet, scoring, seed, gate)
         plan = survey.announce()
         if dry_run:
             return run.finish(dry_summary(plan))
@@ -230,7 +244,7 @@ def retrieve(
                 look = survey()
         summary = summarise(run.rows, chosen, seed, look.level, is_limit_fixed=survey.asker.decoding.is_fixed)
         summary["stopped"], summary["usage"] = look.stopped, reader.meter.usage()
-        summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer, author)
+        summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer, helpers)
         result = run.finish(summary)
     if misses := gate.misses(result.rows, wanted=wanted or FIRST_LOOK, skipped_share=sheet.skipped_share):
         raise GateError(" ".join(misses), result)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from posbias.accuracy.authoring.stage import Writer
+from posbias.accuracy.authoring.helpers import Helpers
 from posbias.accuracy.readers.base import Reader
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.signatures import signature_of
@@ -17,9 +17,10 @@ revision trust_remote_code""".split()  # noqa: SIM905
 _LISTS = ("columns", "labels", "distances", "price")
 
 
-def fix_command(task: TaskOptions, lengths: Sequence[int], reader: Reader, scorer: object, writer: Writer) -> str:
+def fix_command(task: TaskOptions, lengths: Sequence[int], reader: Reader, scorer: object, helpers: Helpers) -> str:
     """It is for the shell; or for Python, if an argument is an object that only Python can give."""
-    given = {"model": reader.options.model, **vars(task), "scorer": scorer, "seed": None, **writer.shown()}
+    given = {"model": reader.options.model, **vars(task), "scorer": scorer, "seed": None, **helpers.shown()}
+    del given["holds"]
     given["length"] = task.length and max(lengths)  # `fix` takes only one
     given.update({name: getattr(reader.options, name) for name in _OF_THE_READER}, **reader.without_secrets())
     budget = reader.options.budget

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from posbias.accuracy import slots, stopping
+from posbias.accuracy import measures, slots, stopping
 from posbias.accuracy.figures import GAP_WORTH_KNOWING
 from posbias.accuracy.retrieve import page_limits as limits
 from posbias.accuracy.retrieve import page_picks as picks
@@ -48,6 +48,8 @@ def page(summary: RetrieveSummary) -> Page:
     sections = [picks.section(summary) if has_letters else _by_position(summary)]
     if len(summary.get("by_distance", ())) > 1:
         sections.append(_by_distance(summary))
+    if "by_kind" in summary:
+        sections.append(_by_kind(summary))
     if "influence" in summary:
         sections.append(_influence(summary))
     sections += [*reply_sections(summary), method]
@@ -55,7 +57,8 @@ def page(summary: RetrieveSummary) -> Page:
     files = {"accuracy.csv": _csv(summary)}
     verdict = [*limits.length_sentences(summary), *_verdict(summary), *stopping.sentences(summary, "The run")]
     verdict += slots.labelling(summary)
-    return Page(title, subtitle, verdict, sections, summary["warnings"], None, files, _next_step(summary))
+    page = Page(title, subtitle, verdict, sections, summary["warnings"], None, files, _next_step(summary))
+    return measures.reworded(page, summary)
 
 
 def _decoding(settings: Fields) -> str:
@@ -65,7 +68,7 @@ def _decoding(settings: Fields) -> str:
 
 
 def _next_step(summary: RetrieveSummary) -> Verbatim | None:
-    entries = [summary, *summary["by_length"], *summary.get("by_distance", ())]
+    entries = [summary, *summary["by_length"], *summary.get("by_distance", ()), *summary.get("by_kind", ())]
     has_gap = any(entry.get("verdict", {}).get("shape") in _GAPS for entry in entries)
     is_swayed = min(summary.get("picks_p_value", 1), summary.get("distance_p_value", 1)) <= stopping.level_of(summary)
     is_swayed |= (summary.get("changed_interval", [0])[0] or 0) > GAP_WORTH_KNOWING
@@ -89,7 +92,7 @@ def _csv(summary: RetrieveSummary) -> str:
         for length, entry in (entries if len(entries) > 2 else entries[:1])
         for slot, depth in enumerate(summary["positions"])
     ]
-    return as_csv(["length", "slot", "depth", "accuracy", "low", "high"], rows)
+    return as_csv(["length", "slot", "depth", summary.get("measure", "accuracy"), "low", "high"], rows)
 
 
 def _extremes(summary: Fields, name: str, form: str) -> str:
@@ -124,6 +127,8 @@ def _verdict(summary: RetrieveSummary) -> list[str]:
                 f"That is a gap of {points(summary, 'gap', '.0f')} (p = {summary['p_value']:.2g}).",
             ]
         sentences += limits.baseline_sentences(summary)
+        if no_call := summary.get("no_call"):
+            sentences.append(f"No tool is called in {no_call:.0%} of the replies.")
         distance = _distance_sentence(summary)
         is_the_finding = shape == "no difference" and summary.get("distance_p_value", 1) <= stopping.level_of(summary)
         sentences = [*distance, *sentences] if is_the_finding else [*sentences, *distance]
@@ -214,6 +219,15 @@ def _by_distance(summary: RetrieveSummary) -> Section:
         "opens the context, and at 100% its last fact ends it. The curves above pool the distances."
     )
     return Section("By distance", _by_depth(summary, entries, "distance", "facts in between", caption))
+
+
+def _by_kind(summary: RetrieveSummary) -> Section:
+    rows = [
+        [entry["kind"].capitalize(), *(number(one, ".0%") for one in entry["accuracy"]), entry["verdict"]["shape"]]
+        for entry in summary["by_kind"]
+    ]
+    header = ["", *(f"depth {depth:.0%}" for depth in summary["positions"]), "Verdict"]
+    return Section("By kind", [Table(header, rows, "Accuracy by kind and depth", True)])
 
 
 def _by_depth(

@@ -19,6 +19,8 @@ def baseline_sentences(summary: RetrieveSummary) -> list[str]:
     items, floor = summary["noun"] + ("s" if "by_distance" in summary else ""), summary.get("no_item")
     without = "" if floor is None else f", and with no {summary['noun']} {inline(summary, 'no_item', '.0%')}"
     sentences = [f"With the {items} alone, accuracy is {inline(summary, 'alone', '.0%')}{without}."]
+    if (noise := summary.get("noise_floor")) is not None:
+        sentences.append(f"That asks the reference's prompt again, so {noise:.0%} of disagreement is mere noise.")
     if (lost := summary.get("lost_to_context")) is not None:
         size = points(summary, "lost_to_context", ".0f")
         if loses_to_context(summary):

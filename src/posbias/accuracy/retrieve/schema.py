@@ -23,6 +23,10 @@ Rows:
     labels: In `choice` and `judge`, the letters of the options.
     order: For each letter, the option's place in the data.
     options: In `choice`, the texts of the options as they are shown.
+    messages: In `chat` and `tools`, the messages that were sent, without any of `system`.
+    tools: The definitions of the tools that were sent with them.
+    arguments: For each argument of the right call, its right values, if those are known.
+    kind: In `chat`, whether a `fact` or an `instruction` is to be remembered.
     answer_tokens: For a local model, the token ids of the right answer.
     label_tokens: For a local model, the token id of each letter.
     reply: The model's reply, with any reasoning.
@@ -39,6 +43,7 @@ Rows:
     reasoned: Whether the reply holds reasoning before its answer.
     pick: Which letter the reply picks, from 0, or None if it picks none.
     tie: Whether a judge's reply calls a tie.
+    called: The names of the tools that the reply calls.
     score: From 0 to 1, or None if the reply could not be scored.
     outcome: `correct` or `wrong`; or `empty`, `refused`, `cut_off`, `unreadable` or `tie`, which score 0; or why there
         is no score: `failed`, `filtered`, `prompt_cut` or `unlabelled`.
@@ -82,6 +87,8 @@ class RetrieveSummary(Base, Findings, Stopping, TaskFigures, total=False):
     no_item: Number
     """The accuracy without any item."""
     no_item_interval: Interval
+    noise_floor: Number
+    """For a log, how often a reply disagrees with the reference when the very same prompt is asked again."""
     lost_to_context: Number
     """`alone` minus `overall`, paired by trial. A fix can win back this much."""
     lost_to_context_interval: Interval

@@ -13,6 +13,7 @@ from posbias.accuracy.retrieve.schema import RetrieveSummary
 from posbias.accuracy.scores import is_unscored, lengths_left_out, sampling_of, table_of
 from posbias.accuracy.tasks.base import Task
 from posbias.schema import Plan, Row
+from posbias.scoring.rules import RULES
 from posbias.stats import estimates
 from posbias.stats.bootstrap import ENOUGH_UNITS, Bootstrap
 from posbias.stats.distances import Floats, spearman
@@ -84,7 +85,7 @@ def summarise(
     if length := effective_length(rows, level):
         summary["effective_length"] = length.estimate or None
         summary["effective_length_interval"] = [length.low, length.high]
-    if len(task.rules) > 1:
+    if task.rules == RULES:
         summary["scorers"] = replies.by_scorer(rows)
     if counts := replies.server_tokens(rows):
         summary["server_tokens"] = counts
@@ -99,7 +100,7 @@ def summarise(
     accuracy = ratio(bootstrap.mean(np.nan_to_num(scores)), bootstrap.mean(np.isfinite(scores)))
     curves = {"accuracy": sampling.widened(accuracy, scores)}
     # After reasoning, the start of the reply is not where the answer goes.
-    if all("log_probability" in row and not row["reasoned"] for row in kept):
+    if task.has_log_probability and all("log_probability" in row and not row["reasoned"] for row in kept):
         logs = table("log_probability").mean(axis=1)
         curves["log_probability"] = draws = sampling.widened(bootstrap.mean(logs), logs)
         summary["log_probability"], summary["log_probability_interval"] = draws[0].tolist(), estimates.bounds(draws)

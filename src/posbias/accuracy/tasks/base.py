@@ -12,6 +12,7 @@ from posbias.accuracy.figures import GAP_WORTH_KNOWING, trial_scores
 from posbias.accuracy.schema import Picks, TaskFigures
 from posbias.accuracy.scores import sampling_of, table_of
 from posbias.accuracy.tasks.context import Context, prompt_row
+from posbias.accuracy.tasks.dialogue import Spoken
 from posbias.accuracy.tasks.groups import shared_prompts, stand_in
 from posbias.accuracy.tasks.templates import TextOrFile, check_fields, fields_in, read_item_template, read_template
 from posbias.accuracy.tasks.trials import Source, Trial, Trials
@@ -41,6 +42,7 @@ class TaskOptions:
 
     task: str
     data: Data
+    tools: Data
     column: str | None
     columns: str | Mapping[str, str] | None
     labels: str | Sequence[str | int] | None
@@ -55,6 +57,8 @@ class TaskOptions:
     item_template: TextOrFile | None
     parser: str | Callable[[str], object] | None
     seed: int
+    holds: str = "questions"
+    """This is what a look into the data has found: `questions`, `documents`, a `log` or its `references`."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,13 @@ class Task:
     """These are the built-in scorers, with the default first."""
     correctable: ClassVar[Sequence[str]] = ("weights", "documents")
     """A fix can change these, and by default tries the first that it can."""
+    measure: ClassVar[str] = "accuracy"
+    has_free_replies: ClassVar[bool] = True
+    """Whether a model could grade its replies."""
     is_ranked: ClassVar[bool] = True
     """Whether a retriever would rank the items, so that they can be cut or reordered."""
+    has_log_probability: ClassVar[bool] = True
+    """Whether a right reply can begin with the answer."""
     has_influence: ClassVar[bool] = True
     """Whether the influence on the answer says anything about the item's place."""
 
@@ -103,6 +112,8 @@ class Task:
             raise InputError(
                 "--labels and --parser are for the tasks choice and judge. Leave them out, or change the task."
             )
+        if options.tools is not None and "tools" not in self.correctable:
+            raise InputError("--tools is for --task tools. Leave it out, or change the task.")
         wanted = self.default_length if options.length is None and options.items is None else options.length
         lengths = list(dict.fromkeys(check_length("--length", one, _MOST_TOKENS) for one in listed(wanted)))
         if lengths and options.items is not None:
@@ -123,6 +134,8 @@ class Task:
     def worded(self, options: TaskOptions, warn: Warn) -> Self:
         """Give the task with the user's templates."""
         wording = self.wording
+        if isinstance(wording, Spoken) and (options.template, options.item_template) != (None, None):
+            raise InputError(f"--task {options.task} sends real messages. Leave out the template, and use --system.")
         if options.template is not None:
             wording = replace(wording, template=read_template(options.template, warn))
         if options.item_template is not None:
@@ -147,6 +160,7 @@ class Task:
             fields=fields_in(self.wording.item_template),
             items=self.items,
             distractors=options.distractors,
+            tools=options.tools,
             has_own_scorer=has_own_scorer,
         )
 

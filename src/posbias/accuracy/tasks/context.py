@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from posbias.accuracy.counting import Ruler
+from posbias.accuracy.tasks.dialogue import fields_of
 from posbias.accuracy.tasks.trials import Trial
 from posbias.accuracy.tasks.wording import Wording
 from posbias.errors import InputError
@@ -34,6 +35,7 @@ def prompt_row(
         "question": trial.question,
         "answers": trial.answers,
         "prompt": text[0],
+        **fields_of(text[0]),
         "span": text[1],
         "length": None,
         **dict(zip(TOKEN_FIELDS, tokens, strict=True)),

@@ -52,7 +52,7 @@ class Picking(Task):
 
     rules = ("pick",)
     correctable = ("options", "weights")
-    has_influence = False
+    has_influence = has_free_replies = False
 
     def sized(self, options: TaskOptions) -> Self:
         task = super().sized(options)

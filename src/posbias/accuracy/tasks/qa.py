@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from posbias.accuracy.tasks.base import Task
-from posbias.accuracy.tasks.similar import Ranker
 from posbias.accuracy.tasks.templates import check_fields, filled
 from posbias.accuracy.tasks.trials import Source, Trial, Trials, skipping
 from posbias.accuracy.tasks.wording import Wording
-from posbias.corpus.questions import ROLES, QuestionRow, Unusable, questions_of
+from posbias.corpus.questions import ALSO_ANSWER, ROLES, QuestionRow, Unusable, questions_of
 from posbias.errors import InputError
 from posbias.scoring.rules import first_line_mentions
+from posbias.scoring.similar import Ranker
 from posbias.scoring.statement import is_yes_or_no
 from posbias.scoring.words import holds_answer
 
@@ -25,6 +25,7 @@ _POOL = 2000
 _LONG_ANSWER = 8
 """Words. A right reply seldom repeats a longer answer word for word."""
 _NOT_HELD = "no document is marked as relevant or holds an answer"
+_NOT_CLEAR = "no document is marked as relevant or is clearly the most like the answer"
 _GIVEN_AWAY = "the question names its own answer, so no rule could tell a right reply from a wrong one"
 _SENTENCE = "the answer is a whole sentence, which the scorer cannot match"
 
@@ -33,23 +34,28 @@ class _Row(NamedTuple):
     question: QuestionRow
     relevant: list[str]
     others: list[str]
+    answering: Sequence[str] = ()
+    """These of the `others` are known to give the answer too, whatever their words."""
 
 
 def _trials(source: Source) -> Trials:
     if source.data is None:
         raise InputError("--task qa needs --data: documents, or rows with a question, its answers and its documents.")
-    questions = questions_of(source.data, source.encoding, source.warn, source.tell, source.columns)
+    questions = iter(
+        source.questions or questions_of(source.data, source.encoding, source.warn, source.tell, source.columns)
+    )
     first = list(islice(questions, _POOL))
     lengths = [_length(question) for question in first if isinstance(question, QuestionRow)]
     has_sentences = bool(lengths) and median(lengths) > _LONG_ANSWER
     if has_sentences and not source.has_own_scorer:
         raise InputError(
             "The answers are whole sentences, which a right reply seldom repeats word for word, so the default scorer "
-            "would call it wrong. Give short answers, or in Python pass your own scorer. If replies must repeat them, "
-            "pass --scorer words."
+            "would call it wrong. Name a --grader, give short answers, or in Python pass your own scorer. If replies "
+            "must repeat them, pass --scorer words. If a model wrote them, pass --columns answers=none."
         )
     with skipping(source) as skipped:
-        rows = (_row(question, has_sentences) for question in chain(first, questions))
+        read = _free_row if source.has_free_answers else partial(_row, has_sentences=has_sentences)
+        rows = (one if isinstance(one, Unusable) else read(one) for one in chain(first, questions))
         yield from _pooled(skipped.usable(rows), source)
 
 
@@ -74,7 +80,7 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
 
     def distractors(row: _Row, number: int) -> Iterator[str]:
         answers, taken = row.question.answers, {*row.relevant, *row.others}
-        yield from (document for document in row.others if not gives_away(document, answers))
+        yield from (one for one in row.others if one not in row.answering and not gives_away(one, answers))
         order = np.random.default_rng([source.seed, number]).permutation(len(lent)).tolist()
         for place in ranker.ranked(row.question.text, order) if ranker else order:
             if lent[place] not in taken and not gives_away(lent[place], answers):
@@ -86,7 +92,7 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             asked, size = row.question, len(row.relevant) + len(row.others) if row.others else None
             is_ranked = len(asked.documents) > 1 and not set(row.relevant).isdisjoint(asked.documents)
             ranking = asked.documents if is_ranked else ()
-            with_more += any(gives_away(document, asked.answers) for document in row.others)
+            with_more += bool(row.answering) or any(gives_away(document, asked.answers) for document in row.others)
             others = distractors(row, number)
             trial = Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
             has_own = ranker or row.others or len(row.relevant) > 1
@@ -99,9 +105,20 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             )
 
 
-def _row(question: QuestionRow | Unusable, has_sentences: bool) -> _Row | Unusable:
-    if isinstance(question, Unusable):
-        return question
+def _free_row(question: QuestionRow) -> _Row | Unusable:
+    """Without a mark or a document that holds an answer, the relevant one is clearly the most like the answer."""
+    documents = question.documents
+    found = question.marked or [text for text in documents if holds_answer(text, question.answers)][:1]
+    if not found or (not question.marked and is_yes_or_no(question.answers)):
+        best = Ranker(documents).clearly_best(f"{question.text} {question.answers[0]}") if documents[1:] else 0
+        if best is None:
+            return Unusable(question.where, _NOT_CLEAR)
+        found = [documents[best]]
+    too = [documents[place] for place in question.row.get(ALSO_ANSWER) or ()]
+    return _Row(question, found, [text for text in (*documents, *question.distractors) if text not in found], too)
+
+
+def _row(question: QuestionRow, has_sentences: bool) -> _Row | Unusable:
     is_polar, is_long = is_yes_or_no(question.answers), _length(question) > _LONG_ANSWER
     if not is_polar and holds_answer(question.text, question.answers):
         return Unusable(question.where, _GIVEN_AWAY)

@@ -8,7 +8,7 @@ from itertools import tee
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from posbias.corpus.files import Warn
-from posbias.corpus.questions import LABELLED_BY, Unusable, causes
+from posbias.corpus.questions import LABELLED_BY, QuestionRow, Unusable, causes
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError, counted
 from posbias.runs.storage.rows import fingerprint
@@ -88,10 +88,15 @@ class Source:
     """What the item template names."""
     items: int | None = None
     distractors: str = "random"
+    tools: Data = None
     labels: Sequence[str] = ()
     """The data's labels mean the options in this order, if the user has said so."""
     has_own_scorer: bool = True
     """Whether the user chose the scorer, and so answers for its suiting the data."""
+    has_free_answers: bool = False
+    """Whether the scorer can match an answer in other words, so that no document need hold it as it is written."""
+    questions: Sequence[QuestionRow | Unusable] | None = None
+    """These stand in for the rows of `data`, which have been read and labelled."""
     skipped: "Skipped" = field(default_factory=lambda: Skipped())
 
 
@@ -123,7 +128,7 @@ class Skipped:
 def skipping(source: Source) -> Iterator[Skipped]:
     """Warns of the rows that were skipped, once the reading ends."""
     skipped = source.skipped
-    skipped.name = describe(source.data)
+    skipped.name = describe(source.tools if source.data is None else source.data)
     with suppress(GeneratorExit):  # the reader has enough
         yield skipped
     if skipped.rows:

@@ -56,10 +56,15 @@ class DocumentMethod(PromptMethod):
     """Whether it counts on the best documents coming first."""
     reads_attention: ClassVar[bool] = False
     """Whether the model's calibrated attention ranks the documents again, before `ranks` places them."""
+    reads_question: ClassVar[bool] = False
+    """Whether its `matches` rank them again."""
     shortens: ClassVar[bool] = False
     """Whether it leaves documents out."""
     needs_context: ClassVar[bool] = False
     """Whether its `opening` holds the documents."""
+
+    def matches(self, question: str, documents: Sequence[Any]) -> list[float]:
+        raise NotImplementedError
 
     def ranked(self, count: int, attention: Sequence[float] | None) -> list[int]:
         """Give the `ranks`, after any `attention` has ranked the documents again."""

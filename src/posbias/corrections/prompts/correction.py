@@ -46,15 +46,19 @@ class PromptCorrection:
         """The documents to put in the prompt, in their order.
 
         Args:
-            documents: Any objects, ranked best first.
-            question: Only the method `attention` needs this and the next two.
-            model: The loaded model. It reads each document's `page_content`, or else the document as text.
+            documents: Any objects, ranked best first. `by_match` and `shortlist` take the definitions of tools.
+            question: Those two methods and `attention` need it.
+            model: The loaded model, for `attention`. It reads each document's `page_content`, or else its text.
             tokenizer: Its tokenizer.
         """
         change = self._as(DocumentMethod)
         if isinstance(documents, str | bytes):
             raise InputError("documents must be a list of documents, not one text.")
         ranked = list(documents)
+        if change.reads_question and ranked:
+            if question is None:
+                raise InputError("This correction ranks by the words of the request. Pass it as question=.")
+            return [ranked[rank] for rank in self.ranks(len(ranked), change.matches(question, ranked))]
         if not change.reads_attention or len(ranked) < 2:
             return [ranked[rank] for rank in self.ranks(len(ranked))]
         if question is None or model is None or tokenizer is None:
@@ -72,9 +76,12 @@ class PromptCorrection:
     def lead(self, question: str, context: str | None = None) -> str:
         """The text to put just before the documents. It is empty unless the method is `question_first` or `repeat`.
 
+        For `remind` and `recap`, it goes at the start of the user's last message.
+
         Args:
             question: The question.
-            context: The arranged documents, as they stand in your prompt. Only `repeat` needs it.
+            context: The arranged documents, as they stand in your prompt, for `repeat`. For `remind` and `recap` it
+                has each earlier message of the user in a line.
         """
         if not isinstance(change := self._change, DocumentMethod):
             return ""

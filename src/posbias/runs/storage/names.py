@@ -3,7 +3,7 @@
 SUMMARY, ROWS, REPORT, PROFILES = "summary.json", "rows.npz", "report.html", "profiles.csv"
 PROGRESS, JOURNAL = "progress.npz", "progress.jsonl"
 CORRECTIONS, MODEL, MODELS, CELLS, FIGURES = "corrections", "model", "models", "cells", "figures"
-QUESTIONS, QUESTIONS_FILE = "questions", "model-labelled.jsonl"
+QUESTIONS, GRADES, MODEL_LABELLED = "questions", "grades", "model-labelled.jsonl"
 
 LOCK, RECORD, STAGE = ".posbias.lock", ".posbias.files", ".posbias.next"
 COMMIT = f"{STAGE}/.commit"

@@ -5,6 +5,8 @@ from typing import Any
 
 from posbias.accuracy.readers.base import LIMIT_FIELDS, after_system
 from posbias.accuracy.readers.http.responses import REJECTED, Fault
+from posbias.accuracy.readers.http.tool_names import tools_to_send
+from posbias.accuracy.tasks.dialogue import messages_of
 from posbias.errors import InputError
 from posbias.runs.logbook import Logbook
 from posbias.schema import Row
@@ -45,8 +47,8 @@ class Dialect:
         body = {name: value for name, value in {**fields, **self._extra}.items() if value is not None}
         if not self.is_chat:
             return {**body, "prompt": after_system(self._system, prompt["prompt"])}
-        said = {"system": self._system, "user": prompt["prompt"]}
-        return {**body, "messages": [{"role": role, "content": text} for role, text in said.items() if text]}
+        tools = {"tools": tools_to_send(prompt)} if "tools" in prompt else {}
+        return {**body, "messages": messages_of(prompt, self._system), **tools}
 
     def accept(self, body: dict[str, Any]) -> None:
         """Note that the server answered `body`. A later refusal is then not for one of these fields."""

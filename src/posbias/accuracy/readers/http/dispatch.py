@@ -13,6 +13,7 @@ from posbias.accuracy.readers.http.dialect import Dialect
 from posbias.accuracy.readers.http.limits import Limits
 from posbias.accuracy.readers.http.logprobs import label_log_probabilities
 from posbias.accuracy.readers.http.responses import REJECTED, Fault
+from posbias.accuracy.readers.http.tool_names import with_own_names
 from posbias.errors import InputError, PosbiasError
 from posbias.schema import Row
 from posbias.scoring.room import ROOM_TO_THINK, ROOM_TO_WRITE
@@ -147,6 +148,7 @@ class Dispatch:
             found := label_log_probabilities(logprobs, row["reply"], prompt["labels"], prompt["options"])
         ):
             row["label_log_probabilities"] = found
+        row["reply"] = with_own_names(row["reply"], prompt)
         return {**row, "status": None, "fewest_tokens": int(fewest), "max_new_tokens": sent.limit}
 
     def _failure(self, fault: Fault) -> Row:

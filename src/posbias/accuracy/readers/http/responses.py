@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from posbias.schema import Row
+from posbias.scoring.calls import written
 
 # A server that gives no reason is taken to have stopped. Any reason that is not known here is a failure.
 _STOPPED = re.compile(
@@ -101,6 +103,10 @@ def read_response(content: bytes, *, chat: bool) -> Row | Fault:
         return Fault("the response is nested too deeply", code="garbled")
     except ValueError:
         return Fault("the response is not JSON", code="foreign")
+    return read_completion(body, chat=chat)
+
+
+def read_completion(body: Any, *, chat: bool) -> Row | Fault:
     choices = _part(body, "choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
     if error := _error_in(body) or _part(choice, "error"):
@@ -110,6 +116,7 @@ def read_response(content: bytes, *, chat: bool) -> Row | Fault:
     text = _text(_part(choice.get("message"), "content") if chat else choice.get("text"))
     if text is None:
         return Fault("the reply is not text", code="garbled")
+    text = "\n".join(filter(None, [text, *_calls_in(choice.get("message"))]))
     reason, refusal = str(choice.get("finish_reason")).lower(), _refusal_in(choice.get("message"))
     if _FILTERED.search(reason):
         ended = "filtered"
@@ -121,9 +128,17 @@ def read_response(content: bytes, *, chat: bool) -> Row | Fault:
         ended = "stop" if text.strip() else "empty"
     else:
         return Fault(f"the reply ended with {reason}", code="broken")
-    read, written = (_count(_part(_part(body, "usage"), f"{part}_tokens")) for part in ("prompt", "completion"))
-    row = {"reply": text, "ended": ended, "server_tokens": read, "server_reply_tokens": written}
+    read, new = (_count(_part(_part(body, "usage"), f"{part}_tokens")) for part in ("prompt", "completion"))
+    row = {"reply": text, "ended": ended, "server_tokens": read, "server_reply_tokens": new}
     return {**row, "logprobs": choice["logprobs"]} if choice.get("logprobs") else row
+
+
+def _calls_in(message: Any) -> Iterator[str]:
+    """They are in OpenAI's form, or in LangChain's."""
+    calls = _part(message, "tool_calls") or [_part(message, "function_call")]
+    for call in calls if isinstance(calls, list) else ():
+        if isinstance(name := _part(function := _part(call, "function") or call, "name"), str):
+            yield written(name, _part(function, "arguments") or _part(function, "args"))
 
 
 def _refusal_in(message: Any) -> str:

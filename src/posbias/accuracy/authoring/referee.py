@@ -1,0 +1,119 @@
+"""Having a model say whether a reply gives the reference's answer. It never sees the context, and so not the slot."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from posbias.accuracy.authoring.desk import REPLY_TOKENS, Desk
+from posbias.accuracy.authoring.helper import Helper
+from posbias.accuracy.authoring.saving import save_rows, saved_rows
+from posbias.accuracy.budget import Load
+from posbias.accuracy.readers import reader_type
+from posbias.accuracy.readers.base import Reader
+from posbias.accuracy.tasks.base import Task, TaskOptions
+from posbias.accuracy.tasks.trials import Source, Trial, Trials
+from posbias.accuracy.tasks.wording import Wording
+from posbias.corpus.cells import whole_characters
+from posbias.errors import InputError, brief
+from posbias.runs.run import Run
+from posbias.runs.storage.names import GRADES
+from posbias.runs.storage.rows import fingerprint
+from posbias.schema import Row
+
+_REQUEST = (
+    "Question: {question}\n\n{context}\n\nDoes the reply give the same answer to the question as the reference? Other "
+    "wording and further details do not matter. Answer yes or no."
+)
+_VERDICT = r"(yes|no|correct|incorrect|true|false)\b(?! (?!it|the|they|this|because|since)\w)"
+_VERDICTS = (
+    re.compile(rf"(?:\b(?:answer|verdict|grade)\W{{1,5}}(?:is )?|(?:\A|\n)\W{{0,4}}){_VERDICT}", re.IGNORECASE),
+    re.compile(rf"(?<=[.,:] ){_VERDICT}\W*\Z", re.IGNORECASE),
+)
+_PLACE = re.compile(
+    r"(?i)\b(?:(documents?|passages?|docs?|sources?|items?)\s*[#*]{0,2}\d+(?:(?:,| and|, and) \d+)*\b"
+    r"|(?:first|second|third|fourth|fifth|last|final|\d+(?:st|nd|rd|th)) (document|passage|source|item)\b)"
+    r"|(?<=[\w.\]] )(?<!\bis )\[\d+(?:, ?\d+)*\]|(?<=[\w.\]])\[\d+(?:, ?\d+)*\]"
+)
+_LONGEST_REPLY, _QUESTION_TOKENS, _MOST_LIMIT = 4000, 100, 256
+_EXAMPLES = {
+    ("Who repaired the bridge?", "The bridge was repaired by the army.", "It was the army that mended it."): True,
+    ("Who repaired the bridge?", "The bridge was repaired by the army.", "Local farmers repaired the bridge."): False,
+    ("When does the shop open?", "It opens at nine in the morning.", "The shop opens at 9 a.m. every day."): True,
+    ("When does the shop open?", "It opens at nine in the morning.", "I could not find when the shop opens."): False,
+}
+
+
+class Referee:
+    """Equal replies to one question get one verdict, which is saved with the result."""
+
+    def __init__(self, run: Run, helper: Helper, reader: Reader, options: TaskOptions) -> None:
+        self._run, self._helper, self._reader = run, helper, reader
+        self._options = replace(options, template=None, item_template=None)
+        saved = run.team.first(lambda: saved_rows(run, GRADES)) if run.recall("grader") else None
+        self._grades = {self._key(row): row for row in saved or ()}
+        tokens = reader.ruler.count(_REQUEST) + _QUESTION_TOKENS
+        reader.meter.grading = Load(1, tokens, REPLY_TOKENS + _MOST_LIMIT)
+
+    @staticmethod
+    def _key(case: Row) -> tuple[str, ...]:
+        return case["grader"], case["question"], *case["answers"], case["reply"]
+
+    def _case(self, answer: str, row: Row) -> Row:
+        """A reply may name the place of its passage, and may repeat a secret of its own server."""
+        answer = self._reader.masked({"prompt": row["prompt"], "answers": row["answers"], "reply": answer})["reply"]
+        blind = _PLACE.sub(lambda place: place[1] or place[2] or "", whole_characters(answer).strip())
+        question, answers = str(row["question"]), list(row["answers"])
+        return {"grader": self._helper.name, "question": question, "answers": answers, "reply": blind[:_LONGEST_REPLY]}
+
+    def check(self) -> None:
+        """Refuse a grader that fails on plain cases, before any reply is paid for."""
+        rows = [(reply, {"prompt": "", "question": q, "answers": [answer]}) for q, answer, reply in _EXAMPLES]
+        self.grade(rows)
+        for (reply, row), expected in zip(rows, _EXAMPLES.values(), strict=True):
+            if self.is_right(reply, row) is not expected:
+                said = self._grades.get(self._key(self._case(reply, row)), {}).get("said", "")
+                if not self._run.rows:
+                    self._run.team.first(self._run.staging.abandon)
+                raise InputError(
+                    f"The grader fails a plain test. Asked whether {reply!r} agrees with {row['answers'][0]!r}, it "
+                    f"says {brief(said)}. Name a stronger --grader."
+                )
+
+    def is_right(self, answer: str, row: Row) -> bool | None:
+        """Give None if the grader has given no verdict."""
+        return self._grades.get(self._key(self._case(answer, row)), {}).get("is_right")
+
+    def grade(self, replies: Sequence[tuple[str, Row]]) -> None:
+        """Ask about each of these answers and its row, unless that has been done."""
+        cases = {self._key(case): case for case in (self._case(*one) for one in replies)}
+        if not (new := [case for key, case in cases.items() if key not in self._grades]):
+            return
+        run, options, task = self._run, self._helper.options(self._reader), Task(_no_trials, Wording(_REQUEST, "\n\n"))
+        assert options
+        options = replace(options, meter=self._reader.meter)
+        with run.aside(f"grader-{fingerprint(new)}", "grader") as side:
+            reader = reader_type(options, self._options)(side, options, task)
+            if reader.builds_prompt:
+                raise InputError("The function grader must take one prompt.")
+            prompts = {}
+            for number, case in enumerate(new):
+                parts = [f"Reference: {' OR '.join(case['answers'])}", f"Reply: {case['reply']}"]
+                prompts[number] = task.in_order(
+                    number, Trial(case["question"], ["no"], [], iter(())), parts, [0], reader.ruler
+                )
+            with reader.opened():
+                said = Desk(side, reader, math.inf).answers(prompts)
+        graded = ({**new[number], "said": text, "is_right": _verdict_in(text)} for number, text in said.items())
+        self._grades.update({self._key(row): row for row in graded})
+        run.team.first(lambda: save_rows(run, GRADES, list(self._grades.values())))
+
+
+def _no_trials(_: Source) -> Trials:
+    yield from ()
+
+
+def _verdict_in(text: str) -> bool | None:
+    words = next(filter(None, (pattern.findall(text) for pattern in _VERDICTS)), [])
+    verdicts = {word.lower() in ("yes", "correct", "true") for word in words}
+    return verdicts.pop() if len(verdicts) == 1 else None
