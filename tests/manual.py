@@ -71,6 +71,15 @@ def write_readers_files(count=40):
     texts = [{"text": text} for text in re.findall(r".{1500}", " ".join(_built_in().split()))[:count]]
     for name, content in (("questions.jsonl", questions), ("corpus.jsonl", texts), ("wikipedia-en.jsonl", texts)):
         Path(name).write_text("".join(json.dumps(row) + "\n" for row in content))
+    tools = [{"name": f"mill{n}", "description": f"Start mill {n}."} for n in range(8)]
+    Path("tools.json").write_text(json.dumps({"tools": tools}))
+    others = {
+        "log.jsonl": [{name: row[name] for name in ("question", "documents")} for row in questions],
+        "requests.jsonl": [{"question": f"Grind {n} sacks.", "tool": f"mill{n % 8}"} for n in range(count)],
+        "chats.jsonl": [{"prompt": f"Is mill {n} open?", "response": "It is."} for n in range(count)],
+    }
+    for name, content in others.items():
+        Path(name).write_text("".join(json.dumps(row) + "\n" for row in content))
     Path("pairs.json").write_text(json.dumps([{**judge, "input": f"Name metal {n}."} for n in range(count)]))
     Path("docs").mkdir()
     for n in range(count):

@@ -15,6 +15,7 @@ import yaml
 
 import posbias
 from posbias.accuracy.authoring.author import Author
+from posbias.accuracy.authoring.referee import Referee
 from scripts import api_reference
 from tests import manual
 from tests.fixing.small import (
@@ -57,6 +58,7 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
     force(monkeypatch, "lora")
     monkeypatch.setattr("posbias.fixing.choice.too_harmful", lambda *_: None)
     monkeypatch.setattr(Author, "_checked", lambda _, drafts: [draft for draft in drafts.values() if draft.answer])
+    monkeypatch.setattr(Referee, "check", lambda _: None)
     monkeypatch.setattr("posbias.corpus.sources._SHORT_NAMES", {})
     for module in ("render.html", "runs.report") if models == "tiny" else ():  # drawing would take half of the time
         monkeypatch.setattr(f"posbias.{module}.as_bytes", lambda *_: b"")
@@ -66,7 +68,7 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
     shutil.copy("corpus.jsonl", "fineweb-edu")
 
     with serving() as server:
-        server.respond = lambda prompt: completion(prompt.splitlines()[0])
+        server.respond = lambda prompt: completion((re.findall(r"Guild \d+", prompt) or prompt.splitlines())[0])
         done = set()
         for block in manual.blocks():
             if block.language == "python":
@@ -90,7 +92,10 @@ def test_every_command_and_block_of_code_runs(models, long_model, cli, tmp_path,
 
 @pytest.mark.parametrize(("task", "row"), manual.rows_in_help().items())
 def test_the_rows_in_the_help_are_read(task, row):
-    size = {"length": 80} if task == "needle" else {}
+    size = {"needle": {"length": 80}, "chat": {"items": 2}}.get(task, {})
+    if task == "tools":
+        size["tools"] = [{"name": "mail", "description": "Send a letter."}]
+        size["items"] = 2
     result = posbias.retrieve(lambda prompt: "B", task=task, data=[row], trials=1, positions=2, quiet=True, **size)
     assert len(result.rows) == 2
 

@@ -14,7 +14,7 @@ RELEASES = sorted(path.parent for path in (Path(__file__).parent / "release").gl
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 LATEST = Path(__file__).parent / "release" / "bc25399"
 NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
-NEW_DEFAULTS = {"api_key_env": "None", "trials": "None"}
+NEW_DEFAULTS = {"api_key_env": "None", "trials": "None", "concurrency": "None"}
 """CHANGELOG.md has the upgrade step for each."""
 
 

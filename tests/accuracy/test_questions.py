@@ -155,8 +155,8 @@ def test_unusable_rows_are_skipped_and_counted():
     result = posbias.retrieve(str, task="qa", data=rows, positions=2, trials=1, quiet=True)
     assert result.rows[0]["answers"] == [A]
     assert re.match(r"Skipped 6 rows: in 3, there is no answer \(first at item 1", result.to_dict()["warnings"][0])
-    with pytest.raises(posbias.InputError, match=r"No row of .* can be used: in 3, there is no answer"):
-        read(rows[:4])
+    with pytest.raises(posbias.InputError, match=r"No row of .* can be used: in 2, there is no answer"):
+        read(rows[1:4])
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from posbias.scoring.calls import Call, are_right, calls_in, written
+from posbias.scoring.calls import ToolCall, are_right, calls_in, written
 
 NAMES = ["maps.route", "maps.route_fast", "weather"]
-ROUTE = Call("maps.route", {"name": "Oslo", "days": 2})
+ROUTE = ToolCall("maps.route", {"name": "Oslo", "days": 2})
 
 
 @pytest.mark.parametrize(
@@ -38,10 +38,10 @@ def test_each_form_of_a_call_is_read(reply):
     [
         ("You could use maps.route or weather (the forecast).", []),
         ('{"name": "weather", "description": "x", "parameters": {"properties": {"name": {"name": "y"}}}}', []),
-        ('{"name": "weather", "arguments": {"city": "Os', [Call("weather", None)]),
-        ("maps.route_fast()", [Call("maps.route_fast", {})]),
-        ('weather(city=__import__("os"))', [Call("weather", {"city": "__import__('os')"})]),
-        ('{"name": "other", "arguments": {}}', [Call("other", {})]),
+        ('{"name": "weather", "arguments": {"city": "Os', [ToolCall("weather", None)]),
+        ("maps.route_fast()", [ToolCall("maps.route_fast", {})]),
+        ('weather(city=__import__("os"))', [ToolCall("weather", {"city": "__import__('os')"})]),
+        ('{"name": "other", "arguments": {}}', [ToolCall("other", {})]),
     ],
 )
 def test_what_is_no_whole_call_is_not_taken_for_one(reply, calls):
@@ -56,7 +56,7 @@ VALUES = st.recursive(
 @given(st.dictionaries(st.text(), VALUES, max_size=3))
 def test_a_call_that_a_server_parsed_is_read_back(arguments):
     for form in (arguments, json.dumps(arguments)):
-        assert calls_in(written("weather", form), NAMES) == [Call("weather", arguments)]
+        assert calls_in(written("weather", form), NAMES) == [ToolCall("weather", arguments)]
 
 
 ALLOWED = {

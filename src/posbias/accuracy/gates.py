@@ -57,8 +57,6 @@ class Gate:
 
     def misses(self, rows: Sequence[Row], *, wanted: int, skipped_share: float) -> list[str]:
         """Give a sentence for each bound that is missed. Each length and distance must pass by itself."""
-        if not self.is_on:
-            return []
         labelled = [row for row in rows if row["answers"]] if self._bounds_accuracy else rows
         trials, needed = len({row["digest"] for row in labelled}), max(ENOUGH_UNITS, wanted // 4)
         if trials < needed:

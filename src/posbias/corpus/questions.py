@@ -159,6 +159,7 @@ def _question(record: Record, columns: _Columns, warn: Warn, *, is_log: bool) ->
         meant for answer in answers for meant in _as_meant(answer, documents, "answers" in columns.answers, warn)
     ]
     has_none = folded(field(row, "answerable")) == "false" or folded(field(row, "is_impossible")) == "true"
+    has_none |= _NO_ANSWER in folded(first_filled(row, columns.answers)) and not answers
     if has_none or not (answers or is_log):
         return Unusable(where, "there is no answer")
     if not documents:

@@ -43,7 +43,7 @@ _TYPES = {
 }
 
 
-class Request(NamedTuple):
+class ToolRequest(NamedTuple):
     where: str
     messages: list[dict[str, Any]]
     name: str
@@ -94,7 +94,9 @@ def about(tool: Tool) -> str:
     return " ".join([spelt_out(tool["name"]), tool["description"], *map(spelt_out, parameters), *map(str, described)])
 
 
-def tools_and_requests(data: Data, given: Mapping[str, str], reading: Reading) -> Iterator[Tool | Request | Unusable]:
+def tools_and_requests(
+    data: Data, given: Mapping[str, str], reading: Reading
+) -> Iterator[Tool | ToolRequest | Unusable]:
     """A row is a request, or else a tool or a list of them."""
     columns = {role: [given[role]] if role in given else usual for role, usual in _COLUMNS.items()}
     for table in source_tables(data, Reading(reading.warn, reading.encoding, [*columns["question"], "description"])):
@@ -118,7 +120,9 @@ def _tools_in(cell: object, where: str) -> list[Tool]:
     return tools
 
 
-def _request(row: dict[str, Any], where: str, cell: object, columns: Mapping[str, Sequence[str]]) -> Request | Unusable:
+def _request(
+    row: dict[str, Any], where: str, cell: object, columns: Mapping[str, Sequence[str]]
+) -> ToolRequest | Unusable:
     question, wanted = structured(cell), structured(first_filled(row, columns["answer"]))
     if isinstance(question, list) and all(isinstance(turn, list) for turn in question):  # BFCL has a list of turns
         if len(question) != 1:
@@ -131,7 +135,7 @@ def _request(row: dict[str, Any], where: str, cell: object, columns: Mapping[str
     messages = chat_in(question) or [{"role": "user", "content": text_in(cell)}]
     if len(wanted := wanted if isinstance(wanted, list) else [wanted]) != 1 or not (call := _call(wanted[0], row)):
         return Unusable(where, "there is not exactly one right call")
-    return Request(where, messages, *call, _tools_in(first_filled(row, columns["tools"]), where), row)
+    return ToolRequest(where, messages, *call, _tools_in(first_filled(row, columns["tools"]), where), row)
 
 
 def _call(wanted: Any, row: dict[str, Any]) -> tuple[str, dict[str, list[Any]] | None] | None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -60,9 +59,9 @@ class Estimate:
         }
         return plan, source.given is not None or bool(machine.device_map) or weights < free
 
-    def timed(self, plan: FitPlan) -> FitPlan:
-        """Add the times, from that of one forward pass and the tokens that each stage reads. The model must be open."""
-        options, pace = self.options, self._pace(self.local.model)
+    def timed(self, plan: FitPlan, pace: float, fit_pace: float) -> FitPlan:
+        """Add the times, from the tokens that each stage reads. A fit may be faster, by multiplying in 16 bits."""
+        options = self.options
         asked = {split: self._tokens(rows) for split, rows in self.prompts.items()}
         asking = asked[TRAIN] + (1 + len(options.methods)) * asked.get(VALIDATION, 0) + 2 * asked[TEST]
         context, fits = self._cost(self.length), 0.0
@@ -73,11 +72,12 @@ class Estimate:
             else:
                 fits += _SEARCHED_SETTINGS * fitting.SEARCH_LESSONS * context
         askers = 1 if self.shards > 1 else self.local.logbook.team.size
-        return {**plan, "fit_seconds": pace * fits, "seconds": pace * (fits + asking / askers)}
+        return {**plan, "fit_seconds": fit_pace * fits, "seconds": fit_pace * fits + pace * asking / askers}
 
     @torch.no_grad()
-    def _pace(self, model: Any) -> float:
-        prompt = max(self.prompts[TEST], key=lambda row: len(row["tokens"]))
+    def pace(self) -> float:
+        """Give the seconds that a token takes in a forward pass. The model must be open."""
+        model, prompt = self.local.model, max(self.prompts[TEST], key=lambda row: len(row["tokens"]))
         tokens = as_batch(model, prompt["tokens"].tolist()[:_TIMED_TOKENS])
         for _ in range(2):
             began = time.perf_counter()

@@ -81,7 +81,9 @@ class Weights:
         if not can_load and self._run.is_dry:
             return plan
         self._models.open()
-        return team.first(lambda: estimate.timed(plan))
+        pace = team.first(estimate.pace)
+        with nullcontext() if self._models.is_sharded else self._local.for_fitting(is_rough=True):
+            return estimate.timed(plan, pace, team.first(estimate.pace))
 
     def begin(self) -> None:
         if not self._run.is_resumed:

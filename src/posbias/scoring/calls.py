@@ -20,7 +20,7 @@ _BEFORE_JSON = re.compile(r"(?:>|\[ARGS\]|<[^<>\n]{1,30}>|```|json|[ \n]){0,6}(?
 _MOST_CALLS, _LONGEST_CALL = 50, 10_000
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     name: str
     arguments: dict[str, Any] | None
     """They are None if they cannot be read, as in a reply that was cut."""
@@ -32,7 +32,7 @@ def written(name: str, arguments: object) -> str:
     return f'<tool_call>{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": {text or "{}"}}}</tool_call>'
 
 
-def calls_in(reply: str, names: Collection[str]) -> list[Call]:
+def calls_in(reply: str, names: Collection[str]) -> list[ToolCall]:
     """A tool that is only mentioned, or whose definition is copied, is not called."""
     in_json = list(islice(_in_json(reply), _MOST_CALLS))
     if any(call.name in names for call in in_json):
@@ -40,7 +40,7 @@ def calls_in(reply: str, names: Collection[str]) -> list[Call]:
     return list(islice(_by_name(reply, names), _MOST_CALLS)) or in_json  # an argument too may be called "name"
 
 
-def _in_json(reply: str) -> Iterator[Call]:
+def _in_json(reply: str) -> Iterator[ToolCall]:
     end = 0
     for opening in islice(re.finditer(r"\{(?=\s*[\"'])", reply), 20 * _MOST_CALLS):
         if opening.start() < end:
@@ -49,7 +49,7 @@ def _in_json(reply: str) -> Iterator[Call]:
         value, length = _object_at(text)
         if value is None:
             if begun := _BEGUN.match(text):
-                yield Call(begun[1], None)
+                yield ToolCall(begun[1], None)
                 end = opening.start() + begun.end()
             continue
         name = next((value[key] for key in _NAMES if isinstance(value.get(key), str)), None)
@@ -58,7 +58,7 @@ def _in_json(reply: str) -> Iterator[Call]:
             end = opening.start() + length
             if "description" not in value:
                 arguments = _object_at(arguments)[0] if isinstance(arguments, str) else arguments or {}
-                yield Call(name, arguments if isinstance(arguments, dict) else None)
+                yield ToolCall(name, arguments if isinstance(arguments, dict) else None)
 
 
 def _object_at(text: str) -> tuple[dict[str, Any] | None, int]:
@@ -86,7 +86,7 @@ def _literal(node: ast.expr) -> Any:
         return ast.unparse(node)
 
 
-def _by_name(reply: str, names: Collection[str]) -> Iterator[Call]:
+def _by_name(reply: str, names: Collection[str]) -> Iterator[ToolCall]:
     """These begin with the tool's name, and go on with tags, with JSON or as in Python."""
     listed = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     for match in re.finditer(rf"(?:(?<![\w.])|(?<=functions\.))(?:{listed})(?![\w.]\w)", reply) if names else ():
@@ -95,13 +95,13 @@ def _by_name(reply: str, names: Collection[str]) -> Iterator[Call]:
             node = _python_at(f"f{rest}", ")")[0]
             is_whole = isinstance(node, ast.Call) and not node.args
             keywords = node.keywords if isinstance(node, ast.Call) else ()
-            yield Call(match[0], {str(one.arg): _literal(one.value) for one in keywords} if is_whole else None)
+            yield ToolCall(match[0], {str(one.arg): _literal(one.value) for one in keywords} if is_whole else None)
         elif lead := _BEFORE_JSON.match(rest):
-            yield Call(match[0], _object_at(rest[lead.end() :])[0])
+            yield ToolCall(match[0], _object_at(rest[lead.end() :])[0])
         elif _OPENS_TAGS.search(reply[max(match.start() - 20, 0) : match.start()]):
             body, *after = re.split(r"</(?:function|invoke|tool_call)>", rest, maxsplit=1)
             pairs = ((a or c, _parsed((b or d).strip())) for a, b, c, d in _TAGGED.findall(body))
-            yield Call(match[0], dict(pairs) if after else None)
+            yield ToolCall(match[0], dict(pairs) if after else None)
 
 
 def _parsed(text: str) -> Any:

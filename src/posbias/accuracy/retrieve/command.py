@@ -246,6 +246,7 @@ def retrieve(
         summary["stopped"], summary["usage"] = look.stopped, reader.meter.usage()
         summary["fix_command"] = fix_command(options, chosen.lengths, reader, scorer, helpers)
         result = run.finish(summary)
-    if misses := gate.misses(result.rows, wanted=wanted or FIRST_LOOK, skipped_share=sheet.skipped_share):
+    least, skipped = wanted or FIRST_LOOK, sheet.skipped_share
+    if gate.is_on and (misses := gate.misses(result.rows, wanted=least, skipped_share=skipped)):
         raise GateError(" ".join(misses), result)
     return result

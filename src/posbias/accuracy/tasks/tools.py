@@ -19,10 +19,10 @@ from posbias.corpus.chats import transcript
 from posbias.corpus.files import Reading
 from posbias.corpus.passages import Item
 from posbias.corpus.questions import Unusable
-from posbias.corpus.tools import ROLES, Request, Tool, spelt_out, tools_and_requests
+from posbias.corpus.tools import ROLES, Tool, ToolRequest, spelt_out, tools_and_requests
 from posbias.errors import InputError
 from posbias.schema import Row
-from posbias.scoring.calls import Call, are_right, calls_in
+from posbias.scoring.calls import ToolCall, are_right, calls_in
 from posbias.scoring.reasoning import answer_of
 from posbias.scoring.similar import terms_of
 from posbias.scoring.statement import EMPTY_WORDS
@@ -77,16 +77,16 @@ def _trials(source: Source) -> Trials:
         rows = chain.from_iterable(files)
         first = list(islice(rows, _POOL))
         listed = {row["name"]: row for row in first if isinstance(row, dict)}
-        if listed and not any(isinstance(row, Request) for row in first):
+        if listed and not any(isinstance(row, ToolRequest) for row in first):
             first += _from_descriptions(list(listed.values()), source)
         requests = (row for row in chain(first, rows) if not isinstance(row, dict))
-        lent = [*listed.values(), *(tool for row in first if isinstance(row, Request) for tool in row.tools)]
+        lent = [*listed.values(), *(tool for row in first if isinstance(row, ToolRequest) for tool in row.tools)]
         pool = {str(item): item for item in map(_item, lent)}
         trials = (_trial(row, listed, list(pool.values()), [source.seed, n]) for n, row in enumerate(requests))
         yield from skipped.usable(trials)
 
 
-def _from_descriptions(tools: Sequence[Tool], source: Source) -> Iterator[Request]:
+def _from_descriptions(tools: Sequence[Tool], source: Source) -> Iterator[ToolRequest]:
     source.warn(
         "The data has tools and no requests, so each tool is asked for in the words of its description. That is easier "
         "than a real request. Give those as --data, and the list as --tools."
@@ -96,10 +96,12 @@ def _from_descriptions(tools: Sequence[Tool], source: Source) -> Iterator[Reques
         text = (
             f"Call the tool for this job, and make up any arguments: {tool['description'] or spelt_out(tool['name'])}"
         )
-        yield Request(tool["name"], [{"role": "user", "content": text}], tool["name"], None, [], {})
+        yield ToolRequest(tool["name"], [{"role": "user", "content": text}], tool["name"], None, [], {})
 
 
-def _trial(row: Request | Unusable, listed: dict[str, Tool], pool: Sequence[Item], seed: list[int]) -> Trial | Unusable:
+def _trial(
+    row: ToolRequest | Unusable, listed: dict[str, Tool], pool: Sequence[Item], seed: list[int]
+) -> Trial | Unusable:
     """A row's own tools, or else those of the user's list, are its fair rivals. Other rows lend any that it lacks."""
     if isinstance(row, Unusable):
         return row
@@ -151,7 +153,7 @@ class _Calling(Task):
     def _with_arguments(self, row: Row, trial: Trial) -> Row:
         return {**row, "arguments": cast(Item, trial.question).fields["arguments"]}
 
-    def _calls(self, answer: str, row: Row) -> list[Call]:
+    def _calls(self, answer: str, row: Row) -> list[ToolCall]:
         return calls_in(answer, [tool["function"]["name"] for tool in row["tools"]])
 
     def ungraded(self) -> Row:
