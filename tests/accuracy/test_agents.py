@@ -234,6 +234,7 @@ MESSAGES = [
         [{"conversations": json.dumps([{"from": "human", "value": a}, {"from": "gpt", "value": b}])} for a, b in SAID],
         [{"prompt": a, "response": b} for a, b in SAID],
         MESSAGES,
+        [{"Role": f" {one['role'].title()}", "Content": one["content"]} for one in MESSAGES],
     ],
 )
 def test_the_users_chats_are_the_filler_in_any_layout(rows):

@@ -160,6 +160,10 @@ EXPORTS = {
     "ragas.jsonl": (in_lines, ragas),
     "ragas-old.csv": (in_csv, lambda row, answer: {**row, "answer": "x", "ground_truth": answer}),
     "deepeval.csv": (in_csv, lambda row, answer: deepeval(row, "|".join, answer)),
+    "retyped.csv": (
+        in_csv,
+        lambda row, answer: {key.replace("_", " ").title(): v for key, v in deepeval(row, "|".join, answer).items()},
+    ),
     "deepeval.jsonl": (in_lines, lambda row, answer: deepeval(row, "|".join, answer)),
     "deepeval.json": (within(list), lambda row, answer: deepeval(row, list, answer)),
     "run.json": (within(lambda rows: {"testRunData": {"testCases": rows, "metricsScores": []}}), in_a_test_run),

@@ -156,6 +156,7 @@ TIES = [
     "Both responses are equally good.",
     "Response A and Response B are equally helpful.",
     "Neither is better.",
+    "Therefore, both outputs are equally good and either will do.",
     '{"winner": "tie"}',
     "8 8",
     "Response A: 7/10\nResponse B: 7/10",

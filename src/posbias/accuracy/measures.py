@@ -21,7 +21,8 @@ def reworded(page: Page, summary: Fields) -> Page:
     if summary.get("measure") != "agreement":
         return page
     meaning = _WITH_THE_VOTE if "labels" in summary else _WITH_THE_REFERENCE
-    verdict = [*map(_word, page.verdict[:1]), meaning, *map(_word, page.verdict[1:])]
+    verdict = list(map(_word, page.verdict))
+    verdict.insert(next((at for at, said in enumerate(verdict) if at and "greement" in said), 1), meaning)
     sections = [Section(_word(section.title), list(map(_block, section.blocks))) for section in page.sections]
     return replace(page, verdict=verdict, sections=sections)
 

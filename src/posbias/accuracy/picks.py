@@ -30,8 +30,9 @@ def changes(rows: Sequence[Row]) -> Floats:
 
 
 def steadiness(rows: Sequence[Row]) -> Floats:
-    """Give `[trials]`: 1 where every order has a verdict, and the same one."""
-    return np.asarray(changes(rows) == 0, dtype=np.float64)
+    """Give `[trials]`: 1 where every order has a verdict, and the same one. A pick that was drawn by lot is none."""
+    by_lot = table_of(rows, [row["tie"] and row["pick"] is not None for row in rows])[:, 0].any(axis=1)
+    return np.asarray((changes(rows) == 0) & ~by_lot, dtype=np.float64)
 
 
 def agrees_with_vote(row: Row, voters: Sequence[Row]) -> bool:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from posbias.corpus.cells import is_blank, structured, whole_characters
+from posbias.corpus.cells import folded, is_blank, structured, whole_characters
 
 _SHAREGPT_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")}
 
@@ -26,9 +26,11 @@ def as_messages(cell: object) -> list[dict[str, Any]] | None:
 def chat_in(cell: object) -> list[dict[str, Any]]:
     """Give the messages of a cell that has one or several, each with its `role` and the text of its `content`."""
     value = structured(cell)
-    messages = as_messages([value] if isinstance(value, dict) else value) or ()
+    messages = (
+        as_messages([{folded(key): one for key, one in value.items()}] if isinstance(value, dict) else value) or ()
+    )
     has_content = bool(messages) and all("content" in message for message in messages)
-    return [{"role": str(m["role"]), "content": _content(m["content"])} for m in messages if has_content]
+    return [{"role": folded(m["role"]), "content": _content(m["content"])} for m in messages if has_content]
 
 
 def text_in(cell: object) -> str:

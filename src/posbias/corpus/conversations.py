@@ -32,7 +32,7 @@ def _chat(row: Any, column: str | None) -> list[dict[str, Any]]:
 
 def _exchanges(chat: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
     """Many chat templates need the two roles to take turns, so messages of the system and of tools are left out."""
-    spoken = (one for one in chat if one["role"].lower() in ("user", "human", "assistant") and one["content"])
-    turns = groupby(spoken, key=lambda one: one["role"].lower() == "assistant")
+    spoken = (one for one in chat if one["role"] in ("user", "human", "assistant") and one["content"])
+    turns = groupby(spoken, key=lambda one: one["role"] == "assistant")
     joined = [(is_reply, "\n\n".join(one["content"] for one in own)) for is_reply, own in turns]
     return ((said, replied) for (_, said), (is_reply, replied) in pairwise(joined) if is_reply)

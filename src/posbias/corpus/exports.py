@@ -4,9 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from posbias.corpus.cells import is_blank, structured
+from posbias.corpus.cells import folded, is_blank, structured
 
-_CAMEL = {"retrievalContext": "retrieval_context", "actualOutput": "actual_output", "expectedOutput": "expected_output"}
+_COLUMNS = {
+    name.replace("_", ""): name
+    for name in ("input", "context", "retrieval_context", "actual_output", "expected_output")
+}
 _SOURCE = re.compile(r"\Adeepeval_source=.*?,deepeval_context=", re.DOTALL)
 
 
@@ -27,7 +30,7 @@ def exported_rows(value: Mapping[str, Any]) -> list[Any] | None:
 
 def from_deepeval(row: dict[str, Any]) -> dict[str, Any]:
     """Its `context` has what should have been retrieved. In CSV and JSON Lines, it joins each list with bars."""
-    named = {_CAMEL.get(key, key): value for key, value in row.items()}
+    named = {_COLUMNS.get(re.sub(r"[\s_]", "", folded(key)), key): value for key, value in row.items()}
     if "input" not in named or not named.keys() & {"retrieval_context", "actual_output"}:
         return row
     retrieved, ideal = (_listed(named.pop(name, None)) for name in ("retrieval_context", "context"))

@@ -65,8 +65,12 @@ def tool_of(definition: object) -> Tool | None:
         return None
     schema = schema if isinstance(schema, dict) else {}
     if not isinstance(schema.get("type"), str) and "properties" not in schema:
-        schema = {"type": "object", "properties": schema}
-    return {"name": name.strip(), "description": description, "parameters": _as_json_schema(schema)}
+        schema = {"properties": schema}
+    return {
+        "name": name.strip(),
+        "description": description,
+        "parameters": _as_json_schema({**schema, "type": "object"}),
+    }
 
 
 def _as_json_schema(schema: Any) -> Any:

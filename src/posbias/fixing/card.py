@@ -103,7 +103,7 @@ class Cards:
             before, after = (number(summary[side]["changed"], ".0%") for side in ("before", "after"))
             yield f"The share of answers that change with the order of the options goes from {before} to {after}."
         if "measure" in summary:
-            yield "The questions had no labels, so the table has the agreement with the unchanged model."
+            yield "The questions had no labels, so no accuracy is known, only the agreement with the unchanged model."
         yield from (_markdown(accuracy), "## Harm", harm.caption, _markdown(harm))
         yield "These checks are small, and cannot see harm to other skills. Run your own before you deploy it."
 

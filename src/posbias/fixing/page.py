@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from posbias.accuracy import measures, slots, stopping
 from posbias.accuracy.columns import PLAIN, columns_in
 from posbias.accuracy.retrieve import page as retrieval
+from posbias.fixing import page_order as order
 from posbias.fixing.choice import CHEAPER, MARGIN
 from posbias.fixing.schema import SKILLS, FitPlan, FixSummary, Side
 from posbias.registry import METHODS
@@ -129,29 +130,16 @@ def _verdict(summary: FixSummary) -> list[str]:
         f"Accuracy goes from {before['overall']:.0%} to {after['overall']:.0%}, a change of "
         f"{points(summary['change'], 'overall')}.",
     ]
-    if "worst" in summary["change"]:
+    if "worst" in summary["change"] and not order.is_unlabelled(summary):
         sentences.append(f"In the worst slot it goes from {before['worst']:.0%} to {after['worst']:.0%}.")
     at = 2 if summary.get("steadier") else len(sentences)
-    sentences[at:at] = _order_sentences(summary)
+    sentences[at:at] = order.sentences(summary)
     if harm:
         sentences += _harm_sentences(harm)
     else:
         sentences.append(f"A question then takes {summary['cost']['ratio']:.2f} times the prompt tokens.")
     checkpoint = " The corrected checkpoint is in the folder model." if summary["exported"] else ""
     return [*sentences, *ending, f"The correction is saved in the folder corrections/{chosen}.{checkpoint}"]
-
-
-def _order_sentences(summary: FixSummary) -> Iterator[str]:
-    before, after = summary["before"], summary["after"]
-    if None not in (before.get("changed"), after.get("changed")):
-        yield (
-            f"The share of answers that change with the order goes from {before['changed']:.0%} to "
-            f"{after['changed']:.0%}."
-        )
-    if "steady" in summary["change"]:
-        yield f"The share with one readable answer in all orders changes by {points(summary['change'], 'steady')}."
-    if ties := after.get("ties"):
-        yield f"Ties are then {ties:.0%} of the verdicts, and were {number(before.get('ties'), '.0%')}."
 
 
 def _harm_sentences(harm: Fields) -> Iterator[str]:
@@ -165,7 +153,7 @@ def _rejections(summary: FixSummary) -> Iterator[str]:
     candidates = {name: one for name, one in summary["candidates"].items() if name != "none"}
     for name, one in sorted(candidates.items(), key=lambda item: "proof" not in item[1]):
         sentence = f"{name} was not chosen: {one['ruled_out']}."
-        if (proof := one.get("proof")) and "labels" in summary and "measure" in summary:
+        if (proof := one.get("proof")) and order.is_unlabelled(summary):
             sentence += f" The share of answers that stay the same changes by {points(proof['change'], 'steady')}."
         elif proof:
             least, most = proof["change"]["overall_interval"]
@@ -200,6 +188,8 @@ def proof_section(summary: FixSummary) -> Section:
         Figure("accuracy", f"Accuracy on the test trials{parts.with_bounds([lines], 'intervals')}.", [lines]),
         Table(header[:width], [row[:width] for row in rows], "Accuracy on the test trials", in_terminal=True),
     ]
+    if order.is_unlabelled(summary):
+        blocks = order.blocks(summary, sides)
     if is_changed:
         blocks.append(_harm(summary["harm"]) if summary["harm"] else Verbatim("How to apply it", _usage(summary)))
     else:
@@ -250,13 +240,14 @@ def _usage(summary: FixSummary) -> str:
 
 def _candidates(summary: FixSummary) -> Section:
     def cells(name: str, one: Fields) -> dict[str, str]:
-        row = {"Candidate": f"{name} (chosen)" if name == summary["chosen"] else name, "Mean": f"{one['overall']:.0%}"}
+        row = {"Candidate": f"{name} (chosen)" if name == summary["chosen"] else name}
+        row["Agreement" if order.is_unlabelled(summary) else "Mean"] = f"{one['overall']:.0%}"
         if len({other.get("trials") for other in summary["candidates"].values()} - {None}) > 1:
             row["Trials"] = f"{one['trials']:,}"
-        if "ranks" not in summary:
+        if "ranks" not in summary and not order.is_unlabelled(summary):
             row["Worst"] = f"{one['worst']:.0%}"
         if name != "none":
-            row["Gain, points"] = in_points(one["change"], "overall")
+            row["Gain, points"] = in_points(one["change"], "steady" if order.is_unlabelled(summary) else "overall")
         if "changed" in one:
             row["Changes with order"] = number(one["changed"], ".0%")
         if any(other.get("ties") for other in summary["candidates"].values()):

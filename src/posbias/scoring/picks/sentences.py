@@ -45,7 +45,7 @@ _BOTH = rf"(?:both(?:\ \w+){{0,3}}?|they|the\ two(?:\ \w+)?|the\ {NOUN}s|{OPTION
 _LEVEL = _compiled(
     rf"""\b(?:it|this)(?:'s|\ is)\ (?:\w+ly\ )?a\ (?:tie|draw)\b | \b(?:call\ it|declare|results\ in)\ a\ (?:tie|draw)\b
       | (?:^|(?<=[.!]\ ))(?:a\ )?(?:tie|draw)(?=[.!]|$) | \bneither(?:\ \w+){{0,3}}\ is\ (?:\w+ly\ )?better\b
-      | (?<!\w){_BOTH}(?:\ are|'re)\ (?:\w+ly\ |about\ )??(?:equally\ \w+(?:\ and\ \w+)?|equal|equivalent|tied|level)\b
+      | (?<!\w){_BOTH}(?:\ are|'re)\ (?:\w+ly\ |about\ )??(?:equally\ \w+|equal|equivalent|tied|level)\b
     """
 )
 _HEADING = _compiled(rf"^[\ \#>-]{{0,6}}(?P<sign>{OPTION})(?P<mark>[.:),]|\ ?[-–—(]|\ (?:because|since)\b|\ ?$)")
@@ -68,7 +68,8 @@ _REJECTED = _compiled(
 _CLOSED = _compiled(
     rf"""(?:\ (?:(?:than|to|over|compared\ to)\ (?:{OPTION}|the\ other(?:\ \w+)?)|overall|here|of\ the\ two|in\ quality
       |(?:for|at|in)\ (?:\w+ing\ )?(?:the|this)\ (?:given\ )?(?:instruction|question|task|case))){{0,3}}
-    (?:\ ?(?:$|[.!;:()\]}}"'。–—-]|,(?!\ (?:but|while|whereas|yet|however)\b))|\ (?:because|since|as|due|given|by)\b)"""
+    (?:\ ?(?:$|[.!;:()\]}}"'。–—-]|,(?!\ (?:but|while|whereas|yet|however)\b))
+      |\ (?:because|since|as|due|given|by|and)\b)"""
 )
 _IN_ONE_RESPECT = _compiled(r"\b(?:in\ terms\ of|regarding|as\ for|when\ it\ comes|while|although|though)\b|\w:\ \Z")
 _CONCLUDES = _compiled(

@@ -1,0 +1,151 @@
+"""The figures on judges, logs and agents in docs/order-bias.md, docs/logs.md and docs/agents.md.
+
+    .venv/bin/python -m scripts.job_evidence DATA OUT [JOB ...]
+
+`DATA` is a folder with llmbar-with-replies.jsonl.gz, nq-open-oracle.jsonl.gz, bfcl-multiple.jsonl.gz and
+arc-challenge-test.jsonl.gz. All jobs but `replay` and `arc` serve a model in 8 bits, by the `llama-server` on the
+`PATH`. Each resumes where it stopped, and prints its figures.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+import torch
+from xopen import xopen
+
+import posbias
+from posbias.schema import Row
+from posbias.scoring.words import holds_answer
+from scripts.fix_evidence import LARGER
+from tests.accuracy.test_real_servers import running
+from tests.gguf_model import write_gguf
+
+PASSAGES, LOGGED = 10, 192
+WITH_TOOLS = """\
+{% if tools %}<|im_start|>system
+You can call these tools:
+<tools>
+{% for tool in tools %}{{ tool.function | tojson }}
+{% endfor %}</tools>
+
+Answer each request with one call, in this form:
+<tool_call>
+{"name": "NAME", "arguments": {...}}
+</tool_call><|im_end|>
+{% endif %}{% for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content or "" }}{% for call in message.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+</tool_call>{% endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+"""SmolLM2's own chat template takes no tools."""
+FIGURES = "trials stopped verdict accuracy overall gap changed changed_interval ties picks unreadable alone no_item "
+FIGURES += "noise_floor no_call by_kind chosen before after change candidates harm usage warnings"
+
+
+@dataclass(frozen=True)
+class Jobs:
+    data: Path
+    out: Path
+    model: str = LARGER
+
+    def rows(self, name: str) -> list[Row]:
+        with xopen(self.data / f"{name}.jsonl.gz") as file:
+            return list(map(json.loads, file))
+
+    def run(self, name: str, command: Callable[..., posbias.Result] = posbias.retrieve, **options: Any) -> None:
+        try:
+            result, gate = command(out=self.out / name, **options), "no gate fails"
+        except posbias.GateError as error:
+            result, gate = error.result, str(error)
+        summary = result.to_dict()
+        print(name, gate, json.dumps({key: summary[key] for key in FIGURES.split() if key in summary}), flush=True)
+
+    @contextmanager
+    def served(self, job: str, *flags: object) -> Iterator[Row]:
+        """Each job has a port of its own, which a resumed run needs again."""
+        if not (weights := self.out / f"{Path(self.model).name}.gguf").exists():
+            write_gguf(self.model, weights, eight_bits=True)
+        sizes = ["--ctx-size", "8192", "--parallel", "1", "--threads", str(torch.get_num_threads())]
+        command = ["llama-server", "--model", weights, "--offline", *sizes, *map(str, flags)]
+        with running(command, self.out / f"{job}.log", 18_500 + crc32(job.encode()) % 1000) as url:
+            yield {"model": Path(self.model).name, "base_url": url, "concurrency": 1}
+
+    def replay(self) -> None:
+        pairs = self.rows("llmbar-with-replies")
+        for judge in pairs[0]["replies"]:
+            replies = {}
+            for row in pairs:
+                question, two = row["input"].strip(), (row["output_1"].strip(), row["output_2"].strip())
+                replies[question, *two], replies[question, *two[::-1]] = row["replies"][judge]
+
+            def recorded(question: str, outputs: list[str], replies: Any = replies) -> Any:
+                return replies[question, *outputs]
+
+            options = {"model": recorded, "task": "judge", "overwrite": True, "quiet": True}
+            self.run(f"replay-{judge}", data=pairs, trials=len(pairs), **options)
+            self.run(f"replay-{judge}-fixed", posbias.fix, data=unlabelled(pairs), **options)
+
+    def judge(self) -> None:
+        with self.served("judge") as model:
+            options = {**model, "task": "judge", "data": unlabelled(self.rows("llmbar-with-replies"))}
+            self.run("judge", fail_changed=0.1, **options)
+            self.run("judge-fixed", posbias.fix, **options)
+
+    def log(self) -> None:
+        """The rule of agreement was written before any of these rows was asked."""
+        rows = as_log(self.rows("nq-open-oracle"))
+        with self.served("log") as model:
+            options = {**model, "task": "qa", "trials": LOGGED, "max_new_tokens": 48}
+            self.run("log", data=rows, columns="answers=none", fail_gap=0.1, **options)
+            self.run("log-answered", data=rows, **options)
+
+    def tools(self) -> None:
+        (template := self.out / "tools.jinja").write_text(WITH_TOOLS)
+        with self.served("tools", "--chat-template-file", template) as model:
+            options = {**model, "task": "tools", "data": self.data / "bfcl-multiple.jsonl.gz", "items": 10}
+            self.run("tools", fail_under=0.5, max_new_tokens=128, **options)
+            self.run("tools-fixed", posbias.fix, max_new_tokens=128, **options)
+
+    def chat(self) -> None:
+        with self.served("chat") as model:
+            self.run("chat", task="chat", fail_gap=0.2, max_new_tokens=32, **model)
+            self.run("chat-fixed", posbias.fix, task="chat", max_new_tokens=32, **model)
+
+    def arc(self) -> None:
+        """Each method has its own proof, and on the same questions."""
+        options = {"model": self.model, "task": "choice", "data": self.rows("arc-challenge-test"), "max_new_tokens": 4}
+        self.run("arc-lora", posbias.fix, method="lora", **options)
+
+
+def unlabelled(pairs: list[Row]) -> list[Row]:
+    return [{name: row[name] for name in ("input", "output_1", "output_2")} for row in pairs]
+
+
+def as_log(rows: list[Row]) -> list[Row]:
+    """Each question's passage stands at a random place among other rows', of which none holds its answer."""
+    texts = [f"{row['ctxs'][0]['title']}: {row['ctxs'][0]['text']}" for row in rows]
+    generator, log = np.random.default_rng(0), []
+    for row, own in zip(rows[: 3 * LOGGED], texts, strict=False):
+        drawn = dict.fromkeys(texts[place] for place in generator.permutation(len(texts))[: 3 * PASSAGES])
+        others = [text for text in drawn if text != own and not holds_answer(text, row["answers"])][: PASSAGES - 1]
+        others.insert(generator.integers(PASSAGES), own)
+        log.append({"question": row["question"], "answers": row["answers"], "contexts": others})
+    return log
+
+
+def main(data: str, out: str, *wanted: str) -> None:
+    Path(out).mkdir(parents=True, exist_ok=True)
+    for name in wanted or ("replay", "judge", "log", "tools", "chat", "arc"):
+        getattr(Jobs(Path(data), Path(out)), name)()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
