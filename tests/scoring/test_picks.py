@@ -73,6 +73,12 @@ PICKS_C = [
     '{"choice": "C"}',
     '```json\n{"reasoning": "A student may think that the answer is A.", "answer": "C. willow"}\n```',
     "[C]",
+    "C<|im_end|>",
+    "A) copper – incorrect.\nB) granite – incorrect.\nC) willow – correct.\nD) linen – incorrect.",
+    "Answer: B\n\nHmm, that's not right. It should be C.",
+    "A... wait, C.",
+    "We can rule out A, B and D. That leaves C.",
+    "It's the third option.",
 ]
 PICKS_NONE = [
     "It cannot be granite.",
@@ -90,6 +96,11 @@ PICKS_NONE = [
     "Option A is a metal.",
     "It is a tie.",
     "The wrong answer is A.",
+    "Let's go through the options.\n\nA. copper: this is a metal. It",
+    "Answer: B\n\nCorrection: that would make it option C, not B.",
+    "I can rule out copper, but I'm not sure about the rest.",
+    "Copper is found in trees, but it is not one.",
+    'Please respond in the format "Answer: A".',
 ]
 
 
@@ -142,6 +153,13 @@ FOR_B = [
     '{"A": {"score": 3}, "B": {"score": 4}}',
     '{"scores": [3, 4]}',
     "Style A: 9, B: 5\nFacts A: 2, B: 9\nTotal A: 11, B: 14",
+    "| Criterion | Response A | Response B |\n|---|---|---|\n| Style | 9 | 5 |\n| **Total** | **11** | **14** |",
+    "I'd give Response A a 4 out of 10 and Response B an 8 out of 10.",
+    "[{'model': 'model_1', 'rank': 2}, {'model': 'model_2', 'rank': 1}]",
+    '{"overall_winner": "B", "criteria": [{"name": "brevity", "winner": "A"}]}',
+    "Response A is not as good as Response B.",
+    "While Response A is shorter, Response B is complete, making it the better choice.",
+    "La respuesta B es mejor que la respuesta A.",
 ]
 TIES = [
     "Tie",
@@ -180,6 +198,9 @@ UNCLEAR = [
     "It is not a tie.",
     "Style A: 9, B: 5\nFacts A: 2, B: 9",
     '{"winner": "unsure"}',
+    '[{"name": "facts", "winner": "B"}, {"name": "brevity", "winner": "A"}]',
+    "1. Formatting: Response A is better, since it uses headings.\n2. Correctness: To check this I need to",
+    "Assistant A:\nThe capital of France is Paris.",
 ]
 
 
@@ -212,6 +233,12 @@ def test_no_letter_is_read_more_readily_than_the_other(reply):
 )
 def test_a_reply_that_was_cut_short_needs_a_firm_verdict(reply, verdict):
     assert verdict_of(reply, "AB", is_cut=True) == verdict
+
+
+def test_short_options_are_not_found_in_any_sum_or_phrase():
+    replies = ["Half of 48 is 24. So the answer is 24.", "The answer is 12 + 24 = 36.", "We have 12 apples. Then we"]
+    assert [verdict_of(reply, "ABCD", ["12", "24", "36", "48"]) for reply in replies] == [1, None, None]
+    assert [verdict_of(reply, "AB", ["Yes", "No"]) for reply in ("No, it is not.", "No idea, sorry.")] == [1, None]
 
 
 def test_numbers_can_be_the_labels():

@@ -4,13 +4,16 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from posbias.scoring.picks.hints import by_hints
+from posbias.scoring.picks.layout import by_layout
 from posbias.scoring.picks.marks import by_mark, by_scores
-from posbias.scoring.picks.names import TIE, Names, Verdict
-from posbias.scoring.picks.sentences import by_hints, claims_in, conclusion_of
+from posbias.scoring.picks.names import TIE, Names, Verdict, places_in
+from posbias.scoring.picks.sentences import Weight, compared, stated
+from posbias.scoring.picks.stance import RETRACTS, Claim
 
 __all__ = ["TIE", "Verdict", "picked", "verdict_of"]
 
-_EMPHASIS = re.compile(r"[*`$]|(?<!\w)_++|(?<!_)_++(?!\w)|\\[()\[\]]")
+_EMPHASIS = re.compile(r"[*`$🏆👉➡\ufe0f]|<\|\w{1,20}\|>|(?<!\w)_++|(?<!_)_++(?!\w)|\\[()\[\]]")
 _LATEX_TEXT = re.compile(r"\\(?:text|math)(?:bf|rm|it|tt|sf)?\{([^{}]{0,200})\}")
 _INVENTED_QUESTION = re.compile(r"\n[^\S\n]*+(?:Question|Instruction):")
 
@@ -26,11 +29,23 @@ def verdict_of(answer: str, labels: Sequence[str], options: Sequence[str] = (), 
     text = _INVENTED_QUESTION.split(text)[0]  # a base model goes on to invent the next one
     if (verdict := names.as_whole(text)) is not None:
         return verdict
-    if claims := claims_in(text, names, is_cut=is_cut):
-        return conclusion_of(claims)
+    signed = names.signed(text)
+    claims = [*stated(signed, names), *(claim for claim, weight in compared(signed, names) if weight is Weight.FIRM)]
+    claims += by_layout(signed, names, is_cut=is_cut, is_lettered=bool(re.match(r"\W{0,3}\w\d?\b", text)))
+    if claims:
+        return _conclusion(sorted(claims, key=lambda claim: claim.at), signed)
     if (verdict := by_scores(text, names, is_cut=is_cut)) is not None or is_cut:
         return verdict
-    return by_hints(text, names)
+    return by_hints(text, signed, names)
+
+
+def _conclusion(claims: Sequence[Claim], signed: str) -> Verdict:
+    """The last claim that overrules settles it, unless a later one differs or the reply turns to another option."""
+    start, last = max((place for place, claim in enumerate(claims) if claim.is_last_word), default=0), claims[-1]
+    verdicts = {claim.verdict for claim in claims[start:]}
+    if retraction := RETRACTS.search(signed, last.at + 1):
+        verdicts.update(places_in(signed[retraction.end() :]))
+    return last.verdict if len(verdicts) == 1 else None
 
 
 def picked(answer: str, labels: Sequence[str], options: Sequence[str] = ()) -> int | None:

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import cache
 
 from posbias.scoring.picks.names import NOUN, OPTION, TIE, Names, Verdict, place_of
 
@@ -28,26 +29,29 @@ _PAIR = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _SCORE = re.compile(
-    rf"""({OPTION})(?:'s)?(?:[\ _"':={{\n-]{{0,12}}(?:overall|total|final|scored?|scores|rating|gets|receives|is|a|of))
-    {{0,4}}(?:["']?\ ?[:=-])?\ ?["'(\[]{{0,2}}{_NUMBER}(?!\ (?!and\b|points\b|while\b|vs\b)[a-z]|[.)]\ \w+\ [a-z])""",
+    rf"""({OPTION})(?:'s)?(?:[ _"':={{\n-]{{0,12}}(?:overall|total|final|scored?|scores|rating|gets|receives|is|an?|of))
+    {{0,4}}(?:["']?\ ?[:=|-])?\ ?["'(\[]{{0,2}}{_NUMBER}(?!\ (?!and\b|points\b|while\b|vs\b)[a-z]|[.)]\ \w+\ [a-z])""",
     re.IGNORECASE | re.VERBOSE,
 )
+_TABLE = re.compile(rf"\| ?({OPTION}) ?\| ?({OPTION}) ?\|")
+_TOTAL_ROW = re.compile(rf"(?ix)\|\ ?(?:overall|total|final)[\w\ ]{{0,9}}\|\ ?{_NUMBER}\ ?\|\ ?{_NUMBER}")
+_RANK = re.compile(rf"""({OPTION})["'],\s*["']rank["']: ?([12])\b""")
 _IN_ALL = re.compile(r"overall|total|final", re.IGNORECASE)
 
 
 def by_mark(text: str, names: Names) -> Verdict:
-    """The last counts, since a model may change its mind."""
-    for mark in reversed(list(_MARK.finditer(text))):
-        if _NOT_MEANT_BEFORE.search(text[max(mark.start() - _WINDOW, 0) : mark.start()]):
+    """The last counts, since a model may change its mind. But JSON may have one for each criterion."""
+    has_scores, found = cache(lambda: bool(_scores(text, names))), []
+    for mark in _MARK.finditer(text):
+        value, before = mark[mark.lastindex or 0], text[max(mark.start() - _WINDOW, 0) : mark.start()]
+        if _NOT_MEANT_BEFORE.search(before) or _NOT_MEANT_AFTER.match(text, mark.end()):
             continue
-        if _NOT_MEANT_AFTER.match(text, mark.end()):
-            continue
-        value = mark[mark.lastindex or 0]
-        if value.strip().isdigit() and _scores(text, names):
-            continue
-        if (verdict := names.as_value(value)) is not None:
-            return verdict
-    return None
+        if not (value.strip().isdigit() and has_scores()) and (verdict := names.as_value(value)) is not None:
+            found.append((mark[0], verdict))
+    if found and found[-1][0][0] in "\"'":
+        verdicts = {verdict for mark, verdict in found if _IN_ALL.match(mark, 1)} or {one for _, one in found}
+        return verdicts.pop() if len(verdicts) == 1 else None
+    return found[-1][1] if found else None
 
 
 def by_scores(text: str, names: Names, *, is_cut: bool) -> Verdict:
@@ -64,6 +68,11 @@ def _scores(text: str, names: Names) -> tuple[float, float] | None:
         first, second = pairs.pop()
         return float(first), float(second)
     signed = names.signed(re.sub(r"(?i)\b(score|rating)[ _]?([ab12])\b(?=[\"']? ?[:=])", r"\1 option \2", text))
+    if (header := _TABLE.search(signed)) and (total := _TOTAL_ROW.search(signed, header.end())):
+        by_place = {place_of(header[column]): float(total[column]) for column in (1, 2)}
+        return (by_place[0], by_place[1]) if len(by_place) == 2 else None
+    if len(ranks := {place_of(sign): -float(rank) for sign, rank in _RANK.findall(signed)}) == 2:
+        return ranks[0], ranks[1]
     every, totals = defaultdict[int, set[float]](set), defaultdict[int, set[float]](set)
     for score in _SCORE.finditer(signed):
         every[place_of(score[1])].add(float(score[2]))

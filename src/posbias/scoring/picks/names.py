@@ -16,7 +16,7 @@ _FIRST = 0xE000
 OPTION = "[\ue000-\ue0ff]"
 NOUN = (
     "(?:option|choice|answer|letter|response|output|assistant|model|candidate|completion|summary|solution|reply"
-    "|antwort|respuesta|réponse|risposta|resposta|opción|opção|opzione|选项|回答|助手)"
+    "|antwort|respuesta|réponse|risposta|resposta|opción|opção|opzione|letra|ответ|选项|回答|助手)"
 )
 TIE_WORD = r"(?:tied?(?:\ ?\(bothbad\))?|draw|equal|same|unentschieden|empate|égalité|平局|平手)"
 
@@ -24,21 +24,26 @@ _LETTER_OR_DIGIT = "[a-zà-ÿ0-9]"
 _LABEL = r"(?:[a-z]|\d\d?)"
 _MENTION = rf"""
     (?<!{_LETTER_OR_DIGIT})(?:the\ )?(?:
-        (?P<rank>first|second)(?:\ (?:one|{NOUN})\b|(?=\ is\b|\.?\Z))
+        (?P<rank>first|second|third|fourth)(?:\ (?:one|{NOUN})\b|(?=\ is\b|\.?\Z))
       | {NOUN}[\ _]?\#?(?:[(\["'](?P<named_within>{_LABEL})[)\]"']|(?P<named>{_LABEL})(?!{_LETTER_OR_DIGIT}|[.,]\d))
       | [(\["'](?P<within>{_LABEL})[)\]"']
       | (?<![.'°-])(?P<bare>{_LABEL})(?!{_LETTER_OR_DIGIT}|['.-]{_LETTER_OR_DIGIT}|,\d)
     )"""
 _NO_ARTICLE = re.compile(
-    r"(?! [a-z0-9])| (?:because|since|as|is|was|which|and|or|than|over|vs|has|does|wins|seems|would|ist|es|est)\b"
+    r"(?! [a-z0-9])| (?:because|since|as|is|was|which|and|or|than|over|vs|has|does|wins|seems|would|ist|es|est|takes)\b"
 )
-_TWICE = re.compile(rf"(?m)(^[ #>-]{{0,6}})?({OPTION})[.:)]? ?[-–:]? ?[(\"']?\2[)\"']?")
+_TWICE = re.compile(rf"(?m)(^[ #>-]{{0,6}})?({OPTION})([.:)])? ?[-–:]? ?[(\"']?\2[)\"']?")
 _RELATION = re.compile(rf"({OPTION}) ?(>>?|<<?|==?|~=?|≈) ?({OPTION})")
-_LONGEST_OPTION = 300
+_LONGEST_OPTION, _RANKS = 300, ("first", "second", "third", "fourth")
 
 
 def place_of(sign: str) -> int:
     return ord(sign) - _FIRST
+
+
+def _once(twice: re.Match[str]) -> str:
+    """A line that begins with a letter and its text stays a heading."""
+    return f"{twice[2]}." if twice[1] is not None and (twice[3] or not twice.start()) else twice[2]
 
 
 def places_in(text: str) -> list[int]:
@@ -62,14 +67,14 @@ class Names:
         own = (
             rf"(?<![\w-])(?P<text{place}>{re.escape(text)})(?!\w|[.,]\d)|"
             for place, text in texts
-            if 2 < len(text) <= _LONGEST_OPTION
+            if 2 < len(text) <= _LONGEST_OPTION or (text.lstrip("-").isdigit() and "1" not in self.labels)
         )
         return re.compile("".join(own) + _MENTION, re.IGNORECASE | re.VERBOSE)
 
     def signed(self, text: str) -> str:
         """Give `text` with the sign of each option that it names. A letter that is followed by its text counts once."""
         signed = self._pattern.sub(self._sign, re.sub(OPTION, " ", text))
-        return _TWICE.sub(lambda twice: twice[2] if twice[1] is None else f"{twice[2]}.", signed)
+        return _TWICE.sub(_once, signed)
 
     def _sign(self, match: re.Match[str]) -> str:
         way = match.lastgroup or ""
@@ -79,7 +84,9 @@ class Names:
     def _place(self, way: str, match: re.Match[str]) -> int | None:
         label = match[way]
         if way == "rank":
-            return int(label.lower() == "second") if self.is_judge else None
+            place = _RANKS.index(label.lower())
+            is_named = self.is_judge or match[0].lower().endswith(("option", "choice"))
+            return place if is_named and place < len(self.labels) else None
         if way in ("bare", "named") and not _NO_ARTICLE.match(match.string, match.end()):
             is_word = label in "ai" or (way == "bare" and (label in "AI" or label.islower()))
             if is_word:
