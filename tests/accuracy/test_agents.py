@@ -95,6 +95,26 @@ def test_a_logged_call_in_openais_form_is_the_right_one():
     assert ask(finds_the_first(5, size=1), data=list(map(logged, THINGS)), items=5).to_dict()["overall"] == 0
 
 
+def test_the_last_request_of_a_logged_chat_counts_and_few_tools_are_all_offered():
+    def called(thing):
+        return {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": f"{thing}.get"}}]}
+
+    def row(thing):
+        earlier = [{"role": "user", "content": "Ping."}, called("x"), {"role": "tool", "content": "ok"}]
+        later = [{"role": "assistant", "content": "Done."}, {"role": "user", "content": f"One {thing}."}, called(thing)]
+        return {"messages": earlier + later, "tools": [tool(thing), {"type": "function", "function": {"name": "ping"}}]}
+
+    result = ask(finds_the_first(7), data=list(map(row, THINGS[:6])))
+    assert (result.to_dict()["overall"], result.to_dict()["items"]) == (1, 7)
+    assert [one["content"] for one in result.rows[0]["messages"]] == ["Ping.", "Done.", "One balun."]
+
+
+def test_requests_are_read_after_a_very_long_list(monkeypatch):
+    monkeypatch.setattr("posbias.accuracy.tasks.tools._POOL", 10)
+    rows = ask(str, data=requests(answer="Here it is."), tools=list(map(tool, THINGS)), trials=1).rows
+    assert rows[0]["question"] == "One balun of size 2."
+
+
 def test_a_server_gets_tools_under_names_that_it_takes():
     """The first two would get one name."""
     tools = [{**tool("balun"), "name": name} for name in ("balun.get", "balun_get", "x" * 70 + "y", "x" * 71, "ünï")]

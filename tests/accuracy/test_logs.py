@@ -7,6 +7,7 @@ import re
 import sys
 import threading
 from types import SimpleNamespace
+from zlib import crc32
 
 import pytest
 
@@ -57,6 +58,10 @@ def ask(model, **options):
         ("No, it was rebuilt.", "Yes, it was rebuilt.", False),
         ("The documents do not say.", "The documents do not say.", False),
         ("Document 3 says the guild.", "Document 1: the guild", True),
+        ("It was not built by the guild.", "It was built by the guild.", False),
+        ("For 20% [4] of it, the guild. Source: 4", "For 20% [1] of it, the guild. Source: 1", True),
+        ('{"answer": "the guild", "citations": [4]}', '{"answer": "the guild", "citations": [1]}', True),
+        ("The guild (4), see chunk 4【4†a】[^4]", "The guild (1), see chunk 1【1†a】[^1]", True),
         ("是织工行会。", "织工行会", True),
     ],
 )
@@ -73,13 +78,36 @@ def test_agreement_on_a_log_is_the_accuracy_on_its_hidden_answers(tmp_path):
     assert ask(model, data=truth, columns="answers=none").to_dict()["measure"] == "agreement"
     page = re.sub(r"<svg.*?</svg>|<style.*?</style>", "", (tmp_path / "report.html").read_text(), flags=re.DOTALL)
     assert "Overall agreement is 40%" in page and "Overall accuracy" not in page
-    assert summary["usage"]["requests"] == 10 * (6 + 5 + 2)
+    assert summary["usage"]["requests"] == 24 * 6 + 10 * (5 + 2)
     again = ask(reads({0}), data=tmp_path / "questions" / "model-labelled.jsonl")
     assert again.to_dict()["usage"]["requests"] == 70
     assert posbias.compare([result, again], quiet=True).to_dict()["changes"].popitem()[1]["verdict"] == "worse"
     assert ask(model, out=tmp_path).to_dict()["accuracy"] == summary["accuracy"]
     with pytest.raises(posbias.InputError, match="another run"):
         ask(model, out=tmp_path, data=log()[1:])
+
+
+@pytest.mark.parametrize(
+    "form", ["{}. Let me know if you need anything else!", '{{"status": "complete", "answer": "{}"}}']
+)
+def test_what_every_reply_says_makes_none_agree(form):
+    def pipeline(question, documents):
+        found = reads({0, 4})(question, documents).removeprefix("It was ").strip(".")
+        return form.format(found if found in NAMES else f"Some{crc32(repr(documents).encode())}")
+
+    assert ask(pipeline).to_dict()["accuracy"] == [1, 0, 0, 0, 1]
+
+
+def test_a_higher_budget_and_more_trials_add_references_and_short_rows_are_filled(tmp_path):
+    rows = [{**row, "contexts": [fact(n), "Barns are red.", f"Barn{n} is blue."]} for n, row in enumerate(log(120))]
+    options = {"data": rows, "out": tmp_path, "max_new_tokens": 9, "baselines": False}
+    runs = [ask(reads(range(5)), trials=None, token_budget=budget, **options).to_dict() for budget in (12_000, 12_000)]
+    assert runs[0]["stopped"] == "budget" and runs[0]["trials"] == runs[1]["trials"] < 24 and runs[0]["items"] == 5
+    assert runs[1]["usage"]["prompt_tokens"] + runs[1]["usage"]["reply_tokens"] <= 12_000
+    assert ask(reads(range(5)), trials=100, **options).to_dict()["trials"] == 100
+    for wrong in ({"items": 3}, {"fail_changed": 0.1}):
+        with pytest.raises(posbias.InputError):
+            ask(lambda _: pytest.fail(), **wrong)
 
 
 def test_unclear_rows_are_counted_and_a_second_source_of_the_answer_is_replaced():
@@ -239,15 +267,28 @@ def test_a_grader_is_blind_to_the_slot_and_is_paid_once(tmp_path):
         ask(pipeline, data=in_sentences(), out=tmp_path, baselines=False)
 
 
-@pytest.mark.parametrize("said", ["Yes.", "No", "Hmm.", "Yes and no.\nNo."])
+def test_another_grader_of_the_same_name_grades_anew(tmp_path):
+    def lenient(prompt):
+        return "The reference answer is no. The reply says the same, so yes." if "Mill" in prompt else grader(prompt)
+
+    def strict(prompt):
+        return "No. The reference answer is yes." if "Mill" in prompt else grader(prompt)
+
+    lenient.__qualname__ = strict.__qualname__
+    runs = (ask(reads({0}), data=in_sentences(), grader=one, out=tmp_path) for one in (lenient, strict))
+    assert [run.to_dict()["overall"] for run in runs] == [1, 0]
+
+
+@pytest.mark.parametrize("said", ["Yes.", "No", "Hmm.", "Yes, or rather, no."])
 def test_a_grader_that_cannot_grade_is_refused_before_any_trial(said):
     with pytest.raises(posbias.InputError, match="fails a plain test"):
         ask(lambda _: pytest.fail(), data=in_sentences(), grader=lambda _: said)
 
 
-def test_a_grade_that_fails_is_no_wrong_answer_and_is_asked_again(tmp_path):
+@pytest.mark.parametrize("failure", [error(500), completion("Hmm.")])
+def test_a_grade_that_fails_is_no_wrong_answer_and_is_asked_again(failure, tmp_path):
     with serving() as server:
-        server.respond = lambda prompt: error(500) if "Mill3?" in prompt else completion(grader(prompt))
+        server.respond = lambda prompt: failure if "Mill3?" in prompt else completion(grader(prompt))
         options = {"data": in_sentences(), "grader": "g", "grader_url": server.url, "out": tmp_path, "retries": 0}
         summary = ask(reads(range(5)), **options).to_dict()
         assert summary["overall"] == 1 and summary["counts"]["failed"] == [1] * 5

@@ -36,6 +36,15 @@ def test_no_candidate_is_taken_for_answering_nothing_or_for_changing_nothing(jud
     assert summary["chosen"] == "none"
 
 
+def test_a_correction_reads_replies_as_its_proof_did(tmp_path):
+    for name, parser in {"text": "(?P<A>left)|(?P<B>right)", "function": lambda reply: "A"}.items():
+        posbias.fix(str, task="judge", data=unlabelled(20), parser=parser, out=tmp_path / name, quiet=True)
+    first, second = (posbias.corrections.load(tmp_path / name / "corrections/swap") for name in ("text", "function"))
+    assert first.choose(["x", "y"], lambda two: "left" if two[0] == "y" else "right") == 1
+    with pytest.raises(posbias.InputError, match="your own parser"):
+        second.choose(["x", "y"], lambda two: "A")
+
+
 def test_with_labels_a_tie_is_not_right_but_the_swap_can_be_taken(tmp_path):
     summary = posbias.fix(swayed_in(0.3), task="judge", data=pairs(400), method="swap", out=tmp_path).to_dict()
     assert summary["chosen"] == "swap" and "measure" not in summary

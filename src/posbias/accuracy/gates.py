@@ -26,7 +26,9 @@ class Gate:
     changed: float | None
 
     @classmethod
-    def of(cls, under: object, gap: object, changed: object) -> Self:
+    def of(cls, under: object, gap: object, changed: object, *, has_picks: bool) -> Self:
+        if changed is not None and not has_picks:
+            raise InputError("--fail-changed is for the tasks choice and judge. Use --fail-gap, or change the task.")
         given = {"--fail-under": under, "--fail-gap": gap, "--fail-changed": changed}
         return cls(*(None if value is None else check_number(flag, value, 0, 1) for flag, value in given.items()))
 
@@ -45,8 +47,6 @@ class Gate:
                 "--fail-under and --fail-gap bound the accuracy, and the rows have no labels. Add some, or use "
                 "--fail-changed."
             )
-        if self.changed is not None and "labels" not in prompts[0]:
-            raise InputError("--fail-changed is for the tasks choice and judge. Use --fail-gap, or change the task.")
 
     def is_open(self, rows: Sequence[Row], level: float) -> bool:
         """Say whether further trials could well take the share of changed verdicts to the other side of its bound."""

@@ -7,8 +7,8 @@ from posbias.render.page import Block, Figure, Heat, Lines, Page, Section, Table
 from posbias.schema import Fields
 
 _WITH_THE_VOTE = (
-    "The rows have no labels, so no accuracy is known. Agreement is how often a verdict is the one that the unchanged "
-    "model gives most often over all orders."
+    "The rows have no labels, so no accuracy is known. Agreement is how often a verdict is among those that the "
+    "unchanged model gives most often over all orders."
 )
 _WITH_THE_REFERENCE = (
     "The rows have no answers, so no accuracy is known. Agreement is how often a reply says what the model says with "

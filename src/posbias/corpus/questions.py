@@ -21,6 +21,8 @@ LABELLED_BY, SOURCE = "labelled_by", "source_document"
 """A row that was made from documents has these columns."""
 BY_REPLY, ALSO_ANSWER = "reply", "also_answer"
 """A row of a log is labelled by the model's reply, and this column has the places of other documents that give it."""
+BOILERPLATE = "boilerplate"
+"""It has the words that the model puts into many of its replies."""
 QUESTION_COLUMNS = ("question", "query", "user_input", "input")
 _TRUTHS = ("ground_truth", "ground_truths", "reference_answer", "expected_answer", "expected_output", "golden_answers")
 _DOCUMENTS = (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from posbias.corpus.cells import field, is_blank, structured
@@ -19,16 +20,7 @@ ROLES = ("question", "tools", "answer")
 _COLUMNS = {
     "question": ("question", "messages", "query", "prompt", "input", "request", "instruction", "user_input"),
     "tools": ("tools", "function", "functions", "result.tools"),
-    "answer": (
-        "ground_truth",
-        "expected_tool",
-        "expected_tools",
-        "tool_calls",
-        "answers",
-        "answer",
-        "tool",
-        "expected",
-    ),
+    "answer": ("tool", "expected_tool", "expected_tools", "tool_calls", "ground_truth", "answers", "answer"),
 }
 _SCHEMAS, _ARGUMENTS = ("parameters", "inputSchema", "input_schema"), ("arguments", "args", "input_parameters")
 _TYPES = {
@@ -61,8 +53,6 @@ def tool_of(definition: object) -> Tool | None:
     if not isinstance(value, dict) or not isinstance(name := field(value, "name"), str) or not name.strip():
         return None
     schema, description = structured(first_filled(value, _SCHEMAS)), text_in(field(value, "description"))
-    if not (description or isinstance(schema, dict)):
-        return None
     schema = schema if isinstance(schema, dict) else {}
     if not isinstance(schema.get("type"), str) and "properties" not in schema:
         schema = {"properties": schema}
@@ -109,18 +99,18 @@ def tools_and_requests(
                 raise InputError(f"{where}: a row must be a tool or a request for one, not {brief(row)}. Check --data.")
             if (question := first_filled(row, columns["question"])) is not None:
                 yield _request(row, where, question, columns)
-            elif tool := tool_of(row):
-                yield tool
             elif tools := _tools_in(first_filled(row, columns["tools"]), where):
                 yield from tools
+            elif tool := tool_of(row):
+                yield tool
             elif not all(map(is_blank, row.values())):
-                yield Unusable(where, "there is neither a question nor a tool with a name and a description")
+                yield Unusable(where, "there is neither a question nor a tool with a name")
 
 
 def _tools_in(cell: object, where: str) -> list[Tool]:
     listed = [] if cell is None else value if isinstance(value := structured(cell), list) else [value]
     if len(tools := [tool for tool in map(tool_of, listed) if tool]) < len(listed):
-        raise InputError(f"{where}: each tool needs a name, and a description or parameters. Mend {brief(cell)}.")
+        raise InputError(f"{where}: each tool needs a name. Mend that row.")
     return tools
 
 
@@ -132,11 +122,15 @@ def _request(
         if len(question) != 1:
             return Unusable(where, "there are several requests")
         question = question[0]
-    if isinstance(question, list):
-        calls = [at for at, one in enumerate(question) if isinstance(one, dict) and one.get("tool_calls")]
-        if calls:
-            question, wanted = question[: calls[0]], wanted or question[calls[0]]["tool_calls"]
-    messages = chat_in(question) or [{"role": "user", "content": text_in(cell)}]
+    if isinstance(question, list) and all(isinstance(one, dict) for one in question):
+        end = max((at for at, one in enumerate(question, 1) if one.get("role") == "user"), default=len(question))
+        wanted = wanted or next((one["tool_calls"] for one in question[end:] if one.get("tool_calls")), None)
+        question = [
+            one for one in question[:end] if one.get("role") != "tool" and (one.get("content") or "from" in one)
+        ]
+    turns = groupby(chat_in(question), key=lambda one: one["role"])  # without the calls, a role may speak twice
+    messages = [{"role": role, "content": "\n\n".join(one["content"] for one in own)} for role, own in turns]
+    messages = messages or [{"role": "user", "content": text_in(cell)}]
     if len(wanted := wanted if isinstance(wanted, list) else [wanted]) != 1 or not (call := _call(wanted[0], row)):
         return Unusable(where, "there is not exactly one right call")
     return ToolRequest(where, messages, *call, _tools_in(first_filled(row, columns["tools"]), where), row)

@@ -42,7 +42,7 @@ class Casebook:
         wanted = {TEST: trials or MOST_TRIALS, VALIDATION: validation, TRAIN: train}
         sure = {**self.sure, TRAIN: min(train, _FEW_LESSONS)}
         self.questions = {VALIDATION: [], **deal(task, source, dealing, wanted, sure)}
-        self.end: Stop = "trials" if trials else "limit" if len(self.questions[TEST]) == MOST_TRIALS else "rows"
+        self.end: Stop = "trials" if trials else "limit" if len(self.questions[TEST]) == MOST_TRIALS else source.end
         """This says why the test has no further questions."""
 
         logbook.require(positions=task.slots(self.questions[TEST][0].trial))

@@ -102,9 +102,10 @@ def _verdict(summary: FixSummary) -> list[str]:
     )
     ending = [*caveats, *slots.labelling(summary), *stopping.sentences(summary, "The proof")]
     if chosen == "none":
+        accuracy = f"Accuracy on the test trials is {inline(before, 'overall', '.0%')}."
         return [
             f"No change: no correction was shown to help{' within the bounds on harm' if harm else ''}.",
-            f"Accuracy on the test trials is {inline(before, 'overall', '.0%')}.",
+            *([] if order.is_unlabelled(summary) else [accuracy]),
             *([f"{before['changed']:.0%} of the answers change with the order."] if before.get("changed") else []),
             *_rejections(summary),
             *(

@@ -40,7 +40,8 @@ class Rehearsal:
         if isinstance(method, DocumentMethod):
             return DocumentChange(name, method)
         assert isinstance(method, OptionMethod)
-        return OptionChange(name, method)
+        parser = self._cases[0].question.task.parser
+        return OptionChange(name, replace(method, parser=parser.text if parser else None))
 
     def curve(self) -> Curve | None:
         self.prompts = self._sweep

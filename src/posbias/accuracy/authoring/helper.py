@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from posbias.accuracy.identity import identity_of
 from posbias.accuracy.readers.base import Reader, ReaderOptions
 from posbias.errors import InputError, function_name
 
@@ -19,6 +20,11 @@ class Helper:
     @property
     def name(self) -> str | None:
         return function_name(self.model) if callable(self.model) else self.model and str(self.model)
+
+    @property
+    def digest(self) -> str:
+        """This tells it from another of the same name: by a function's code, or by a server's address."""
+        return identity_of(self.model if callable(self.model) else self.url)
 
     @property
     def path(self) -> object:

@@ -24,6 +24,8 @@ class Helpers:
         use = "--task qa on --data that has documents and no questions"
         self.writer.check(is_of_use=options.holds == "documents", use=use)
         self.grader.check(is_of_use=task.has_free_replies, use="tasks whose replies are free text, such as qa")
+        if options.holds != "questions" and (task.items or task.positions) < task.positions:
+            raise InputError(f"{task.positions} positions need as many items. Lower --positions, or raise --items.")
         if self.grader.model is not None and scorer is not None:
             raise InputError("--grader and --scorer both say when a reply is right. Choose one.")
 
@@ -46,5 +48,5 @@ class Helpers:
         if options.holds == "documents":
             source = replace(source, data=Authoring(run, grader.task, options, reader, self.writer).rows(wanted))
         elif options.holds == "log":
-            source = replace(source, questions=Referencing(run, grader.task, source, reader).questions(wanted))
+            source = Referencing(run, grader.task, source, reader).labelled(wanted)
         return source, grader

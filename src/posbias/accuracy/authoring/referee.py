@@ -20,21 +20,17 @@ from posbias.runs.run import Run
 from posbias.runs.storage.names import GRADES
 from posbias.runs.storage.rows import fingerprint
 from posbias.schema import Row
+from posbias.scoring.agreement import without_citations
 
 _REQUEST = (
     "Question: {question}\n\n{context}\n\nDoes the reply give the same answer to the question as the reference? Other "
     "wording and further details do not matter. Answer yes or no."
 )
 _VERDICT = r"(yes|no|correct|incorrect|true|false)\b(?! (?!it|the|they|this|because|since)\w)"
-_VERDICTS = (
-    re.compile(rf"(?:\b(?:answer|verdict|grade)\W{{1,5}}(?:is )?|(?:\A|\n)\W{{0,4}}){_VERDICT}", re.IGNORECASE),
-    re.compile(rf"(?<=[.,:] ){_VERDICT}\W*\Z", re.IGNORECASE),
+_VERDICTS = re.compile(
+    rf"\A\W{{0,4}}{_VERDICT}|(?:[.,:\n]|\bso|\bmy (?:final )?answer is)[\s*\"']{{0,4}}{_VERDICT}\W*\Z", re.IGNORECASE
 )
-_PLACE = re.compile(
-    r"(?i)\b(?:(documents?|passages?|docs?|sources?|items?)\s*[#*]{0,2}\d+(?:(?:,| and|, and) \d+)*\b"
-    r"|(?:first|second|third|fourth|fifth|last|final|\d+(?:st|nd|rd|th)) (document|passage|source|item)\b)"
-    r"|(?<=[\w.\]] )(?<!\bis )\[\d+(?:, ?\d+)*\]|(?<=[\w.\]])\[\d+(?:, ?\d+)*\]"
-)
+"""It opens the reply or ends it. In between, a yes or a no may be the answer to the question."""
 _LONGEST_REPLY, _QUESTION_TOKENS, _MOST_LIMIT = 4000, 100, 256
 _EXAMPLES = {
     ("Who repaired the bridge?", "The bridge was repaired by the army.", "It was the army that mended it."): True,
@@ -51,7 +47,8 @@ class Referee:
         self._run, self._helper, self._reader = run, helper, reader
         self._options = replace(options, template=None, item_template=None)
         saved = run.team.first(lambda: saved_rows(run, GRADES)) if run.recall("grader") else None
-        self._grades = {self._key(row): row for row in saved or ()}
+        self._grades = {self._key(row): row for row in saved or () if row["is_right"] is not None}
+        self._name = f"{helper.name} ({helper.digest})"
         tokens = reader.ruler.count(_REQUEST) + _QUESTION_TOKENS
         reader.meter.grading = Load(1, tokens, REPLY_TOKENS + _MOST_LIMIT)
 
@@ -62,9 +59,13 @@ class Referee:
     def _case(self, answer: str, row: Row) -> Row:
         """A reply may name the place of its passage, and may repeat a secret of its own server."""
         answer = self._reader.masked({"prompt": row["prompt"], "answers": row["answers"], "reply": answer})["reply"]
-        blind = _PLACE.sub(lambda place: place[1] or place[2] or "", whole_characters(answer).strip())
-        question, answers = str(row["question"]), list(row["answers"])
-        return {"grader": self._helper.name, "question": question, "answers": answers, "reply": blind[:_LONGEST_REPLY]}
+        blind, *answers = (without_citations(whole_characters(text).strip()) for text in (answer, *row["answers"]))
+        return {
+            "grader": self._name,
+            "question": str(row["question"]),
+            "answers": answers,
+            "reply": blind[:_LONGEST_REPLY],
+        }
 
     def check(self) -> None:
         """Refuse a grader that fails on plain cases, before any reply is paid for."""
@@ -114,6 +115,5 @@ def _no_trials(_: Source) -> Trials:
 
 
 def _verdict_in(text: str) -> bool | None:
-    words = next(filter(None, (pattern.findall(text) for pattern in _VERDICTS)), [])
-    verdicts = {word.lower() in ("yes", "correct", "true") for word in words}
+    verdicts = {(first or last).lower() in ("yes", "correct", "true") for first, last in _VERDICTS.findall(text)}
     return verdicts.pop() if len(verdicts) == 1 else None

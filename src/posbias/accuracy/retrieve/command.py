@@ -222,7 +222,8 @@ def retrieve(
     helpers.check(options, chosen, scorer)
     wanted = None if trials is None else check_count("--trials", trials)
     explained = check_count("--influence-trials", influence_trials, least=0)
-    gate, settings = Gate.of(fail_under, fail_gap, fail_changed), chosen.settings(options)
+    gate = Gate.of(fail_under, fail_gap, fail_changed, has_picks="options" in chosen.correctable)
+    settings = chosen.settings(options)
     inputs = [*inputs_of(options, reading, kind), *helpers.paths]
     with started("retrieve", settings, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, is_dry=dry_run) as run:
         chosen, source, scoring = set_up(run, chosen, options, scorer, helpers.grader.name)

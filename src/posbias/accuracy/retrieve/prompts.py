@@ -54,7 +54,7 @@ class Questionnaire:
 
     def _read(self, source: Source, wanted: int | None) -> tuple[list[TrialPrompts], Stop, int, float]:
         outlines, load, most = list[TrialPrompts](), Load(), wanted or max(MOST_TRIALS, self.sure)
-        end: Stop = "trials" if wanted else "rows"
+        end: Stop = "trials" if wanted and source.end == "rows" else source.end
         with closing(self._task.trials(source)) as trials:
             try:
                 for own in self._outlined(trials):

@@ -27,6 +27,7 @@ Rows:
     tools: The definitions of the tools that were sent with them.
     arguments: For each argument of the right call, its right values, if those are known.
     kind: In `chat`, whether a `fact` or an `instruction` is to be remembered.
+    boilerplate: For a log, the words that the model puts into many replies, and that agreement leaves out.
     answer_tokens: For a local model, the token ids of the right answer.
     label_tokens: For a local model, the token id of each letter.
     reply: The model's reply, with any reasoning.

@@ -23,6 +23,7 @@ from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError
 from posbias.schema import Row
 from posbias.scoring.copies import without_copies
+from posbias.scoring.picks.parser import Parser
 from posbias.scoring.reasoning import answer_of
 from posbias.scoring.rules import RULES, Scorer, contains_value, exact, names_code, words
 from posbias.scoring.statement import statement_of
@@ -85,6 +86,9 @@ class Task:
     has_documents: bool = False
     """Whether its items are documents, from which questions can be written, and which BM25 can rank."""
 
+    parser: Parser | None = None
+    """With this, the user's own rule says what a reply picks."""
+
     # `sized` sets these from the options.
     positions: int = 5
     items: int | None = None
@@ -145,8 +149,7 @@ class Task:
         return replace(self, wording=wording)
 
     def parsing(self, parser: object) -> Self:
-        """Give the task that reads its replies by the user's rule."""
-        return self
+        return self if parser is None else replace(self, parser=Parser.of(parser))
 
     def source(self, options: TaskOptions, warn: Warn, tell: Warn, *, has_own_scorer: bool) -> Source:
         return Source(
@@ -232,8 +235,9 @@ class Task:
         return [round(slot * (len(tokens_before) - 1) / (self.positions - 1)) for slot in range(self.positions)]
 
     def _items_for(self, trial: Trial) -> int:
-        """Give how many items its prompts have, where no length decides that."""
-        return self.items or trial.own_items or self.default_items or 0
+        """Give how many items its prompts have, unless a length decides. A row with too few documents gets more."""
+        least = self.positions - 1 + len(trial.relevant) if self.has_documents else 0
+        return self.items or max(trial.own_items or self.default_items or 0, least)
 
     def distractors_in(self, context: Context, number: int, length: int | None) -> int:
         if length is not None:

@@ -20,7 +20,6 @@ from posbias.corpus.files import Warn
 from posbias.errors import InputError
 from posbias.schema import Row
 from posbias.scoring.picks import TIE, Verdict, verdict_of
-from posbias.scoring.picks.parser import Parser
 from posbias.scoring.reasoning import answer_of
 from posbias.scoring.room import AT_LIMIT
 from posbias.stats.sampling import Sampling
@@ -48,7 +47,6 @@ def _labels(options: TaskOptions) -> list[str]:
 class Picking(Task):
     parts: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each field of a template, this has the columns that go into it, and that have no field of their own."""
-    parser: Parser | None = None
 
     rules = ("pick",)
     correctable = ("options", "weights")
@@ -72,9 +70,6 @@ class Picking(Task):
 
     def settings(self, options: TaskOptions) -> dict[str, Any]:
         return {**super().settings(options), "label_values": _labels(options) or None}
-
-    def parsing(self, parser: object) -> Self:
-        return self if parser is None else replace(self, parser=Parser.of(parser))
 
     def source(self, options: TaskOptions, warn: Warn, tell: Warn, *, has_own_scorer: bool) -> Source:
         return replace(super().source(options, warn, tell, has_own_scorer=has_own_scorer), labels=_labels(options))

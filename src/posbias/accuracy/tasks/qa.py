@@ -64,7 +64,7 @@ def _length(question: QuestionRow) -> int:
 
 
 def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
-    pool = list(islice(rows, _POOL))
+    pool = list(islice(rows, source.lenders or _POOL))
     lent = list(dict.fromkeys(document for row in pool for document in (*row.relevant, *row.others)))
     if pool:
         check_fields(source.fields, dict.fromkeys(name for item in lent for name in getattr(item, "fields", ())))
@@ -95,7 +95,7 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             with_more += bool(row.answering) or any(gives_away(document, asked.answers) for document in row.others)
             others = distractors(row, number)
             trial = Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
-            has_own = ranker or row.others or len(row.relevant) > 1
+            has_own = ranker or row.others or len(row.relevant) > 1 or source.has_references
             yield trial if has_own else replace(trial, clashes=partial(clashes, row))
     finally:
         if with_more:

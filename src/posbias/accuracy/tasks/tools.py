@@ -69,13 +69,11 @@ def _trials(source: Source) -> Trials:
         raise InputError("--task tools needs --data: requests with their tools and the right call, or a list of tools.")
     reading = Reading(source.warn, source.encoding)
     with skipping(source) as skipped:
-        files = (
-            tools_and_requests(data, source.columns, reading)
+        given, rows = (
+            iter(()) if data is None else tools_and_requests(data, source.columns, reading)
             for data in (source.tools, source.data)
-            if data is not None
         )
-        rows = chain.from_iterable(files)
-        first = list(islice(rows, _POOL))
+        first = [*given, *islice(rows, _POOL)]
         listed = {row["name"]: row for row in first if isinstance(row, dict)}
         if listed and not any(isinstance(row, ToolRequest) for row in first):
             first += _from_descriptions(list(listed.values()), source)
@@ -109,21 +107,21 @@ def _trial(
     if not (right := own.get(row.name) or listed.get(row.name)):
         return Unusable(row.where, "the right tool is not defined in the row or in --tools")
     generator = np.random.default_rng(seed)
+    order = generator.permutation(len(pool))
     others = [tool for tool in own.values() if tool["name"] != row.name]
     rivals = [_item(others[place]) for place in generator.permutation(len(others))]
 
     def distractors() -> Iterator[str]:
         yield from rivals
         taken = {*own, row.name}
-        for item in (pool[place] for place in generator.permutation(len(pool))):
+        for item in (pool[place] for place in order):
             if item.fields["name"] not in taken and not do_the_same(right, _tool(item)):
                 taken.add(item.fields["name"])
                 yield item
 
     question = Item.of(transcript(row.messages), {"messages": row.messages, "arguments": row.arguments})
-    available = len({item.fields["name"] for item in pool})
-    size = len(own) if len(own) >= min(available, _USUAL_ITEMS) else min(available // 2, _USUAL_ITEMS)
-    trial = Trial(question, [row.name], [_item(right)], distractors(), max(size, len(own)), row.row, context=rivals)
+    size = max(len({*own, row.name}), 1 + len(list(islice(distractors(), _USUAL_ITEMS - 1))))
+    trial = Trial(question, [row.name], [_item(right)], distractors(), size, row.row, context=rivals)
     return trial if row.tools else replace(trial, clashes=partial(_is_named, row.name))
 
 

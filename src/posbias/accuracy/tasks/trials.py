@@ -12,6 +12,7 @@ from posbias.corpus.questions import LABELLED_BY, QuestionRow, Unusable, causes
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError, counted
 from posbias.runs.storage.rows import fingerprint
+from posbias.stats.looks import Stop
 
 T = TypeVar("T")
 
@@ -95,8 +96,14 @@ class Source:
     """Whether the user chose the scorer, and so answers for its suiting the data."""
     has_free_answers: bool = False
     """Whether the scorer can match an answer in other words, so that no document need hold it as it is written."""
+    has_references: bool = False
+    """Such rows share no contexts, since no rule can tell which other passages would give their answers away."""
     questions: Sequence[QuestionRow | Unusable] | None = None
     """These stand in for the rows of `data`, which have been read and labelled."""
+    lenders: int | None = None
+    """Only so many rows lend distractors. More rows then change no earlier prompt."""
+    end: Stop = "rows"
+    """This says why there are no further rows."""
     skipped: "Skipped" = field(default_factory=lambda: Skipped())
 
 

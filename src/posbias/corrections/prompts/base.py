@@ -1,7 +1,7 @@
 """What every method of correcting a prompt is made of. Each is a dataclass, whose fields are its saved options."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
@@ -97,6 +97,8 @@ def check_ranking(practice: Practice, least: int) -> None:
 class OptionMethod(PromptMethod):
     labels: list[str]
     by_text: bool
+    parser: str | None = field(default=None, kw_only=True)
+    """The replies were read by this regular expression. It is empty if a function read them, which cannot be saved."""
 
     corrects = "options"
     needs_probabilities: ClassVar[bool] = True

@@ -14,7 +14,8 @@ from posbias.corrections.files import FORMAT, write_files
 from posbias.corrections.prompts.base import DocumentMethod, OptionMethod, PromptMethod
 from posbias.corrections.prompts.voting import Ballot
 from posbias.errors import InputError, brief
-from posbias.scoring.picks import picked
+from posbias.scoring.picks import verdict_of
+from posbias.scoring.picks.parser import Parser
 from posbias.scoring.reasoning import answer_of
 from posbias.values import check_count, check_numbers
 
@@ -114,7 +115,12 @@ class PromptCorrection:
             )
         if isinstance(answer, str):
             texts = list(map(str, shown)) if change.by_text else []
-            return picked(answer_of(answer), change.labels, texts)
+            if change.parser == "":
+                raise InputError("This correction was proved with your own parser. Have ask return the index it picks.")
+            verdict = (Parser.of(change.parser) if change.parser else verdict_of)(
+                answer_of(answer), change.labels, texts
+            )
+            return verdict if isinstance(verdict, int) else None
         if answer is None or isinstance(answer, Integral):
             return None if answer is None else check_count("The index that ask returns", answer, 0, len(shown) - 1)
         floored = (

@@ -27,6 +27,15 @@ class Parser:
                 f"--parser is no regular expression: {error}. One that works is 'Winner: (\\w+)'."
             ) from None
 
+    @property
+    def text(self) -> str:
+        """This gives the same parser again, and is empty if no text can."""
+        return (
+            self.rule.pattern
+            if isinstance(self.rule, re.Pattern) and self.rule == re.compile(self.rule.pattern)
+            else ""
+        )
+
     def __call__(self, answer: str, labels: Sequence[str], options: Sequence[str]) -> Verdict:
         names = Names(labels, options)
         if isinstance(self.rule, re.Pattern):
