@@ -57,7 +57,7 @@ class Questions(Evidence):
         return self.cured(f"questions{seed}", data=self.given(), seed=seed)
 
     def refitted(self, name: str, change: Change = nullcontext, **options: Any) -> Row:
-        """Only fit, as for seed 0."""
+        """Only fit, as for seed 0. A fix that has run under this name already has its fit."""
         return self.fitted(name, "lora", change, **{"data": self.given(), **options})
 
     def tuned(self, name: str, change: Change = nullcontext, **options: Any) -> None:
@@ -66,14 +66,14 @@ class Questions(Evidence):
     def control(self) -> None:
         for name, subject in (
             ("first", self.refitted("first", item_always_first)),
-            ("questions0", self.with_questions()),
+            ("questions0", self.refitted("questions0")),
         ):
             self.tested("nq", name, subject)
             self.tested("alone", name, subject, alone=True)
 
     def similar(self) -> None:
         fitted = self.refitted("similar", distractors="similar")
-        for name, subject in (("questions0", self.with_questions()), ("similar", fitted)):
+        for name, subject in (("questions0", self.refitted("questions0")), ("similar", fitted)):
             self.tested("nq-similar", name, subject, distractors="similar")
 
     def xquad(self) -> None:
@@ -81,12 +81,12 @@ class Questions(Evidence):
         with xopen(self.data / "xquad.en.json.gz") as file:
             paragraphs = [one for article in json.load(file)["data"] for one in article["paragraphs"]]
         rows = [{"context": one["context"], **one["qas"][0]} for one in paragraphs]
-        self.tested("xquad", "questions0", self.with_questions(), rows=rows)
+        self.tested("xquad", "questions0", self.refitted("questions0"), rows=rows)
 
     def served(self) -> None:
         """Both models are served in 8 bits by the `llama-server` on the `PATH`."""
         sides, rows = [], self.unseen(slice(GIVEN, TUNING.start))
-        for name, model in (("none", DEFAULT_MODEL), ("questions0", self.with_questions()["model"])):
+        for name, model in (("none", DEFAULT_MODEL), ("questions0", self.refitted("questions0")["model"])):
             write_gguf(model, weights := self.out / f"{name}.gguf", eight_bits=True)
             flags = ["--offline", "--ctx-size", "4096", "--parallel", "1", "--threads", str(torch.get_num_threads())]
             with running(["llama-server", "--model", weights, *flags], self.out / "server.log", PORT) as url:
@@ -107,7 +107,7 @@ class Questions(Evidence):
             "nothing": partial(self.cured, "seed0"),
             "control": self.control,
             "similar": self.similar,
-            "twenty": lambda: self.tested("nq20", "questions0", self.with_questions(), items=20),
+            "twenty": lambda: self.tested("nq20", "questions0", self.refitted("questions0"), items=20),
             "xquad": self.xquad,
             **{f"few{n}": lambda n=n: self.cured(f"few{n}", data=self.given(n)) for n in (100, 300)},
             "served": self.served,
