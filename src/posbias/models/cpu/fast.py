@@ -1,5 +1,6 @@
 """Faster stand-ins for common layers of a frozen model. They change results by rounding only."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
@@ -16,6 +17,10 @@ from posbias.models.patching import patched
 
 _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
 _USUAL_ROWS, _FEWEST_WEIGHTS = 64, 1 << 15
+
+# oneDNN keeps compiled code for up to 1,024 shapes of product, and each prompt has new ones.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "128")
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
