@@ -111,6 +111,7 @@ class Jobs:
         (template := self.out / "tools.jinja").write_text(WITH_TOOLS)
         with self.served("tools", "--chat-template-file", template) as model:
             options = {**model, "task": "tools", "data": self.data / "bfcl-multiple.jsonl.gz", "items": 10}
+            options["extra_body"] = {"tool_choice": "required"}  # a small model would answer by itself
             self.run("tools", fail_under=0.5, max_new_tokens=128, **options)
             self.run("tools-fixed", posbias.fix, max_new_tokens=128, **options)
 

@@ -112,6 +112,7 @@ def test_a_choice_is_read_and_never_guessed(reply):
 FOR_B = [
     "Response B",
     "Output (b)",
+    "Response B:",
     "The second one.",
     "Response B is better than Response A.",
     "Response B is slightly better.",

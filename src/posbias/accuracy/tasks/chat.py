@@ -34,6 +34,11 @@ _SIGNALS = (
     "juniper, walrus, saffron, marble, falcon, velvet, cobalt, thistle, walnut, meteor, badger, orchid, trumpet, "
     "glacier, pelican, copper, lantern, mango, quartz, otter, cactus, violin, ember, bamboo"
 )
+_ASSENTS = (
+    "Noted, Got it, All right, Understood, Certainly, Thanks for telling me, Very well, Of course, Will do, Happy to, "
+    "That is fine by me, Consider it done"
+)
+"""If they were all the same, a model would learn from them to answer so to anything."""
 _KINDS = {"fact": "facts", "instruction": "standing instructions"}
 
 
@@ -54,10 +59,10 @@ def _planted(kind: str, generator: np.random.Generator) -> tuple[str, str, Item]
     if kind == "fact":
         subject, value = f"the {one_of(_NUMBERS)} of my {one_of(_OWNED)}", str(generator.integers(10_000, 100_000))
         said = f"Please remember that {subject} is {value}."
-        return f"What is {subject}?", value, _exchange(said, "Noted. I will keep that in mind.", subject)
+        return f"What is {subject}?", value, _exchange(said, f"{one_of(_ASSENTS)}.", subject)
     occasion, signal = one_of(_OCCASIONS), one_of(_SIGNALS)
     said = f'From now on, whenever I write "{occasion}", reply with just the word "{signal}".'
-    return occasion, signal, _exchange(said, "Understood. I will do that.", occasion)
+    return occasion, signal, _exchange(said, f"{one_of(_ASSENTS)}.", occasion)
 
 
 def _clashes(planted: Item, answer: str, item: str) -> bool:

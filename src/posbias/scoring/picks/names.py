@@ -97,7 +97,7 @@ class Names:
 
     def as_whole(self, text: str) -> Verdict:
         """Give the verdict of a text that is nothing else, such as `B`, `A>B` or `tie`."""
-        text = text.strip(" \n.!。\"'")
+        text = text.strip(" \n.:!。\"'")
         if self.is_judge and re.fullmatch(TIE_WORD, text, re.IGNORECASE | re.VERBOSE):
             return TIE
         if re.fullmatch(rf"[(\[]?{OPTION}[.)\]]?", signed := self.signed(text)):
