@@ -1,5 +1,6 @@
 """`posbias fix` by changes of the weights: its stages, its export and its proof."""
 
+import re
 from contextlib import nullcontext
 
 import numpy as np
@@ -13,6 +14,7 @@ import posbias
 from posbias.accuracy.readers.local import Local
 from posbias.corrections import load
 from posbias.fixing.fit import fitting
+from posbias.fixing.fit.objective import Objective
 from posbias.fixing.fit.syllabus import Syllabus
 from tests import oracle
 from tests.fixing.processes import assert_two_processes_fit
@@ -144,6 +146,19 @@ def test_another_scorer_chooses_anew_and_a_correction_that_fails_its_proof_is_no
         assert ("on the test rows" in str(summary["candidates"]["lora"]["ruled_out"])) == (not proof)
         means = [summary["candidates"][name]["overall"] for name in ("lora", "none")]
         assert means == [proof, 1 - proof] and not summary["has_validation"]
+
+
+def test_harm_is_measured_on_the_users_documents_and_the_fit_holds_others_of_them(tmp_path, monkeypatch):
+    held, parts = [], Objective.parts
+    monkeypatch.setattr(Objective, "parts", lambda one, *given: held.append(one.passages) or parts(one, *given))
+    rows = [{"question": f"Who is {n}?", "answer": f"x{n}", "context": f"x{n}: {'la ' * 50}"} for n in range(120)]
+    result = fix(tmp_path, task="qa", data=rows, items=2, steps=1)
+
+    def named(texts):
+        return {name for tokens in texts for name in re.findall(r"x\d+:", tokenizer().decode(tokens))}
+
+    measured = named(row["tokens"] for row in result.rows if row["part"] == "test text")
+    assert len(measured) > 15 and len(named(held[0])) > 15 and measured.isdisjoint(named(held[0]))
 
 
 def test_a_correction_that_gains_but_harms_is_shown_with_its_harm(tmp_path, monkeypatch):

@@ -94,8 +94,8 @@ def fix(
             `prompt` for a server, for a function, and for the tasks `choice`, `judge`, `tools` and `chat`.
         steps: How many steps `gains` and `lora` are fitted for.
         max_harm: By what share a change to the model may raise the loss on ordinary text.
-        text: That ordinary text, as a file or a folder. The default is built-in English text. In Python it can have
-            any form that `profile` takes as `data`.
+        text: That ordinary text, as a file or a folder. The default is the documents of `qa`, or else built-in English
+            text. In Python it can have any form that `profile` takes as `data`.
         task: What the model is asked. With this or `data`, corrections are fitted, chosen and proved on separate trials
             of your task. With `data` alone, it is `qa` for questions or documents. Without both, a model is fitted
             and chosen on built-in look-ups, and proved on `kv`.
@@ -170,7 +170,12 @@ def fix(
     )
     settings = {**chosen.settings(options), "methods": methods}
     if of_weights(methods):
-        settings.update(own_task=fixing.is_own_task, steps=fixing.steps, max_harm=fixing.max_harm, text=describe(text))
+        settings.update(
+            own_task=fixing.is_own_task,
+            steps=fixing.steps,
+            max_harm=fixing.max_harm,
+            text=None if text is None else describe(text),
+        )
     if out is None:
         raise InputError("fix needs an --out folder for what it finds.")
     if len(chosen.lengths) > 1:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from posbias.accuracy.columns import Column
+from posbias.accuracy.counting import Ruler
 from posbias.accuracy.readers.local import Local
 from posbias.accuracy.scores import Cell
 from posbias.accuracy.tasks.trials import Trial
@@ -28,8 +29,17 @@ from posbias.runs.storage.rows import Measured, fingerprint
 from posbias.schema import Row
 
 _TEXTS, _TEXT_TOKENS = {VALIDATION: 16, TEST: 24, TRAIN: 24}, 160
+_MOST_PASSAGES, _SPARE = 400, 1.1
 PROMPTS = {VALIDATION: 15, TEST: 40}
 """Each skill has so many."""
+
+
+def own_passages(question: Question, ruler: Ruler) -> tuple[list[str], list[str]]:
+    """Give documents of the user's data that can serve as the ordinary text, if there are enough, and further ones."""
+    passages = list(map(str, islice(question.trial.others(), _MOST_PASSAGES))) if question.task.has_documents else []
+    sizes, needed = accumulate(map(ruler.count, passages)), _SPARE * _TEXT_TOKENS * sum(_TEXTS.values())
+    count = next((count for count, size in enumerate(sizes, 1) if size >= needed), 0)
+    return passages[:count], passages[count:]
 
 
 class HarmCheck:

@@ -20,7 +20,7 @@ from posbias.fixing.estimate import Estimate
 from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import fitting, syllabus
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.harm import HarmCheck
+from posbias.fixing.harm import HarmCheck, own_passages
 from posbias.fixing.models import Models
 from posbias.fixing.options import FixOptions
 from posbias.fixing.page import fit_sentence
@@ -45,11 +45,13 @@ class Weights:
         if not run.is_resumed:
             run.team.first(lambda: run.staging.check_free([f"{MODEL}/config.json"]))
         splits = (VALIDATION, TEST) if options.has_validation else (TEST,)
-        self.harm = HarmCheck(run, self._local, options.text, options.seed, splits)
+        own_text, passages = own_passages(book.questions[TEST][0], reader.ruler)
+        run.note(text_is_of_the_data=(is_own := options.text is None and bool(own_text)))
+        self.harm = HarmCheck(run, self._local, own_text if is_own else options.text, options.seed, splits)
         finding = book.questions[TRAIN][: options.lessons] if options.is_own_task else []
         reading = min(options.lessons, _READING_LESSONS)
         self._syllabus = syllabus.Syllabus(
-            self._local, finding, reading, self.harm.texts[TRAIN], book.length, options.seed
+            self._local, finding, reading, self.harm.texts[TRAIN], passages, book.length, options.seed
         )
         self.prompts = [*self._syllabus.prompts, *(case.prompt for own in self.harm.cases.values() for case in own)]
         of_harm = {split: Load.of(case.prompt for case in cases) for split, cases in self.harm.cases.items()}

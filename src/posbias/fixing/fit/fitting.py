@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from posbias.corrections.weights.base import M, Method
 from posbias.errors import PosbiasError
-from posbias.fixing.fit.objective import Objective, terms_of
+from posbias.fixing.fit.objective import Objective
 from posbias.fixing.fit.parallel import Learner, blocks_of, sharded
 from posbias.influence.measurement import ProfileMeasurement
 from posbias.influence.rollout import Rollout
@@ -30,7 +30,7 @@ from posbias.runs.run import Run
 from posbias.runs.storage.atomic import replacing, writing
 from posbias.stats.distances import Floats
 
-_WEIGHTS = {"finding": 3.0, "reading": 1.0, "replying": 12.0, "writing": 6.0}
+_WEIGHTS = {"finding": 3.0, "reading": 1.0, "replying": 12.0, "passages": 6.0, "writing": 6.0}
 """The first is so large because only about a third of a reply's tokens are its answer. The last only starts so."""
 _WRITING_RANGE, _WRITING_RATE = (2.0, 200.0), 0.2
 _SECONDS_BETWEEN_SAVES = 20
@@ -107,7 +107,8 @@ class Fit:
             for step in range(start, self.steps):
                 while True:
                     optimizer.zero_grad()
-                    weights = {term: scale * {**_WEIGHTS, "writing": weight}[term] for term in terms_of(step)}
+                    terms = self.objective.terms_of(step)
+                    weights = {term: scale * {**_WEIGHTS, "writing": weight}[term] for term in terms}
                     last = self._learn(learner, method, step, weights)
                     if torch.nn.utils.clip_grad_norm_(values, scale).isfinite() and math.isfinite(last):
                         break

@@ -18,14 +18,9 @@ from posbias.models.divergence import divergence, log_probabilities
 Part: TypeAlias = Callable[[], Tensor]
 """It takes one pass of the model, and gives that pass's part of a term."""
 
-TERMS = ("finding", "reading", "replying", "writing")
+TERMS = ("finding", "reading", "replying", "writing", "passages")
 _TURNS = ("reading", "writing", "replying", "writing")
 _UNPACKED_QUESTIONS, _REQUESTS = 2, 8
-
-
-def terms_of(step: int) -> tuple[str, str]:
-    """Every step finds items, and the other terms take turns."""
-    return "finding", _TURNS[step % len(_TURNS)]
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,12 @@ class Objective:
     """With this, the questions of a lesson share one pass."""
     lessons_a_step: int = 1
     """So many lessons make up the finding term."""
+    passages: Sequence[Sequence[int]] = ()
+    """A fit on documents changes how the model predicts text of their kind far more than any other."""
+
+    def terms_of(self, step: int) -> list[str]:
+        """Every step finds items and holds any passages. The other terms take turns, and come last."""
+        return ["finding", *(["passages"] if self.passages else []), _TURNS[step % len(_TURNS)]]
 
     def parts(self, model: Any, term: str, step: int, rank: int = 0) -> list[Part]:
         """Call this while the model is unchanged, and each part while it is corrected.
@@ -49,8 +50,8 @@ class Objective:
         Each process has other lessons, and as many parts as the others, so that they keep in step.
         """
         generator = np.random.default_rng([self.seed, step, TERMS.index(term), rank])
-        if term == "writing":
-            tokens = as_batch(model, self.texts[int(generator.integers(len(self.texts)))])
+        if texts := {"writing": self.texts, "passages": self.passages}.get(term):
+            tokens = as_batch(model, texts[int(generator.integers(len(texts)))])
             with torch.no_grad():
                 before = log_probabilities(model, tokens)
             return [lambda: divergence(before, log_probabilities(model, tokens)).mean()]

@@ -22,7 +22,7 @@ from posbias.models.devices import keeping_random_state
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 
-WRITTEN_TOKENS, _REPLY_TOKENS = 96, 12
+WRITTEN_TOKENS, _REPLY_TOKENS, _PASSAGE_TOKENS = 96, 12, 128
 _SAMPLED = 32
 """So many texts are sampled at once."""
 _TOPICS = (
@@ -40,11 +40,13 @@ class Syllabus:
         finding: Sequence[Question],
         reading: int,
         texts: Sequence[Row],
+        passages: Sequence[str],
         length: int,
         seed: int,
     ) -> None:
         """Without `finding` questions, it takes built-in look-ups. Its prompts have at most `length` tokens."""
         self._local, self._texts, self.length, self._seed = local, texts, length, seed
+        self._passages = passages
         trials = enumerate(islice(reading_trials(seed), reading))
         self._finding, self._reading = finding, [Question(f"{TRAIN} reading", number, *pair) for number, pair in trials]
         self._is_of_order = bool(finding) and "options" in finding[0].task.correctable
@@ -77,7 +79,8 @@ class Syllabus:
         texts = [row["tokens"][:WRITTEN_TOKENS].tolist() for row in self._texts] + self._own_texts(examiner)
         chats = self._own_chats(examiner)
         count = QUESTIONS_A_STEP if self._is_of_order else 1
-        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), count)
+        passages = [prompter.plain_tokens(text)[:_PASSAGE_TOKENS] for text in self._passages]
+        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), count, passages)
 
     def _reach(self, lessons: Lessons) -> Reach | None:
         local = self._local
