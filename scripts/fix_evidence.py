@@ -38,7 +38,7 @@ LARGER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SEEDS = (0, 1, 2)
 # The defaults were tuned with the last 4 articles and the last 300 questions.
 ARTICLES, ARTICLE_TOKENS = 24, 1024
-PROOF_ROWS, FIT_ROWS = slice(0, 1000), slice(1000, 2000)
+PROOF_ROWS = slice(0, 1000)
 QUESTIONS = {"task": "qa", "positions": 3, "trials": 48, "max_new_tokens": 40}
 
 
@@ -183,13 +183,6 @@ class Evidence:
             result = posbias.adjoint(source, data=prompts, prompts=16, length=320, out=self.out / f"adjoint-{name}")
             print("imbalance", name, *(result.to_dict()[key] for key in ("imbalance", "imbalance_interval")))
 
-    def own_questions(self) -> None:
-        options = {**QUESTIONS, "data": self.questions(FIT_ROWS), "items": 5}
-        self.fixed("own", **options)
-        subject = self.fitted("own", "lora", nullcontext)
-        self.natural("own", subject, 5)
-        self.wikipedia("own", subject)
-
     def jobs(self) -> dict[str, Callable[[], object]]:
         def of_seed(seed: int, work: Callable[..., object], *more: Any) -> Callable[[], object]:
             return lambda: work(f"seed{seed}", self.lora(seed), *more)
@@ -207,7 +200,6 @@ class Evidence:
             **{method: partial(self.beside, method, method) for method in ("gains", "rope", "bias")},
             "first": partial(self.beside, "first", "lora", item_always_first),
             "balance": self.balance,
-            "own": self.own_questions,
             "larger": lambda: self.wikipedia("larger", self.fixed("larger", model=LARGER), LARGER),
         }
 
