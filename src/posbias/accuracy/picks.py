@@ -31,7 +31,7 @@ def changes(rows: Sequence[Row]) -> Floats:
 
 def steadiness(rows: Sequence[Row]) -> Floats:
     """Give `[trials]`: 1 where every order has a verdict, and the same one. A pick that was drawn by lot is none."""
-    by_lot = table_of(rows, [row["tie"] and row["pick"] is not None for row in rows])[:, 0].any(axis=1)
+    by_lot = table_of(rows, [bool(row.get("tie")) and row["pick"] is not None for row in rows])[:, 0].any(axis=1)
     return np.asarray((changes(rows) == 0) & ~by_lot, dtype=np.float64)
 
 
@@ -50,7 +50,7 @@ def pick_figures(rows: Sequence[Row], seed: int, level: float) -> Picks:
     if len(shares) >= ENOUGH_UNITS:  # a trial's share is no coin toss, and varies less
         intervals = [list(slots.overall_interval(column[:, None], Sampling(level))) for column in shares.T]
     changing, changing_interval = share(changed, level)
-    tied = table_of(rows, [row["tie"] for row in rows])[np.isfinite(changed), 0]
+    tied = table_of(rows, [row.get("tie", False) for row in rows])[np.isfinite(changed), 0]
     return {
         "ties": tied.mean() if len(tied) else np.nan,
         "changed": changing,

@@ -14,7 +14,7 @@ from posbias.accuracy.tasks import looked_into, task_of
 from posbias.accuracy.tasks.base import TaskOptions
 from posbias.corpus.sources import Data, describe
 from posbias.errors import InputError
-from posbias.fixing.options import FixOptions, methods_to_try, of_weights
+from posbias.fixing.options import FixOptions, methods_to_try, of_weights, starts_from_ranking
 from posbias.fixing.procedure import Procedure
 from posbias.runs.result import Result
 from posbias.runs.run import started
@@ -156,8 +156,8 @@ def fix(
     helpers = Helpers(
         Helper("writer", writer, writer_url, writer_key_env), Helper("grader", grader, grader_url, grader_key_env)
     )
-    helpers.check(options, chosen, scorer)
     methods = methods_to_try(method, chosen, kind)
+    helpers.check(options, chosen, scorer, at_every_slot=not starts_from_ranking(methods))
     fixing = FixOptions(
         task=options.task,
         methods=methods,

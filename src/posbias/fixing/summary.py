@@ -49,7 +49,7 @@ class Evidence:
         sides = records, self.scores.records(split, other.name)
         steady = (picks.steadiness(rows)[kept, None] for rows in sides)
         change = paired.overall_change(next(steady), next(steady), comparison.sampling)
-        decided = (table_of(rows, [row["pick"] is not None and not row["tie"] for row in rows]) for rows in sides)
+        decided = (table_of(rows, [row["pick"] is not None and not row.get("tie") for row in rows]) for rows in sides)
         shares = [table[kept, 0].mean(axis=1) for table in decided]
         order = Steadiness(change, shares[0], shares[1], bool(records[0]["answers"]), other.only_withholds)
         return replace(comparison, steadiness=order)

@@ -20,11 +20,11 @@ class Helpers:
     writer: Helper
     grader: Helper
 
-    def check(self, options: TaskOptions, task: Task, scorer: object) -> None:
+    def check(self, options: TaskOptions, task: Task, scorer: object, *, at_every_slot: bool) -> None:
         use = "--task qa on --data that has documents and no questions"
         self.writer.check(is_of_use=options.holds == "documents", use=use)
         self.grader.check(is_of_use=task.has_free_replies, use="tasks whose replies are free text, such as qa")
-        if options.holds != "questions" and (task.items or task.positions) < task.positions:
+        if at_every_slot and options.holds != "questions" and (task.items or task.positions) < task.positions:
             raise InputError(f"{task.positions} positions need as many items. Lower --positions, or raise --items.")
         if self.grader.model is not None and scorer is not None:
             raise InputError("--grader and --scorer both say when a reply is right. Choose one.")

@@ -219,7 +219,7 @@ def retrieve(
     helpers = Helpers(
         Helper("writer", writer, writer_url, writer_key_env), Helper("grader", grader, grader_url, grader_key_env)
     )
-    helpers.check(options, chosen, scorer)
+    helpers.check(options, chosen, scorer, at_every_slot=True)
     wanted = None if trials is None else check_count("--trials", trials)
     explained = check_count("--influence-trials", influence_trials, least=0)
     gate = Gate.of(fail_under, fail_gap, fail_changed, has_picks="options" in chosen.correctable)

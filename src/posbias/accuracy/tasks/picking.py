@@ -156,7 +156,7 @@ class Picking(Task):
         known = [row.get("label_log_probabilities") for row in rows]
         if any(known):
             likeliest = [
-                {**row, "pick": np.argmax(logs) if logs else None, "tie": row["tie"] and not logs}
+                {**row, "pick": np.argmax(logs) if logs else None, "tie": row.get("tie", False) and not logs}
                 for row, logs in zip(rows, known, strict=True)
             ]
             right = [
