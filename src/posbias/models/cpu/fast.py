@@ -20,7 +20,7 @@ _USUAL_ROWS, _FEWEST_WEIGHTS = 64, 1 << 15
 
 # oneDNN keeps compiled code for up to 1,024 shapes of product, and each prompt has new ones.
 for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-    os.environ.setdefault(_variable, "128")
+    os.environ.setdefault(_variable, "32")
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
