@@ -13,7 +13,7 @@ from typing import Any
 
 from posbias.errors import InputError, first_line
 
-_NAME = re.compile(r"(?P<module>.+\.py|[^\W\d][\w.]*):(?P<function>[^\W\d][\w.]*)")
+_NAME = re.compile(r"(?:.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 
 
 def names_function(model: object) -> bool:

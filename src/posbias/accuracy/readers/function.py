@@ -53,11 +53,8 @@ class Function(Reader):
         super().check(options, task)
         if options.variables:
             raise InputError("A function has no chat template. Leave out template_options.")
-        if _is_pipeline(_function(options)) and (options.system, task.template, task.item_template) != (
-            None,
-            None,
-            None,
-        ):
+        has_wording = (options.system, task.template, task.item_template) != (None, None, None)
+        if _is_pipeline(_function(options)) and has_wording:
             raise InputError(
                 "A function of a question and its documents builds its own prompt. Leave out --system, --template "
                 "and --item-template."

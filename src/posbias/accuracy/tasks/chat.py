@@ -79,6 +79,10 @@ def _own_chats(source: Source) -> list[Item]:
     return exchanges
 
 
+def _going_round(exchanges: Sequence[Item], start: int) -> Iterator[Item]:
+    return (exchanges[(start + step) % len(exchanges)] for step in range(len(exchanges)))
+
+
 def _trials(source: Source) -> Trials:
     """The user's chats keep their order, from a place drawn at random."""
     own = None if source.data is None else _own_chats(source)
@@ -86,7 +90,7 @@ def _trials(source: Source) -> Trials:
         generator, kind = np.random.default_rng([source.seed, number]), list(_KINDS)[number % len(_KINDS)]
         question, answer, planted = _planted(kind, generator)
         start = int(generator.integers(len(own))) if own else 0
-        filler = [*own[start:], *own[:start]] if own else (_exchange(*one) for one in small_talk(generator))
+        filler = _going_round(own, start) if own else (_exchange(*one) for one in small_talk(generator))
         clashes = partial(_clashes, planted, answer)
         yield Trial(question, [answer], [planted], filterfalse(clashes, filler), row={"kind": kind}, clashes=clashes)
 

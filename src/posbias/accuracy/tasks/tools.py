@@ -28,7 +28,7 @@ from posbias.scoring.similar import terms_of
 from posbias.scoring.statement import EMPTY_WORDS
 
 _POOL, _USUAL_ITEMS = 2000, 20
-_GENERAL = frozenset(
+_GENERAL = EMPTY_WORDS.union(
     """get find fetch retrieve search lookup look up calculate calculates calc calculator calculation compute computes
     determine estimate returns provide provides query specific specified particular certain using its their
     data info api tool function""".split()  # noqa: SIM905
@@ -42,7 +42,7 @@ def _item(tool: Tool) -> Item:
 
 @lru_cache(maxsize=4 * _POOL)
 def _topics(text: str) -> frozenset[str]:
-    return frozenset(word[:_STEM] for word in terms_of(spelt_out(text)) if word not in _GENERAL | EMPTY_WORDS)
+    return frozenset(word[:_STEM] for word in terms_of(spelt_out(text)) if word not in _GENERAL)
 
 
 def _overlap(one: frozenset[str], other: frozenset[str]) -> float:
