@@ -18,6 +18,7 @@ from posbias.models.decoding.generation import ReplyRequest, as_batch
 from posbias.models.decoding.reserved_cache import ReservedLayer
 from posbias.models.decoding.trees import Tree, common_length
 from posbias.models.dtypes import dtype_of
+from posbias.models.memory import release_freed_memory
 
 States: TypeAlias = list[tuple[Tensor, Tensor]]
 """These are each layer's keys and values, `[1, groups, length, size]`."""
@@ -58,6 +59,7 @@ class Forest:
         self._cache, self._owners, self._spare = DynamicCache(), _padded([owners for _, owners in rows]), SPARE
         while rows[0][0]:  # a layer at a time, so that the states are never held twice
             self._cache.layers.append(ReservedLayer([states.pop(0) for states, _ in rows], SPARE))
+            release_freed_memory()  # the holes that they leave are too small for the next layer
 
     def _read(self, cache: DynamicCache, requests: Sequence[ReplyRequest], tree: Tree, reused: int) -> Owners:
         """Give the owners of the columns that are needed for the replies."""
