@@ -370,3 +370,26 @@ def test_a_function_can_be_named(tmp_path, monkeypatch):
     for name, cause in (("my_pipeline:limit", "no function"), ("qwen:latest", "base_url")):
         with pytest.raises(posbias.InputError, match=cause):
             posbias.retrieve(name)
+
+
+def test_what_every_reply_says_is_no_agreement_without_the_item():
+    opening, pipeline = "According to our company's records, ", reads(range(5))
+    summary = ask(lambda question, documents: opening + pipeline(question, documents)).to_dict()
+    assert (summary["alone"], summary["no_item"]) == (1, 0)
+
+
+def test_a_comparison_of_logs_never_speaks_of_accuracy(tmp_path):
+    results = [ask(reads(places), trials=20) for places in (range(5), [0])]
+    with pytest.raises(posbias.GateError, match="has less agreement than"):
+        posbias.compare(*results, fail_on_regression=True, out=tmp_path, quiet=True)
+    page = (tmp_path / "report.html").read_text()
+    assert "It has less agreement" in page
+    assert "less accurate" not in page
+
+
+def test_answers_beside_an_empty_reference_column_can_be_named():
+    rows = [{**row, "answer": NAMES[number], "ground_truth": ""} for number, row in enumerate(log())]
+    assert ask(reads(range(5)), data=rows).to_dict()["measure"] == "agreement"
+    summary = ask(reads([0]), data=rows, columns="answers=answer").to_dict()
+    assert summary.get("measure") != "agreement"
+    assert summary["accuracy"] == [1, 0, 0, 0, 0]

@@ -115,13 +115,12 @@ def _misses(rows: Sequence[Row], where: str, under: float | None, gap: float | N
 
 def comparison_misses(summary: Mapping[str, Any]) -> list[str]:
     first, misses = next(iter(summary["accuracies"])), []
+    worse = "has less agreement" if summary.get("measure") == "agreement" else "is less accurate"
     for label, change in summary["changes"].items():
         if change["unchecked"]:
             misses.append(f"{label} cannot be checked against {first}: {change['unchecked']}.")
         elif change["falls"]:
-            misses.append(f"{label} is less accurate than {first} {' and '.join(change['falls'])}.")
+            misses.append(f"{label} {worse} than {first} {' and '.join(change['falls'])}.")
         elif falls := change["falls_with_failures"]:
-            misses.append(
-                f"With its failed requests as wrong, {label} is less accurate than {first} {' and '.join(falls)}."
-            )
+            misses.append(f"With its failed requests as wrong, {label} {worse} than {first} {' and '.join(falls)}.")
     return misses

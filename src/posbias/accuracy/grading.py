@@ -112,7 +112,7 @@ def grader_of(
     if given is None and logbook.recall("grader"):
         raise InputError(
             f"The run in the output folder was graded by {logbook.recall('grader')}. Pass it as --grader again, or "
-            f"score the saved replies by a rule with --scorer ({', '.join(task.rules)})."
+            "choose another --out."
         )
     task, has_new_parser = _parsing(logbook, task, parser)
     saved, code = logbook.recall("scorer", task.rules[0]), identity_of(given) if callable(given) else None

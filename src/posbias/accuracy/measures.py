@@ -28,7 +28,8 @@ def reworded(page: Page, summary: Fields) -> Page:
 
 
 def _word(text: str) -> str:
-    return re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text).replace("the right answer", "the reference")
+    text = text.replace("the right answer", "the reference").replace("is less accurate", "has less agreement")
+    return re.sub(r"\b([Aa])ccuracy\b", r"\1greement", text)
 
 
 def _block(block: Block) -> Block:

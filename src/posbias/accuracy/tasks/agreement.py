@@ -1,12 +1,11 @@
 """The task `qa` on a log without answers. A reply is set against the model's own from the relevant passage alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from posbias.accuracy.counting import Ruler
 from posbias.accuracy.schema import TaskFigures
 from posbias.accuracy.tasks.base import Task, TaskOptions
-from posbias.accuracy.tasks.trials import Source, Trial
+from posbias.accuracy.tasks.trials import Source
 from posbias.corpus.files import Warn
 from posbias.corpus.questions import BOILERPLATE
 from posbias.schema import Row
@@ -14,10 +13,6 @@ from posbias.scoring.agreement import agrees
 from posbias.scoring.copies import without_copies
 from posbias.scoring.reasoning import answer_of
 from posbias.scoring.statement import statement_of
-
-
-def _of_the_log(trial: Trial) -> Row:
-    return {BOILERPLATE: list(trial.row.get(BOILERPLATE) or ())}
 
 
 class Agreement(Task):
@@ -31,14 +26,6 @@ class Agreement(Task):
 
     def _accepts(self, rule: str, answer: str, row: Row) -> bool:
         return agrees(without_copies(answer, row), row["answers"][0], row["question"], row.get(BOILERPLATE, ()))
-
-    def prompts(self, number: int, trial: Trial, ruler: Ruler) -> Iterator[Row]:
-        return ({**row, **_of_the_log(trial)} for row in super().prompts(number, trial, ruler))
-
-    def in_order(
-        self, number: int, trial: Trial, items: Sequence[str], places: Sequence[int], ruler: Ruler, lead: str = ""
-    ) -> Row:
-        return {**super().in_order(number, trial, items, places, ruler, lead), **_of_the_log(trial)}
 
     def has_answered(self, answer: str, prompt: Row, *, is_chat: bool) -> bool:
         """A reply gets as much room as its reference took, and no more."""

@@ -8,7 +8,6 @@ from typing import cast
 
 import numpy as np
 
-from posbias.accuracy.counting import Ruler
 from posbias.accuracy.figures import findings
 from posbias.accuracy.schema import TaskFigures
 from posbias.accuracy.tasks.base import Task
@@ -91,8 +90,10 @@ def _trials(source: Source) -> Trials:
         question, answer, planted = _planted(kind, generator)
         start = int(generator.integers(len(own))) if own else 0
         filler = _going_round(own, start) if own else (_exchange(*one) for one in small_talk(generator))
-        clashes = partial(_clashes, planted, answer)
-        yield Trial(question, [answer], [planted], filterfalse(clashes, filler), row={"kind": kind}, clashes=clashes)
+        clashes, marks = partial(_clashes, planted, answer), {"kind": kind}
+        yield Trial(
+            question, [answer], [planted], filterfalse(clashes, filler), row=marks, clashes=clashes, marks=marks
+        )
 
 
 @dataclass(frozen=True)
@@ -113,9 +114,6 @@ class _InTurns(Spoken):
 class _Remembering(Task):
     correctable = ("turns", "weights")
     is_ranked = False
-
-    def prompts(self, number: int, trial: Trial, ruler: Ruler) -> Iterator[Row]:
-        return ({**row, "kind": trial.row["kind"]} for row in super().prompts(number, trial, ruler))
 
     def figures(self, rows: Sequence[Row], seed: int, level: float) -> TaskFigures:
         parts = {name: [row for row in rows if row["kind"] == kind] for kind, name in _KINDS.items()}

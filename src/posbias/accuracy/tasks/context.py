@@ -39,6 +39,7 @@ def prompt_row(
         "span": text[1],
         "length": None,
         **dict(zip(TOKEN_FIELDS, tokens, strict=True)),
+        **trial.marks,
     }
 
 

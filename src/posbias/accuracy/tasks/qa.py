@@ -13,7 +13,7 @@ from posbias.accuracy.tasks.base import Task
 from posbias.accuracy.tasks.templates import check_fields, filled
 from posbias.accuracy.tasks.trials import Source, Trial, Trials, skipping
 from posbias.accuracy.tasks.wording import Wording
-from posbias.corpus.questions import ALSO_ANSWER, ROLES, QuestionRow, Unusable, questions_of
+from posbias.corpus.questions import ALSO_ANSWER, BOILERPLATE, ROLES, QuestionRow, Unusable, questions_of
 from posbias.errors import InputError
 from posbias.scoring.rules import first_line_mentions
 from posbias.scoring.similar import Ranker
@@ -95,6 +95,8 @@ def _pooled(rows: Iterator[_Row], source: Source) -> Trials:
             with_more += bool(row.answering) or any(gives_away(document, asked.answers) for document in row.others)
             others = distractors(row, number)
             trial = Trial(asked.text, asked.answers, row.relevant, others, size, asked.row, ranking, context=row.others)
+            if source.has_references:
+                trial = replace(trial, marks={BOILERPLATE: list(asked.row.get(BOILERPLATE) or ())})
             has_own = ranker or row.others or len(row.relevant) > 1 or source.has_references
             yield trial if has_own else replace(trial, clashes=partial(clashes, row))
     finally:

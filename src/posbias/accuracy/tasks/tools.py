@@ -119,9 +119,10 @@ def _trial(
                 taken.add(item.fields["name"])
                 yield item
 
-    question = Item.of(transcript(row.messages), {"messages": row.messages, "arguments": row.arguments})
+    question = Item.of(transcript(row.messages), {"messages": row.messages})
     size = max(len({*own, row.name}), 1 + len(list(islice(distractors(), _USUAL_ITEMS - 1))))
-    trial = Trial(question, [row.name], [_item(right)], distractors(), size, row.row, context=rivals)
+    marks = {"arguments": row.arguments}
+    trial = Trial(question, [row.name], [_item(right)], distractors(), size, row.row, context=rivals, marks=marks)
     return trial if row.tools else replace(trial, clashes=partial(_is_named, row.name))
 
 
@@ -141,15 +142,9 @@ class _Calling(Task):
     correctable = ("tools", "weights")
     is_ranked = has_influence = has_free_replies = has_log_probability = False
 
-    def prompts(self, number: int, trial: Trial, ruler: Ruler) -> Iterator[Row]:
-        return (self._with_arguments(row, trial) for row in super().prompts(number, trial, ruler))
-
     def baselines(self, number: int, trial: Trial, ruler: Ruler) -> dict[str, Row]:
         """Without a tool, nothing can be called."""
-        return {"alone": self._with_arguments(super().baselines(number, trial, ruler)["alone"], trial)}
-
-    def _with_arguments(self, row: Row, trial: Trial) -> Row:
-        return {**row, "arguments": cast(Item, trial.question).fields["arguments"]}
+        return {"alone": super().baselines(number, trial, ruler)["alone"]}
 
     def _calls(self, answer: str, row: Row) -> list[ToolCall]:
         return calls_in(answer, [tool["function"]["name"] for tool in row["tools"]])

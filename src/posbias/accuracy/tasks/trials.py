@@ -37,6 +37,8 @@ class Trial:
     """What else the data gives this trial, such as its own distractors."""
     clashes: Callable[[str], bool] | None = None
     """If any other item can be a distractor, this says whether one would give the answer away or contradict it."""
+    marks: Mapping[str, Any] = field(default_factory=dict)
+    """Every row of the trial gets these further fields, which its scoring or its figures need."""
     seat: "Seat | None" = None
     """It has one if it shares its contexts with other trials."""
 
