@@ -12,7 +12,7 @@ from posbias.training.remedies.positions import Positions
 from posbias.training.remedies.remedy import Remedy, named_layer
 from posbias.values import check_count, check_number
 
-BALANCE_WEIGHT, OBSERVE_WEIGHT = 0.003, 0.001
+BALANCE_WEIGHT, OBSERVE_WEIGHT = 0.0003, 0.0002
 
 
 def balance(
@@ -30,7 +30,8 @@ def balance(
 
     Args:
         model: The model in training, which need not be from transformers.
-        weight: How strong the penalty is.
+        weight: How strong the penalty is. The default is cautious. `posbias train` finds the strongest one that keeps
+            your model's loss within a bound.
         every: Apply the penalty on every so many steps, that many times as strongly.
         last_token_weight: The last token's share of the loss whose influence is flattened.
         embedding: The token embedding layer or its name. A transformers model knows its own.

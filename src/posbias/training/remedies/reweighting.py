@@ -14,14 +14,14 @@ from posbias.training.remedies.remedy import Remedy
 from posbias.values import check_number, check_numbers
 
 LOWEST, HIGHEST = 0.15, 8.0
-UPDATE_EVERY = 10
+UPDATE_EVERY, ETA = 10, 0.5
 
 
 def reweight(
     model: nn.Module,
     *,
     every: int = UPDATE_EVERY,
-    eta: float = 0.5,
+    eta: float = ETA,
     weights: ArrayLike | None = None,
     embedding: str | nn.Module | None = None,
 ) -> Remedy:

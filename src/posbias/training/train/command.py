@@ -26,6 +26,7 @@ def train(
     *,
     remedy: str | Sequence[str] = "balance",
     weight: float | None = None,
+    max_harm: float = 0.03,
     every: int | None = None,
     steps: int = 400,
     batch_size: int = 16,
@@ -59,7 +60,9 @@ def train(
             Llama from scratch. In Python it can be a loaded model, which is copied.
         remedy: What to try. `balance` penalises uneven influence on the loss. `observe` penalises uneven influence on
             the output. `reweight` gives weak positions more of the loss. `none` trains only the baseline.
-        weight: The weight of the penalties. Each remedy has its own default.
+        weight: The weight of the penalties. Without it, each remedy is trained up to four times, in a search for the
+            strongest one within `max_harm`.
+        max_harm: By what share a remedy may raise the loss on held-out text, unless `weight` is given.
         every: How many steps lie between penalties (by default 1), and between updates of `reweight` (by default 10).
         steps: How many steps each model is trained for.
         batch_size: How many prompts each step takes, on each process.
@@ -80,6 +83,7 @@ def train(
     settings = {
         **text.settings,
         "weight": None if weight is None else check_number("--weight", weight, least=0),
+        "max_harm": check_number("--max-harm", max_harm, least=0) if weight is None else None,
         "every": None if every is None else check_count("--every", every),
         "steps": check_count("--steps", steps),
         "training_batch_size": check_count("--batch-size", batch_size),
@@ -91,7 +95,7 @@ def train(
     if lora and model is None:
         raise InputError("--lora adapts a pretrained model. Name one, or leave out --lora.")
     recipe = Recipe(steps, batch_size, settings["learning_rate"], seed, machine.device, machine.dtype == "bfloat16")
-    options = RemedyOptions(settings["weight"], settings["every"], settings["last_token_weight"], lora)
+    options = RemedyOptions(*(settings[name] for name in ("weight", "max_harm", "every", "last_token_weight", "lora")))
     inputs = [model, tokenizer, data]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 import torch
@@ -27,12 +28,15 @@ from posbias.runs.storage.staging import Staging
 from posbias.schema import Row
 from posbias.training.remedies.penalties import BALANCE_WEIGHT, OBSERVE_WEIGHT, balance, observe
 from posbias.training.remedies.remedy import Remedy
-from posbias.training.remedies.reweighting import UPDATE_EVERY, reweight
+from posbias.training.remedies.reweighting import ETA, UPDATE_EVERY, reweight
 from posbias.training.train.fitting import Recipe, fit, small_config
-from posbias.training.train.held_out import HeldOut
+from posbias.training.train.held_out import HeldOut, mean_loss
 from posbias.training.train.saving import saving_into
+from posbias.training.train.search import Search
 
 REMEDIES = ("balance", "reweight", "observe")
+_STRENGTHS = {"balance": (BALANCE_WEIGHT, 0.01), "observe": (OBSERVE_WEIGHT, 0.01), "reweight": (ETA, ETA)}
+"""The search begins and ends at these. A strength is a penalty's `weight`, or the `eta` of `reweight`."""
 _FEWEST_SPARE = 1024  # windows read beyond those that training needs
 
 
@@ -58,6 +62,8 @@ def split(
 @dataclass(frozen=True)
 class RemedyOptions:
     weight: float | None
+    max_harm: float | None
+    """There is either a weight or this bound."""
     every: int | None
     last_token_weight: float
     lora: int
@@ -84,24 +90,21 @@ class Experiment:
         return trained
 
     def _train_and_measure(self, name: str, trained: dict[str, dict[str, Any]]) -> None:
-        run, source, device = self.run, self.source, self.machine.device
+        run, source = self.run, self.source
         folder, rows, facts = f"{MODELS}/{name}", run.rows, trained.get(name)
-        model = source.load(torch.float32, device)
-        if source.given is not None:
-            model = copy.deepcopy(model).float().to(device)
-            vars(model).pop("forward", None)  # one that a Trainer has set would go on calling the original
-        run.require(weights=weights_fingerprint(model))
         if facts and len(rows) == len(self.held_out) and f"{name}/loss" in rows[-1]:
+            self._untrained()
             self.staging.keep(folder)
             return
-        run.save(even_unchanged=True)
         if facts:
-            model = ModelSource(self.staging.keep(folder), trust_remote_code=source.trusted).load(torch.float32, device)
-        else:
-            merge_adapters(model, source.name)
-            with writing(self._checkpoints):
-                model, facts = self._fit(name, model)
+            self._untrained()
+            saved = ModelSource(self.staging.keep(folder), trust_remote_code=source.trusted)
+            model = saved.load(torch.float32, self.machine.device)
+        elif fitted := self._strongest(name):
+            model, facts = fitted
             run.team.first(partial(self._save, model, folder))
+        else:
+            return
         trained[name] = facts
         run.note(trained=dict(trained))
         run.save(even_unchanged=True)
@@ -110,6 +113,42 @@ class Experiment:
             last = self.options.last_token_weight
             measurement = HeldOut(ready.subject, name, last, facts.get("weights"), self.recipe.seed)
             ready.measure(self.held_out, measurement, gives=f"{name}/loss", label=f"Measuring ({name})")
+
+    def _untrained(self) -> Any:
+        """Load the model, and check that it is the one that the run began with."""
+        source, device = self.source, self.machine.device
+        model = source.load(torch.float32, device)
+        if source.given is not None:
+            model = copy.deepcopy(model).float().to(device)
+            vars(model).pop("forward", None)  # one that a Trainer has set would go on calling the original
+        self.run.require(weights=weights_fingerprint(model))
+        return model
+
+    def _strongest(self, name: str) -> tuple[Any, dict[str, Any]] | None:
+        """Give the trained model and its facts, unless every try has done more harm than is allowed."""
+        run, bound = self.run, self.options.max_harm
+        if name == "baseline" or bound is None:
+            return self._fit(name, ETA if name == "reweight" else self.options.weight)
+        search, tried = Search(*_STRENGTHS[name], bound), list(run.recall("tried", {}).get(name, ()))
+        baseline, kept = mean(row["baseline/loss"] for row in run.rows), None
+        while (strength := search.next(tried)) is not None:
+            model, facts = self._fit(name, strength)
+            loss = run.team.first(partial(mean_loss, model, self.held_out, self.recipe.batch_size))
+            tried.append({"strength": strength, "loss_change": loss / baseline - 1})
+            run.tell(f"At a strength of {strength:g}, {name} changes the held-out loss by {loss / baseline - 1:+.1%}.")
+            run.note(tried={**run.recall("tried", {}), name: list(tried)})
+            run.save(even_unchanged=True)
+            if search.best(tried) is tried[-1]:
+                kept = model.cpu(), facts
+            del model
+        if not (best := search.best(tried)):
+            run.warn(
+                f"There is no model for {name}, since each of {len(tried)} tries raised the held-out loss by more than "
+                f"{bound:.1%}. Raise --max-harm, or choose a --weight."
+            )
+            return None
+        model, facts = kept or self._fit(name, best["strength"])  # a stopped run has not kept its best model
+        return model.to(self.machine.device), facts
 
     @property
     def _checkpoints(self) -> Path:
@@ -121,15 +160,21 @@ class Experiment:
         with saving_into(folder := self.staging.new(name)):
             save_checkpoint(model, folder, tokenizer=tokenizer, dtype=torch.float32, revision=revision)
 
-    def _fit(self, name: str, model: Any) -> tuple[Any, dict[str, Any]]:
-        run, recipe = self.run, self.recipe
+    def _fit(self, name: str, strength: float | None) -> tuple[Any, dict[str, Any]]:
+        run, recipe, model = self.run, self.recipe, self._untrained()
+        run.save(even_unchanged=True)
+        merge_adapters(model, self.source.name)
         torch.manual_seed(recipe.seed)
         model.requires_grad_(True)
         if rank := self.options.lora:
             model = _with_lora(model, rank)
-        remedy, facts = _remedy(name, model, self.options, recipe.seed)
-        with progress(f"Training ({name})", recipe.steps, quiet=run.quiet) as advance, no_progress_bars():
-            checkpoints = self._checkpoints / name
+        remedy, facts = _remedy(name, model, strength, self.options, recipe.seed)
+        checkpoints = self._checkpoints / name / str(strength)
+        with (
+            progress(f"Training ({name})", recipe.steps, quiet=run.quiet) as advance,
+            no_progress_bars(),
+            writing(self._checkpoints),
+        ):
             seconds = fit(model, self.training, recipe, remedy, checkpoints, advance, saving=run.persistent)
         facts["seconds_per_step"] = seconds
         if remedy and name == "reweight":
@@ -146,14 +191,16 @@ def _with_lora(model: Any, rank: int) -> Any:
     return peft.get_peft_model(model, config)
 
 
-def _remedy(name: str, model: Any, given: RemedyOptions, seed: int) -> tuple[Remedy | None, dict[str, Any]]:
+def _remedy(
+    name: str, model: Any, strength: float | None, given: RemedyOptions, seed: int
+) -> tuple[Remedy | None, dict[str, Any]]:
     if name == "baseline":
         return None, {}
     options: dict[str, Any] = {"every": given.every or (UPDATE_EVERY if name == "reweight" else 1)}
     if name == "reweight":
+        options["eta"] = strength
         return reweight(model, **options), options
-    default = BALANCE_WEIGHT if name == "balance" else OBSERVE_WEIGHT
-    options["weight"] = default if given.weight is None else given.weight
+    options["weight"] = strength
     if name == "balance":
         return balance(model, last_token_weight=given.last_token_weight, **options), options
     return observe(model, seed=seed, **options), options

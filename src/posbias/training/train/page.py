@@ -37,6 +37,8 @@ def page(summary: TrainSummary) -> Page:
         blocks.append(Figure("weights", "The final weights of reweight.", [lines]))
     baseline = runs["baseline"]
     verdict = [_sentence(name, run, baseline) for name, run in runs.items() if name != "baseline"]
+    if (bound := settings.get("max_harm")) is not None and len(runs) > 1:
+        verdict.append(f"Each remedy is the strongest one tried that raises the loss by at most {bound:.1%}.")
     verdict.append(
         f"The baseline has an imbalance of {number(baseline['imbalance'], '.3g')} "
         f"and a held-out loss of {number(baseline['loss'])}."
@@ -53,9 +55,10 @@ def page(summary: TrainSummary) -> Page:
 
 
 def _sentence(name: str, run: Fields, baseline: Fields) -> str:
+    weight = f", at a weight of {run['weight']:g}," if "weight" in run else ""
     return (
-        f"The remedy {name} takes the imbalance that it aims at from {number(run['baseline_target'], '.3g')} to "
-        f"{number(run['target'], '.3g')}, where 0 is flat. It changes the loss on held-out text by "
-        f"{number(run['loss_change'], '+.1%')}, and a step takes "
+        f"The remedy {name}{weight} takes the imbalance that it aims at from "
+        f"{number(run['baseline_target'], '.3g')} to {number(run['target'], '.3g')}, where 0 is flat. It changes the "
+        f"loss on held-out text by {number(run['loss_change'], '+.1%')}, and a step takes "
         f"{run['seconds_per_step'] / baseline['seconds_per_step']:.1f} times as long."
     )

@@ -19,4 +19,5 @@ class TrainSummary(Base):
     runs: dict[str, dict[str, Any]]
     """For each run, its `imbalance`, `weighted_imbalance`, `observability_imbalance`, `index`, `energy`, `loss` and
     `seconds_per_step`, and the folder of its `model`. A remedy also has the imbalance that it aims at as `target`, the
-    baseline's as `baseline_target`, their ratio as `target_cut`, and its relative `loss_change`."""
+    baseline's as `baseline_target`, their ratio as `target_cut`, its relative `loss_change`, and its `weight` or
+    `eta`. Each strength that was tried is in `settings.tried`."""
