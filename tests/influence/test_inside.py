@@ -9,7 +9,11 @@ import torch
 import posbias
 from posbias.influence import depth
 from posbias.influence.heads import measurement as heads
+from posbias.influence.heads.summary import influences, mass_slopes, summarise_heads
 from posbias.influence.intervene.head_scales import read_head_scales
+from posbias.influence.profile.page_inside import heads_sentence
+from posbias.runs.strict import strict
+from posbias.stats.bootstrap import Bootstrap
 from posbias.stats.regions import prefix_mass, recency_mass
 from tests import jacobian_oracle, oracle
 from tests.tiny_models import run, texts, tiny
@@ -87,15 +91,53 @@ def test_a_finished_profile_gains_a_map_and_its_report_names_the_strongest_head(
     np.testing.assert_allclose(drawn, 100 * values)
 
 
-@pytest.mark.parametrize("repeats", [False, True])
-def test_the_report_doubts_a_map_that_other_prompts_do_not_repeat(repeats, tmp_path, monkeypatch):
-    monkeypatch.setattr("posbias.influence.profile.page_inside._STABLE", 0.999)
-    model, data = tiny("gpt2"), texts(4) * 2 if repeats else texts(8)
+def test_stability_is_the_correlation_of_two_halves(tmp_path):
+    model, data = tiny("gpt2"), texts(8)
     found = run("profile", model, data=data, prompts=8, heads=True, rollout=False, out=tmp_path).to_dict()["heads"]
     halves = [run("profile", model, data=half, prompts=4, heads=True, rollout=False) for half in (data[:4], data[4:])]
     expected = np.corrcoef([np.ravel(half.to_dict()["heads"]["prefix_mass"]) for half in halves])[0, 1]
     assert found["stability"]["prefix"] == pytest.approx(expected, abs=1e-4)
-    assert ("may name other heads" in (tmp_path / "report.html").read_text()) != repeats
+
+
+def made_up_rows(generator, count, effects):
+    """Prompts of very unequal weight, whose ends have a tenth of it. `effects` are the true derivatives."""
+    rows = []
+    for document, size in enumerate(generator.lognormal(size=count)):
+        sums = size * np.array([*generator.uniform(0.05, 0.15, 2), 1])
+        whole = size * generator.normal(0.3, 1, effects.shape[1])
+        ends = sums[:2, None] / size * whole + size * (effects + generator.standard_t(4, effects.shape))
+        rows.append({"document": document, "end_sums": sums, "head_slopes": np.vstack([ends, whole])})
+    return rows
+
+
+def test_a_map_of_noise_names_no_head_and_says_how_many_prompts_it_takes():
+    rows = made_up_rows(np.random.default_rng(0), 32, np.zeros((2, 200)))
+    heads = strict(summarise_heads(rows, Bootstrap(range(32), 0), [200]))
+    assert heads["prompts_needed"] >= 64
+    assert "prompts would show it" in heads_sentence({"sample": {"enough": True}, "heads": heads})
+
+
+def test_a_prompts_influence_is_the_derivative_by_its_weight():
+    rows = made_up_rows(np.random.default_rng(0), 12, np.ones((2, 3)))
+
+    def slopes(factor):
+        first = {**rows[0], **{name: factor * rows[0][name] for name in ("end_sums", "head_slopes")}}
+        return mass_slopes([first, *rows[1:]], Bootstrap([0] * 12, 0, resamples=0))[0]
+
+    np.testing.assert_allclose(influences(rows)[0] / 12, (slopes(1.0001) - slopes(0.9999)) / 0.0002, rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [16, 100])
+def test_the_intervals_hold_for_all_heads_at_once(count):
+    effects, held, shown = np.zeros((2, 60)), 0, 0
+    effects[0, 7] = 1.5
+    for seed in range(100):
+        rows = made_up_rows(np.random.default_rng(seed), count, effects)
+        found = summarise_heads(rows, Bootstrap(range(count), seed, resamples=300), [60])
+        low, high = np.moveaxis([found[f"{end}_mass_interval"][0] for end in ("prefix", "recency")], -1, 0)
+        held, shown = held + ((low <= effects) & (effects <= high)).all(), shown + (low[0, 7] > 0)
+    assert held >= 91
+    assert count < 100 or shown >= 70
 
 
 def test_head_scales_set_the_maps_prediction_beside_the_measurement(tmp_path):

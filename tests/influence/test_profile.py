@@ -1,7 +1,10 @@
 import copy
 import json
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -395,3 +398,26 @@ def test_inference_mode_and_a_copied_model_work():
     expected = run("profile", copy.deepcopy(model), dtype="bfloat16").profiles["gradient"]
     with torch.inference_mode():
         np.testing.assert_array_equal(run("profile", model, dtype="bfloat16").profiles["gradient"], expected)
+
+
+def test_one_profile_gives_both_rules_and_says_which_fits(tmp_path):
+    model = tiny("llama")
+    both = run("profile", model, prompts=12, out=tmp_path)
+    alone = run("profile", model, prompts=12, mixing_rule="token-energy", drop_sink=True)
+    np.testing.assert_allclose(both.profiles["token_energy"], alone.profiles["adaptive"])
+    rule, distances = both.to_dict()["rule"], both.to_dict()["distances"]["gradient"]
+    assert rule["w1_gain"] == pytest.approx(distances["adaptive"]["w1"] - distances["token_energy"]["w1"])
+    assert rule["fits"] == min(("adaptive", "token_energy"), key=lambda name: distances[name]["w1"])
+    assert "fits this model better" in (tmp_path / "report.html").read_text()
+    assert alone.to_dict()["rule"]["fits"] is None
+
+
+def test_the_compiled_loops_run_where_no_cache_can_be_written(tmp_path):
+    """Numba may look only in a folder that cannot be made."""
+    (tmp_path / "file").touch()
+    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": f"{tmp_path}/file/cache"}
+    code = "import posbias, posbias.theory.monotone; print(posbias.predict(layers=2, heads=2, alibi=True).kind)"
+    done = subprocess.run([sys.executable, "-c", code], env={**os.environ, **nowhere}, capture_output=True, check=False)
+    assert done.stdout == b"predict\n", done.stderr
+    sources = Path(posbias.__file__).parent.rglob("*.py")
+    assert [path.name for path in sources if re.search(r"jit\(.*cache=", path.read_text())] == ["compiling.py"]

@@ -111,7 +111,7 @@ def test_flatten_respects_bounds_and_beats_a_grid():
 def test_multipliers_give_the_schedule(tmp_path):
     model = tiny("llama")
     measured = run("profile", model)
-    found = posbias.predict(mixing_from=measured, length=50, flatten=True, out=tmp_path).to_dict()["flatten"]
+    found = posbias.predict(mixing_from=measured, flatten=True, out=tmp_path).to_dict()["flatten"]
     prompts = [oracle.layers(model, row["tokens"]) for row in measured.rows]
     reached = np.mean(
         [[oracle.mixing(x, scale=s) for x, s in zip(p, found["multipliers"], strict=True)] for p in prompts], axis=0

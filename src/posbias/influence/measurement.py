@@ -11,11 +11,12 @@ from posbias.influence.depth import Depth
 from posbias.influence.gradient import gradient_of, targets_of
 from posbias.influence.kernels import KERNELS
 from posbias.influence.kernels.positional import window_of
-from posbias.influence.rollout import Rollout
+from posbias.influence.rollout import Rollout, Weighting
 from posbias.models.anatomy.recording import Pass
 from posbias.models.subject import Subject
 from posbias.runs.storage.rows import Measured, rows_from
 from posbias.schema import Row
+from posbias.theory.mixing import TOKEN_ENERGY
 
 _FIXED_SHARES = {"attention_only": 1.0, "fixed_residual": 0.5}
 
@@ -54,13 +55,13 @@ class ProfileMeasurement:
         return Measured([{**row, **more} for row, more in zip(rows, rolled.rows, strict=True)], rolled.sums)
 
     def _rolled(self, rollout: Rollout, done: Pass) -> Measured:
-        schedules = {"adaptive": rollout.schedule()}
+        schedules = {"adaptive": rollout.schedule(), "token_energy": Weighting(TOKEN_ENERGY, drops_sink=True)}
         schedules.update({name: rollout.schedule(share) for name, share in _FIXED_SHARES.items()})
         ablations = Ablations(self.subject, done, rollout) if self.ablations else None
         schedules.update(ablations.schedules(rollout.kernel) if ablations else {})
         rolled = rollout.roll(self.subject, done, list(schedules.values()), ablations.visitor if ablations else None)
         columns = dict(zip(schedules, rolled.profiles.swapaxes(0, 1), strict=True))
-        columns.update(mixing=rolled.mixing[:, 0], moments=rolled.moments)
+        columns.update(mixing=rolled.mixing[:, 0], moments=rolled.moments, first_moments=rolled.first_moments)
         if done.attention:
             windows = [window_of(attention) or 0 for attention in done.attention]
             columns["windows"] = np.tile(windows, (len(done.tokens), 1))

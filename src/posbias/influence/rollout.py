@@ -44,6 +44,8 @@ class Rolled(NamedTuple):
     """`[batch, schedules, layers]`: the mean λ over positions."""
     moments: Floats
     """`[batch, layers, 3]`, summed over positions."""
+    first_moments: Floats
+    """These are the first position's part of the sums."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +81,12 @@ class Rollout:
         vectors = np.zeros((len(keys), len(schedules), done.tokens.shape[1]))
         vectors[..., -1] = 1
         means, moments = np.zeros((*vectors.shape[:2], layers)), np.zeros((len(keys), layers, 3))
+        first_moments = np.zeros_like(moments)
         arriving: dict[int, Floats | float] = defaultdict(float)  # mass for the input of each layer
         for t in reversed(range(layers)):
             kernel = kind(subject, done, t, self.slopes)
             by_token = kernel.moments()
-            moments[:, t] = by_token.sum(axis=1)
+            moments[:, t], first_moments[:, t] = by_token.sum(axis=1), by_token[:, 0]
             if kernel.mixes:
                 shares = np.stack([schedule.shares(by_token, t) for schedule in schedules], axis=1)
                 means[..., t] = shares.mean(axis=2)
@@ -100,4 +103,4 @@ class Rollout:
                 vectors = (1 - shares) * vectors
             vectors = vectors + arriving.pop(t, 0.0)
             del kernel  # which may hold a graph
-        return Rolled(vectors, means, moments)
+        return Rolled(vectors, means, moments, first_moments)

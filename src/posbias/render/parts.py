@@ -24,6 +24,7 @@ _LABELS = {
     "gradient": "gradient (measured)",
     "blank_out": "blank-out (measured)",
     "adaptive": "adaptive rollout",
+    "token_energy": "token-energy rollout",
     "attention_only": "attention only",
     "fixed_residual": "fixed residual",
     "without_rope": "without RoPE",

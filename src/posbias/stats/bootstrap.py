@@ -101,6 +101,14 @@ class Bootstrap:
         """The same, all at once."""
         return self.resampled(values)[:]
 
+    def mean_and_error(self, values: Floats) -> tuple[Floats, Floats]:
+        """Give draws of the mean of `values`, `[prompts, columns]`, and the standard error within each draw."""
+        resampled, sizes = self.resampled(values), np.bincount(self._unit)[:, None]
+        means, sums = resampled[:], resampled.sums
+        squares = self._counts @ sums**2 - 2 * means * (self._counts @ (sums * sizes))
+        squares += means**2 * (self._counts @ sizes**2)
+        return means, np.sqrt(squares.clip(min=0)) / (self._counts @ sizes)
+
     def profile(self, masses: ArrayLike) -> Resampled:
         """Draws of the profile: raw masses averaged over prompts, then normalised."""
         return self.resampled(masses).normalised()

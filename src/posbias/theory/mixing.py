@@ -13,6 +13,11 @@ def variant_name(rule: str, drops_sink: bool) -> str:
     return f"{rule}, sink dropped" if drops_sink else rule
 
 
+def at_length(total: Floats, first: Floats, tokens: Floats, length: int) -> Floats:
+    """Carry a sum over so many `tokens` to another `length`. The `first` token's huge part is there only once."""
+    return first + (total - first) * (length - 1) / np.maximum(tokens - 1, 1)
+
+
 def mixing(moments: Floats, rule: str, scale: float | Floats = 1.0) -> Floats:
     """λ from `moments`, `[..., 3]`: ‖r‖², ‖a‖² and ⟨r, a⟩, with the branch `a` multiplied by `scale`."""
     stream_squared, branch_squared, inner = np.moveaxis(moments, -1, 0)

@@ -1,8 +1,8 @@
 """How far kernels are from monotone: for rows `i < i′`, no prefix sum of `i′` should exceed that of `i`."""
 
-import numba
 import numpy as np
 
+from posbias.compiling import compiled
 from posbias.stats.distances import Floats
 
 THRESHOLD = 1e-6
@@ -18,7 +18,7 @@ def violations(kernel: Floats) -> tuple[int, int, float, float]:
     return length * (length - 1) * (length - 2) // 6, count, total, largest
 
 
-@numba.njit(cache=True, fastmath=True)  # type: ignore[untyped-decorator]
+@compiled(fastmath=True)
 def _scan(prefixes: Floats) -> tuple[int, float, float]:
     count, total, largest = 0, 0.0, 0.0
     for k in range(len(prefixes)):

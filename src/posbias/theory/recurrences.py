@@ -3,16 +3,16 @@
 They only ever add non-negative terms, so a tail of 1e-200 is as accurate as a peak.
 """
 
-import numba
 import numpy as np
 
+from posbias.compiling import compiled
 from posbias.stats.distances import Floats
 
 _BLOCK = 256
 _NEGLIGIBLE = 1e-300  # subnormal numbers are slow, and a decaying one never reaches zero
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def causal_product(vector: Floats, slopes: Floats, own: Floats, weights: Floats) -> Floats:
     """All heads at once. `own` is each head's weight of a token itself, relative to the token before it."""
     length, heads = len(vector), len(slopes)
@@ -38,7 +38,7 @@ def causal_product(vector: Floats, slopes: Floats, own: Floats, weights: Floats)
     return product
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled(nogil=True)
 def decayed_sums(values: Floats, decay: float, reach: int) -> Floats:
     """For each j, the sum of `decay**d * values[j + 1 + d]` over `d < reach`.
 
@@ -66,7 +66,7 @@ def decayed_sums(values: Floats, decay: float, reach: int) -> Floats:
     return sums
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})  # type: ignore[untyped-decorator]
+@compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 def causal_average(values: Floats, slopes: Floats, own: Floats, weights: Floats) -> Floats:
     """The kernel of `causal_product` times a column of values."""
     decay = np.exp(-slopes)

@@ -1,5 +1,6 @@
 """The maps of heads, from the rows of `HeadSlopes`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 from posbias.schema import Row
 from posbias.stats.bootstrap import Bootstrap
 from posbias.stats.distances import Floats
-from posbias.stats.estimates import estimate
+from posbias.stats.estimates import bounded
 from posbias.stats.regions import ratio
+from posbias.stats.simultaneous import margins
 
 ENDS = ("prefix", "recency")
+_LEAST_GROWTH = 2
+"""Few prompts widen the intervals by more than the normal theory behind `growth` allows for."""
 
 
 def mass_slopes(rows: Sequence[Row], bootstrap: Bootstrap) -> Floats:
@@ -22,11 +26,33 @@ def mass_slopes(rows: Sequence[Row], bootstrap: Bootstrap) -> Floats:
 
 
 def summarise_heads(rows: Sequence[Row], bootstrap: Bootstrap, counts: Sequence[int]) -> dict[str, Any]:
-    """Each map and its intervals as `[layer][head]`. A layer without attention has no entries."""
-    by_end = zip(ENDS, mass_slopes(rows, bootstrap).swapaxes(0, 1), strict=True)
-    flat = {name: values for end, draws in by_end for name, values in estimate(f"{end}_mass", draws).items()}
+    """Give each map as `[layer][head]`, with intervals that hold for all heads of both maps at once.
+
+    A layer without attention has no entries.
+    """
+    slopes = mass_slopes(rows, bootstrap)[0]
+    widths, needed = np.full_like(slopes, np.nan), None
+    if bootstrap.enough:
+        joint = margins(slopes.ravel(), influences(rows).reshape(len(rows), -1), bootstrap)
+        widths = joint.half_widths.reshape(slopes.shape)
+        if np.isfinite(joint.growth) and not (np.abs(slopes) > widths).any():
+            needed = math.ceil(len(rows) * max(joint.growth, _LEAST_GROWTH))
+    flat: dict[str, Floats] = {}
+    for end, values, width in zip(ENDS, slopes, widths, strict=True):
+        flat.update(bounded(f"{end}_mass", np.stack([values, values - width, values + width], axis=1)))
     maps = {name: np.split(values, np.cumsum(counts)[:-1]) for name, values in flat.items()}
-    return {**maps, "stability": dict(zip(ENDS, stability(rows), strict=True))}
+    return {**maps, "stability": dict(zip(ENDS, stability(rows), strict=True)), "prompts_needed": needed}
+
+
+def influences(rows: Sequence[Row]) -> Floats:
+    """Give `[prompts, ends, heads]`: the derivative of `mass_slopes` as each prompt gets more of the weight."""
+    sums, slopes = (np.array([row[name] for row in rows], dtype=np.float64) for name in ("end_sums", "head_slopes"))
+    total = sums[:, 2].mean()
+    sums, slopes = sums[..., None] / total, slopes / total
+    masses, mean = sums[:, :2].mean(axis=0), slopes.mean(axis=0)
+    direct = slopes[:, :2] - masses * slopes[:, 2:]
+    through_mass = (sums[:, :2] - masses * sums[:, 2:]) * mean[2:]
+    return np.asarray(direct - through_mass - direct.mean(axis=0) * sums[:, 2:])
 
 
 def stability(rows: Sequence[Row]) -> Floats:

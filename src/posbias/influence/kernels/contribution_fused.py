@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from posbias.compiling import compiled
 from posbias.influence.kernels.contribution_tiled import Scorer
 from posbias.influence.sampling import Ints
 from posbias.models.cpu import attention_fused
@@ -59,7 +60,7 @@ class FusedScorer(Scorer):
         return torch.from_numpy(scores)
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _project(values: Array, weight: Array, heads: int, first: int, count: int, moved: Array) -> None:
     """`moved[j, strip, h]` becomes `−W_O^h v^h` for `count` columns from `first` on."""
     groups, _, size = values.shape
@@ -83,7 +84,7 @@ def _project(values: Array, weight: Array, heads: int, first: int, count: int, m
                 store(moved, at + 3 * step, s3)
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j: int, heads: int, norms: Array) -> Any:
     """`‖y‖₁ − ‖y − c‖₁` for rows `i` to `i + 3`. Subtracting lane by lane makes it exactly 0 where `c` is."""
     width = outputs.shape[1]
@@ -111,7 +112,7 @@ def _four_rows(outputs: Array, i: int, factors: Array, at: int, moved: Array, j:
     )
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _column_block(
     probabilities: Array, outputs: Array, norms: Array, moved: Array, tops: Ints, first: int, scores: Array
 ) -> None:
@@ -136,7 +137,7 @@ def _column_block(
                     scores[top + i + k, first + j] = max(four[k], 0)
 
 
-@numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
+@compiled(parallel=True)
 def _scores(
     probabilities: Array,
     values: Array,

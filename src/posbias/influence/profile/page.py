@@ -8,10 +8,12 @@ from posbias.influence.profile import page_inside as inside
 from posbias.influence.profile.authors_yaml import rollout_files
 from posbias.influence.profile.page_ablations import ablations_section
 from posbias.influence.profile.schema import ProfileSummary
+from posbias.influence.profile.summary import ROLLOUTS
 from posbias.render import parts
 from posbias.render.page import Block, Figure, Lines, Page, Section, Series, Shaded
 from posbias.render.parts import label, number, profile_lines, profile_series
 from posbias.schema import Fields
+from posbias.theory.mixing import TOKEN_ENERGY
 
 _METHOD = (
     "The gradient profile is the norm of the gradient of the explained token's probability at each input "
@@ -33,7 +35,7 @@ def page(summary: ProfileSummary) -> Page:
     sections = [_measured(summary)]
     if explained:
         sections.append(_explanation(summary))
-        method.append(_rollout_method(settings))
+        method.append(_rollout_method(settings, has_both="rule" in summary))
     if "depth" in summary:
         sections.append(inside.depth_section(summary))
     if "heads" in summary:
@@ -56,15 +58,19 @@ def page(summary: ProfileSummary) -> Page:
 def _further_sentences(summary: ProfileSummary) -> Iterator[str]:
     if summary["mixing"]:
         yield _agreement(summary)
+        if "rule" in summary and not _has_one_rule(summary["settings"]):
+            yield _better_rule(summary)
         if reason := summary["settings"].get("kernel_reason"):
             yield f"It uses the jacobian kernel, which suits any kind of layer. No other applies, because {reason}."
     if "heads" in summary:
         yield inside.heads_sentence(summary)
 
 
-def _rollout_method(settings: Fields) -> str:
+def _rollout_method(settings: Fields, *, has_both: bool) -> str:
     rows = settings.get("rollout_rows", "all")
     further = {
+        "The token-energy rollout is posbias's own. Each position has its own λ, and attention to the first token "
+        "is nearly all dropped.": has_both,
         "The jacobian kernel is posbias's own: it weighs each position by the gradient that a layer's token-mixing "
         "branch sends back to it.": settings["kernel"] == "jacobian",
         "The token-energy rule is posbias's own, and gives each position its own λ. The figure shows their "
@@ -87,9 +93,24 @@ def _agreement(summary: ProfileSummary) -> str:
     return f"{sentence} That is {relation} the sampling noise of {number(found['noise'])}."
 
 
+def _has_one_rule(settings: Fields) -> bool:
+    return bool(settings["mixing_rule"] == TOKEN_ENERGY and settings["drop_sink"])
+
+
+def _better_rule(summary: ProfileSummary) -> str:
+    distance = number(summary["distances"]["gradient"]["token_energy"]["w1"])
+    ours = f"The token-energy rollout, which gives each position its own mixing, has a W1 distance of {distance}"
+    return {
+        "token_energy": f"{ours}, so it fits this model better.",
+        "adaptive": f"{ours}, so the adaptive rollout fits this model better.",
+        None: f"{ours}. These prompts do not show which of the two fits this model better.",
+    }[summary["rule"]["fits"]]
+
+
 def _measured(summary: ProfileSummary) -> Section:
     settings, weakest = summary["settings"], summary["verdict"]["weakest"]
-    names = [name for name in ("gradient", "adaptive", "blank_out") if name in summary["profiles"]]
+    rollout = (summary["rule"]["fits"] if "rule" in summary else None) or "adaptive"
+    names = [name for name in ("gradient", rollout, "blank_out") if name in summary["profiles"]]
     marked = summary["verdict"]["shape"] not in ("flat", "undecided") and not settings["whole_prompts"]
     lines = profile_lines(
         (profile_series(summary, name) for name in names),
@@ -105,7 +126,7 @@ def _measured(summary: ProfileSummary) -> Section:
 
 
 def _explanation(summary: ProfileSummary) -> Section:
-    names = ("gradient", "adaptive", "attention_only", "fixed_residual")
+    names = [name for name in ("gradient", *ROLLOUTS) if name in summary["profiles"]]
     lines = profile_lines((profile_series(summary, n) for n in names), relative=summary["settings"]["whole_prompts"])
     low, high = np.array(summary["mixing_interval"], dtype=np.float64).T
     mixing = Series("mixing", summary["mixing"], low=low, high=high, style="points")
@@ -113,7 +134,7 @@ def _explanation(summary: ProfileSummary) -> Section:
     blocks: list[Block] = [
         Figure(
             "rollouts",
-            "The three rollouts beside the measurement. Values below the axis are cut off.",
+            "The rollouts beside the measurement. Values below the axis are cut off.",
             [lines],
         ),
         *(

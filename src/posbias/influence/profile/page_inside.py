@@ -7,16 +7,18 @@ import numpy as np
 from posbias.influence.profile.schema import ProfileSummary
 from posbias.render import parts
 from posbias.render.page import Figure, Heat, Section, Table
-from posbias.render.parts import number, with_interval
+from posbias.render.parts import with_interval
 from posbias.schema import Fields
+from posbias.stats.bootstrap import ENOUGH_UNITS
 
 _ENDS = {"prefix": "the first tenth", "recency": "the last tenth"}
-_NAMED, _LISTED, _STABLE = 3, 5, 0.5
+_NAMED, _LISTED = 3, 5
 _HEADS = (
     "A head's value says how fast an end's share of the influence changes as that head's output is scaled. Making a "
     "head with the value +2 stronger by a tenth adds about 0.2 points. Head 3.5 is head 5 of layer 3, both counted "
-    "from 0. `posbias intervene --head-scales 3.5=0.5` halves that head and measures what really changes. Each "
-    "interval holds for its own head, so among hundreds of heads a few stand out by chance."
+    "from 0. `posbias intervene --head-scales 3.5=0.5` halves that head and measures what really changes. A map "
+    "of many heads shows some extremes by chance, so a head is named only if it clears intervals that hold for all "
+    "heads at once."
 )
 
 
@@ -53,45 +55,51 @@ def heads_section(summary: ProfileSummary) -> Section:
     rows = [
         [end, head.name, with_interval(head.points, "value", "+.2f")]
         for end in _ENDS
-        for head in _strongest(summary, end)[:_LISTED]
+        for head in _clear(summary, end)[:_LISTED]
     ]
     table = Table(
         ["Mass", "Head", "Points"],
         rows,
-        "The heads with most effect on the first tenth (prefix) and the last (recency), as layer.head from 0",
+        "The clear heads with most effect on the first tenth (prefix) and the last (recency), as layer.head from 0",
         in_terminal=True,
     )
-    return Section("Heads", [*maps, table, _HEADS])
+    return Section("Heads", [*maps, *([table] if rows else []), _HEADS])
 
 
 def heads_sentence(summary: ProfileSummary) -> str:
     if not summary["sample"]["enough"]:
-        return "There are too few prompts to tell which heads matter."
+        return f"There are too few prompts to tell which heads matter. That takes at least {ENOUGH_UNITS} documents."
+    if "prompts_needed" not in summary["heads"]:
+        return "This result has no intervals that hold for all heads at once, so it names none. Measure it again."
+    if needed := summary["heads"]["prompts_needed"]:
+        return (
+            "No head stands out from the noise of so many heads. If the clearest effect is real, about "
+            f"{float(f'{needed:.2g}'):,.0f} prompts would show it. Raise --prompts."
+        )
 
     def clause(end: str) -> str:
-        clear = [head for head in _strongest(summary, end) if parts.excludes_zero(head.points, "value")][:_NAMED]
+        clear = _clear(summary, end)[:_NAMED]
         named = [f"{head.name} ({'raises' if head.points['value'] > 0 else 'lowers'} it)" for head in clear]
         if not named:
             return f"No head moves the influence on {_ENDS[end]} by more than sampling noise."
         heads = f"{'heads' if len(named) > 1 else 'head'} {', '.join(named)}"
         return f"Of the heads with a clear effect, the influence on {_ENDS[end]} depends most on {heads}."
 
-    lowest = min(summary["heads"]["stability"][end] or 0 for end in _ENDS)
-    doubt = (
-        f"But the maps from two halves of the prompts correlate at only {number(lowest, '.2f')}, so other text may "
-        "name other heads. Raise --prompts."
-    )
-    return " ".join([*map(clause, _ENDS), *([doubt] if lowest < _STABLE else [])])
+    return " ".join(map(clause, _ENDS))
 
 
-def _strongest(summary: ProfileSummary, end: str) -> list[_Head]:
+def _clear(summary: ProfileSummary, end: str) -> list[_Head]:
+    """Give the heads whose simultaneous interval excludes zero, from the strongest on."""
+    if "prompts_needed" not in summary["heads"]:
+        return []
     values, bounds = (summary["heads"][f"{end}_mass{part}"] for part in ("", "_interval"))
     heads = [
         _Head(f"{t}.{h}", {"value": 100 * value, "value_interval": [b if b is None else 100 * b for b in bounds[t][h]]})
         for t, layer in enumerate(values)
         for h, value in enumerate(layer)
     ]
-    return sorted(heads, key=lambda head: -abs(head.points["value"]))
+    clear = (head for head in heads if parts.excludes_zero(head.points, "value"))
+    return sorted(clear, key=lambda head: -abs(head.points["value"]))
 
 
 def _map(summary: ProfileSummary, end: str) -> Heat:

@@ -1,24 +1,24 @@
 """The summary of `posbias profile`, from its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from posbias.errors import InputError
 from posbias.influence.heads.summary import summarise_heads
-from posbias.influence.profile.schema import ProfileSummary
+from posbias.influence.profile.schema import ProfileSummary, RuleChoice
 from posbias.models.families.alibi import alibi_slopes
 from posbias.models.families.config import Config
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 from posbias.stats import estimates
-from posbias.stats.bootstrap import ENOUGH_UNITS, Resampled
-from posbias.stats.distances import Floats, normalise, rebin
+from posbias.stats.bootstrap import ENOUGH_UNITS, Resampled, of_each
+from posbias.stats.distances import Floats, normalise, rebin, w1
 from posbias.stats.estimates import distance, masses
 from posbias.stats.verdict import verdict
 
-ROLLOUTS = ("adaptive", "attention_only", "fixed_residual")
+ROLLOUTS = ("adaptive", "token_energy", "attention_only", "fixed_residual")
 
 
 def summarise(
@@ -68,6 +68,7 @@ def summarise(
     if rollouts:
         mixing = bootstrap.mean([row["mixing"] for row in rows])
         summary["mixing"], summary["mixing_interval"] = mixing[0].tolist(), estimates.bounds(mixing)
+        summary["rule"] = _better_rule(draws)
     if "windows" in rows[0]:
         windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
         summary["layers"] = {
@@ -84,6 +85,13 @@ def summarise(
 
         summary["ablations"] = summarise_ablations(measured, bootstrap, draws, summary)
     return summary
+
+
+def _better_rule(draws: Mapping[str, Resampled]) -> RuleChoice:
+    paper, own = (of_each(w1, draws["gradient"], draws[name]) for name in ("adaptive", "token_energy"))
+    low, high = bounds = estimates.bounds(paper - own)
+    fits = "token_energy" if low > 0 else "adaptive" if high < 0 else None
+    return {"fits": fits, "w1_gain": paper[0] - own[0], "w1_gain_interval": bounds}
 
 
 def _by_depth(masses: Sequence[Floats], most_bins: int) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
+from posbias.compiling import compiled
 from posbias.models.cpu.simd import (
     LANES,
     Array,
@@ -119,7 +120,7 @@ class _Attend(torch.autograd.Function):
         return by_query, by_key, by_value, None, None
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _add_product(out: Array, left: Array, right: Array, transposed: bool) -> None:
     """`out += left @ right`, or with `left.T`, which must then be one block. `out` has `BLOCK` rows."""
     count, width = right.shape
@@ -136,7 +137,7 @@ def _add_product(out: Array, left: Array, right: Array, transposed: bool) -> Non
             store(out, at + 3 * width, s3)
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _scores(out: Array, rows: Array, keys: Array, diagonal: int) -> None:
     """One block of scores, in which row i sees the columns up to `i + diagonal`."""
     out[:] = 0
@@ -145,7 +146,7 @@ def _scores(out: Array, rows: Array, keys: Array, diagonal: int) -> None:
         out[i, max(i + diagonal + 1, 0) :] = _HIDDEN
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _rows_of(masks: Array, head: int, heads: int, top: int) -> Array:
     """The mask for a block of rows of one of all the batch's heads."""
     if not len(masks):
@@ -154,7 +155,7 @@ def _rows_of(masks: Array, head: int, heads: int, top: int) -> Array:
     return rows
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _add_mask(scores: Array, mask: Array, left: int) -> None:
     for i in range(len(mask)):
         for j in range(0, BLOCK, LANES):
@@ -162,7 +163,7 @@ def _add_mask(scores: Array, mask: Array, left: int) -> None:
             store(scores, at, add(load(scores, at), load(mask, i * mask.shape[1] + left + j)))
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _softmax(blocks: Array, rows: Array, keys: Array, mask: Array, lasts: NDArray[np.intp], levels: Array) -> int:
     """Fill `blocks` with the probabilities of a block of rows, and `levels` with their log-sum-exp. Count them.
 
@@ -193,7 +194,7 @@ def _softmax(blocks: Array, rows: Array, keys: Array, mask: Array, lasts: NDArra
     return count
 
 
-@numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
+@compiled(parallel=True)
 def _forward(
     rows: Array, keys: Array, values: Array, masks: Array, outputs: Array, levels: Array, offset: int, threads: int
 ) -> None:
@@ -211,7 +212,7 @@ def _forward(
                     )
 
 
-@numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
+@compiled(parallel=True)
 def _all_probabilities(rows: Array, keys: Array, lasts: NDArray[np.intp], found: Array, threads: int) -> None:
     height, no_mask = found.shape[1], np.empty((0, 0), dtype=np.float32)
     for thread in numba.prange(threads):
@@ -230,7 +231,7 @@ def _all_probabilities(rows: Array, keys: Array, lasts: NDArray[np.intp], found:
                             line[j] = blocks[block, i, j]
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@compiled()
 def _through_softmax(weights: Array, pulls: Array, levels: Array, means: Array) -> None:
     """Scores become probabilities, and the gradient at the probabilities becomes that at the scores."""
     for i in range(BLOCK):
@@ -240,7 +241,7 @@ def _through_softmax(weights: Array, pulls: Array, levels: Array, means: Array) 
             store(pulls, at, multiply(probability, subtract(load(pulls, at), splat(means[i]))))
 
 
-@numba.njit(cache=True, parallel=True)  # type: ignore[untyped-decorator]
+@compiled(parallel=True)
 def _backward(
     rows: Array,
     keys: Array,

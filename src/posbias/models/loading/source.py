@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -200,9 +201,13 @@ class ModelSource:
             return model.to(device).eval()
 
     def config_summary(self) -> dict[str, Any]:
-        """The text model's config, for `predict --mixing-from`, without labels, paths or private entries."""
+        """The text model's config, for `predict --mixing-from`, without labels, paths or private entries.
+
+        An entry with an infinite number is left to its default, since a result could not hold it.
+        """
         left_out = ("id2label", "label2id", "transformers_version", "auto_map", "task_specific_params")
-        return {k: v for k, v in text_config(self.config).items() if k not in left_out and not k.startswith("_")}
+        config = {k: v for k, v in text_config(self.config).items() if k not in left_out and not k.startswith("_")}
+        return {k: v for k, v in config.items() if math.inf not in (v if isinstance(v, list | tuple) else [v])}
 
     def parameter_count(self) -> int:
         model = self.given if self.given is not None else self.build(torch.float32, torch.device("meta"))

@@ -13,6 +13,7 @@ from posbias.runs.result import Result
 from posbias.runs.run import started
 from posbias.runs.strict import strict
 from posbias.theory import flatten as search
+from posbias.theory.predict.measured import MeasuredModel
 from posbias.theory.predict.options import design_of, schedule_of
 from posbias.theory.predict.sources import add_flattened, design_fingerprint, gathered
 from posbias.theory.predict.summary import add_half_life, summarise
@@ -60,8 +61,8 @@ def predict(
     Args:
         model: A name, a folder or a `config.json`. In Python it can be a loaded model or config.
         config: A design in a YAML file, as docs/predict.md describes it.
-        mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is stretched if the
-            design has another number of layers.
+        mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is forecast to
+            `length`, and stretched if the design has another number of layers.
         layers: The number of layers.
         length: The number of tokens, such as `"128k"`, up to 10,000,000. The default is 256.
         heads: The number of attention heads in a layer.
@@ -121,7 +122,9 @@ def predict(
         raise InputError("--layer-types sets every layer's mask. Leave out --mask and --window.")
     inputs = [model, config, mixing_from]
     with started("predict", {}, out=out, overwrite=overwrite, quiet=quiet, inputs=inputs, alone=True) as run:
-        measured = mixing_from if mixing_from is None or isinstance(mixing_from, Result) else load(mixing_from)
+        measured = None
+        if mixing_from is not None:
+            measured = MeasuredModel(mixing_from if isinstance(mixing_from, Result) else load(mixing_from))
         given = gathered(run, flags, measured, model, revision, config)
         design = design_of(given, run.warn)
         if flatten:

@@ -69,6 +69,10 @@ def schedule_of(mixing: Given | None) -> Schedule:
     return Schedule(name, numbers[0]) if len(numbers) == 1 else Schedule(name, values=tuple(numbers))
 
 
+def length_of(given: Given) -> int:
+    return check_length(given.name, given.value, MOST_POSITIONS)
+
+
 def design_of(options: Mapping[str, Given], warn: Warn) -> Design:
     given = {**{key: Given(value, f"--{key}") for key, value in _DEFAULTS.items()}, **options}
     schedule = schedule_of(given.get("mixing"))
@@ -76,7 +80,7 @@ def design_of(options: Mapping[str, Given], warn: Warn) -> Design:
         raise InputError("Nothing to predict from. Pass a model, --config FILE, --mixing-from RESULT or --layers N.")
     depth = given.get("layers", Given(len(schedule.values), schedule.name))
     layers = check_count(depth.name, depth.value, most=MOST_LAYERS)
-    length = check_length(given["length"].name, given["length"].value, MOST_POSITIONS)
+    length = length_of(given["length"])
     if "heads" not in options and given.get("alibi", (False,))[0]:
         raise InputError("--alibi needs the number of heads, which sets the slopes. Pass --heads.")
     lists = (_rows(given[key].value)[0] for key in ("slopes", "diagonal", "head_weights"))

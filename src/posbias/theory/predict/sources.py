@@ -10,15 +10,14 @@ from posbias.corpus.settings_files import Given
 from posbias.errors import InputError
 from posbias.models.families.config import Config, config_path, read_config, size
 from posbias.models.families.layers import NotUnderstood
-from posbias.runs.result import Result, summary_of
 from posbias.runs.run import Run
 from posbias.runs.storage.rows import fingerprint
-from posbias.schema import Fields
 from posbias.theory import flatten as search
 from posbias.theory.design import Design
 from posbias.theory.mixing import TOKEN_ENERGY
 from posbias.theory.predict.architecture import from_model
-from posbias.theory.predict.options import override
+from posbias.theory.predict.measured import MeasuredModel
+from posbias.theory.predict.options import length_of, override
 from posbias.theory.predict.rollout_yaml import read_rollout_yaml
 from posbias.theory.predict.schema import PredictSummary
 from posbias.theory.predict.summary import exact_shape
@@ -28,7 +27,7 @@ from posbias.theory.schedules import Schedule
 def gathered(
     run: Run,
     flags: dict[str, Given],
-    measured: Result | None,
+    measured: MeasuredModel | None,
     model: Any,
     revision: str | None,
     config: str | os.PathLike[str] | None,
@@ -43,6 +42,9 @@ def gathered(
         in_file = read_rollout_yaml(Path(config).expanduser(), run.warn)
         override(given, {k: v for k, v in in_file.items() if k != "mixing" or measured is None})
     override(given, flags)
+    if measured is not None and "mixing" not in given:
+        values = measured.mixing(length_of(given["length"]))
+        given["mixing"] = Given(Schedule("The measured mixing", values=tuple(values), stretches=True), "--mixing-from")
     return given
 
 
@@ -74,30 +76,17 @@ def _architecture(config: Config, name: str, run: Run, flags: dict[str, Given]) 
     return {"layers": Given(layers, f"The number of layers of {name}")} if (layers := size(config, "layers")) else {}
 
 
-def _with_mixing(measured: Result) -> Fields:
-    summary = summary_of(measured)
-    if summary["kind"] != "profile" or not summary["mixing"]:
-        raise InputError("--mixing-from needs a result of `posbias profile` that has rollouts. Make one with --out.")
-    return summary
-
-
-def _from_result(measured: Result, run: Run, flags: dict[str, Given], *, architecture: bool) -> dict[str, Given]:
-    summary = _with_mixing(measured)
-    name = summary["settings"]["model"]
+def _from_result(measured: MeasuredModel, run: Run, flags: dict[str, Given], *, architecture: bool) -> dict[str, Given]:
+    name = measured.summary["settings"]["model"]
     given = {}
     if architecture:
-        given = _architecture(summary["config"], name, run, flags)
+        given = _architecture(measured.summary["config"], name, run, flags)
         run.require(model=name)
-    schedule = Schedule("The measured mixing", values=tuple(summary["mixing"]), stretches=True)
-    return {
-        **given,
-        "mixing": Given(schedule, "--mixing-from"),
-        "length": Given(summary["settings"]["length"], "--length"),
-    }
+    return {**given, "length": Given(measured.length, "--length")}
 
 
 def add_flattened(
-    findings: PredictSummary, flat: Design, measured: Result | None, run: Run, *, with_slopes: bool
+    findings: PredictSummary, flat: Design, measured: MeasuredModel | None, run: Run, *, with_slopes: bool
 ) -> None:
     profile = flat.profile()
     findings["profiles"]["flattened"], findings["shape"]["flattened"] = profile.tolist(), exact_shape(profile)
@@ -113,11 +102,9 @@ def add_flattened(
         run.warn("Nothing within the bounds is as flat as the present design. Widen them.")
     if measured is None:
         return
-    summary = _with_mixing(measured)
-    if (rule := summary["settings"]["mixing_rule"]) == TOKEN_ENERGY:
+    if (rule := measured.rule) == TOKEN_ENERGY:
         run.warn(f"There are no multipliers for a schedule measured by {TOKEN_ENERGY}. Measure it by another rule.")
-    elif len(summary["mixing"]) == len(flat.mixing):
-        moments = np.array([row["moments"] for row in measured.rows])
-        found["multipliers"], reached = search.multipliers(moments, rule, flat.mixing)
+    elif len(measured.summary["mixing"]) == len(flat.mixing):
+        found["multipliers"], reached = search.multipliers(measured.moments(flat.length), rule, flat.mixing)
         if short := int((np.abs(reached - flat.mixing) > 1e-6).sum()):
             run.warn(f"In {short} layer(s), no multiplier up to {search.LARGEST_MULTIPLIER:g} gives the mixing found.")

@@ -14,6 +14,7 @@ from posbias.schema import Fields, Row
 
 _ROLLOUTS = ("attention_only", "fixed_residual", "adaptive")
 _ROLLOUT_NAMES = ["Attention only", "Fixed residual", "Adaptive"]
+_DISTANCES = [*_ROLLOUT_NAMES, "Noise", "Token energy"]
 _RULES = {
     "relative-norm": "Relative norm",
     "norm-shapley": "Norm-Shapley",
@@ -30,7 +31,8 @@ _METHOD = (
 
 def _to_gradient(cell: Fields) -> list[list[str]]:
     found = cell["distances"]["gradient"]
-    return [[*(number(found[name]["w1"]) for name in _ROLLOUTS), number(found["adaptive"]["noise"])]]
+    distances = [found[name]["w1"] for name in _ROLLOUTS]
+    return [list(map(number, [*distances, found["adaptive"]["noise"], found.get("token_energy", {}).get("w1")]))]
 
 
 def _ladder(cell: Fields) -> list[list[str]]:
@@ -60,9 +62,9 @@ def _rules(cell: Fields) -> list[list[str]]:
 
 
 _TABLES: dict[int, tuple[str, list[str], Callable[[Fields], list[list[str]]]]] = {
-    3: ("W1 between each rollout and the gradient profile", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
+    3: ("W1 between each rollout and the gradient profile", _DISTANCES, _to_gradient),
     4: ("Error of rollouts from corpus means, as W1 × 1,000", ["Cross-layer", "Within-layer", "Combined"], _ladder),
-    5: ("W1 to the gradient profile at other lengths", [*_ROLLOUT_NAMES, "Noise"], _to_gradient),
+    5: ("W1 to the gradient profile at other lengths", _DISTANCES, _to_gradient),
     6: ("W1 to the blank-out profile", [*_ROLLOUT_NAMES, "Gradient"], _to_blank_out),
     7: (
         "Change of mass when attention is scaled, in percentage points, with paired 95% intervals",
@@ -127,6 +129,8 @@ def _verdict(summary: StudySummary, failed: int) -> list[str]:
             f"({number(means['attention_only'])}), and {number(cuts['fixed_residual'], '.0%')} less than the one with "
             f"a fixed residual ({number(means['fixed_residual'])}).",
         ]
+        if "token_energy" in means:
+            sentences.append(f"The token-energy rollout has a mean W1 distance of {number(means['token_energy'])}.")
     return [*sentences, f"{failed} of the cells failed. The same command tries them again."] if failed else sentences
 
 

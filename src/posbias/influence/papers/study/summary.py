@@ -8,6 +8,8 @@ import numpy as np
 from posbias.influence.papers.study.schema import StudySummary
 from posbias.influence.profile.summary import ROLLOUTS
 
+_BASELINES = ("attention_only", "fixed_residual")
+
 
 def summarise(cells: Sequence[dict[str, Any]]) -> StudySummary:
     condensed = [
@@ -18,8 +20,9 @@ def summarise(cells: Sequence[dict[str, Any]]) -> StudySummary:
         for cell in cells
     ]
     main = [c["distances"]["gradient"] for c in condensed if 3 in c["tables"] and c.get("mixing")]
-    means = {name: float(np.mean([one[name]["w1"] for one in main])) for name in ROLLOUTS} if main else {}
-    cuts = {name: 1 - np.divide(means["adaptive"], means[name]) for name in means if name != "adaptive"}
+    names = [name for name in ROLLOUTS if main and all(name in one for one in main)]
+    means = {name: float(np.mean([one[name]["w1"] for one in main])) for name in names}
+    cuts = {name: 1 - np.divide(means["adaptive"], means[name]) for name in means if name in _BASELINES}
     return {
         "kind": "study",
         "profiles": {},

@@ -1,0 +1,54 @@
+"""What `predict --mixing-from` carries to another length."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import posbias
+from tests import oracle
+from tests.tiny_models import run, tiny
+
+RELEASED = Path(__file__).parents[1] / "release" / "bc25399" / "runs" / "profile"
+
+
+def repeated(layer, times):
+    """The layer of a prompt in which all that follows the first token comes so many times."""
+    r, a = (torch.cat([part[:1], *[part[1:]] * times]) for part in (layer.r, layer.a))
+    return SimpleNamespace(r=r, a=a)
+
+
+@pytest.mark.parametrize("rule", ["norm-shapley", "relative-norm", "token-energy"])
+def test_the_schedule_is_that_of_a_prompt_that_goes_on_alike(rule):
+    model = tiny("llama")
+    measured = run("profile", model, length=11, mixing_rule=rule)
+    prompts = [oracle.layers(model, row["tokens"]) for row in measured.rows]
+    expected = np.mean([[np.mean(oracle.mixing(repeated(x, 8), rule)) for x in p] for p in prompts], axis=0)
+    found = posbias.predict(mixing_from=measured, length=81).to_dict()["mixing"]
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+    assert not np.allclose(found, measured.to_dict()["mixing"], rtol=1e-3)
+
+
+def test_the_multipliers_are_for_the_new_length():
+    measured = run("profile", model := tiny("llama"), length=11)
+    found = posbias.predict(mixing_from=measured, length=51, flatten=True).to_dict()["flatten"]
+    prompts = [zip(oracle.layers(model, row["tokens"]), found["multipliers"], strict=True) for row in measured.rows]
+    reached = np.mean([[oracle.mixing(repeated(x, 5), scale=scale) for x, scale in p] for p in prompts], axis=0)
+    np.testing.assert_allclose(reached, found["mixing"], rtol=1e-3)
+
+
+def test_a_layer_that_mixes_no_tokens_stays_so():
+    measured = run("profile", tiny("nemotron_h"))
+    is_still = np.array(measured.to_dict()["mixing"]) == 0
+    assert is_still.any()
+    assert ((np.array(posbias.predict(mixing_from=measured, length=99).to_dict()["mixing"]) == 0) == is_still).all()
+
+
+def test_a_released_result_serves_at_its_own_length_only():
+    old = posbias.load(RELEASED).to_dict()
+    assert posbias.predict(mixing_from=RELEASED).to_dict()["mixing"] == old["mixing"]
+    assert posbias.predict(mixing_from=RELEASED, length=999, mixing=0.2).to_dict()["mixing"][0] == 0.2
+    with pytest.raises(posbias.InputError, match=f"posbias profile .* --length {old['settings']['length']} --out"):
+        posbias.predict(mixing_from=RELEASED, length=999)
