@@ -8,8 +8,9 @@ import pytest
 import torch
 
 import posbias
+from posbias.runs.storage.rows import Measured
 from tests import oracle
-from tests.tiny_models import run, tiny
+from tests.tiny_models import run, texts, tiny
 
 RELEASED = Path(__file__).parents[1] / "release" / "bc25399" / "runs" / "profile"
 
@@ -52,3 +53,38 @@ def test_a_released_result_serves_at_its_own_length_only():
     assert posbias.predict(mixing_from=RELEASED, length=999, mixing=0.2).to_dict()["mixing"][0] == 0.2
     with pytest.raises(posbias.InputError, match=f"posbias profile .* --length {old['settings']['length']} --out"):
         posbias.predict(mixing_from=RELEASED, length=999)
+
+
+def by_the_law(length, even):
+    masses = np.array([1 / (length - at) + even / length + 0.3 * (at == 0) for at in range(length)])
+    return masses / masses.sum()
+
+
+def with_profile(measured, profile):
+    summary = measured.to_dict()
+    return posbias.Result({**summary, "profiles": {"gradient": profile}}, Measured(measured.rows))
+
+
+@pytest.mark.parametrize(("family", "even"), [("llama", 1.0), ("gpt2", 2.0)])
+def test_a_profile_that_follows_the_law_is_forecast_exactly(family, even, tmp_path):
+    measured = with_profile(run("profile", tiny(family), length=64, pack=True, data=texts(20)), by_the_law(64, 2))
+    result = posbias.predict(mixing_from=measured, length=128, out=tmp_path)
+    np.testing.assert_allclose(result.profiles["forecast"], by_the_law(128, even))
+    np.testing.assert_allclose(result.profiles["stretched"], by_the_law(64, 2).repeat(2) / 2)
+    assert "From its profile at 64 tokens" in (tmp_path / "report.html").read_text()
+    assert "forecast" not in posbias.predict(mixing_from=measured, length=128, window=9).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("family", "profile", "length", "words"),
+    [
+        ("llama", by_the_law(64, 2), 99_999, "context ends"),
+        ("llama", by_the_law(64, 2)[::-1], 128, "usual form"),
+        ("bloom", by_the_law(64, 2), 128, "full attention"),
+        ("gemma2", by_the_law(64, 2), 128, "full attention"),
+    ],
+)
+def test_there_is_no_forecast_where_the_law_is_not_known(family, profile, length, words):
+    measured = with_profile(run("profile", tiny(family), length=64, pack=True, data=texts(20)), profile)
+    summary = posbias.predict(mixing_from=measured, length=length).to_dict()
+    assert words in summary["forecast"]["why_not"] and "forecast" not in summary["profiles"]

@@ -15,6 +15,7 @@ from posbias.runs.strict import strict
 from posbias.theory import flatten as search
 from posbias.theory.predict.measured import MeasuredModel
 from posbias.theory.predict.options import design_of, schedule_of
+from posbias.theory.predict.outlook import add_forecast
 from posbias.theory.predict.sources import add_flattened, design_fingerprint, gathered
 from posbias.theory.predict.summary import add_half_life, summarise
 from posbias.values import check_count, check_numbers
@@ -62,7 +63,8 @@ def predict(
         model: A name, a folder or a `config.json`. In Python it can be a loaded model or config.
         config: A design in a YAML file, as docs/predict.md describes it.
         mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is forecast to
-            `length`, and stretched if the design has another number of layers.
+            `length`, and stretched if the design has another number of layers. If only `length` is given besides, the
+            measured profile is forecast too.
         layers: The number of layers.
         length: The number of tokens, such as `"128k"`, up to 10,000,000. The default is 256.
         heads: The number of attention heads in a layer.
@@ -144,6 +146,8 @@ def predict(
         summary = summarise(design, schedule_of(given.get("mixing")), assumed="mixing" not in given)
         if design.uses_half_life:
             add_half_life(summary, design, assumed=half_life is None)
+        if measured and design.length > measured.length and (model, config, list(flags)) == (None, None, ["length"]):
+            add_forecast(summary, measured, design)
         if flatten:
             add_flattened(summary, search.flattest(design, *bounds), measured, run, with_slopes=bool(slope_bounds))
         return run.finish(summary)

@@ -42,6 +42,11 @@ def page(summary: PredictSummary) -> Page:
             "Rotary positions (RoPE) have no effect on an untrained model, and so none here. Pass --rope-strength to "
             "see their effect once queries and keys are aligned."
         )
+    if "forecast" in summary["profiles"]:
+        verdict = [_forecast_sentence(summary), "The rest is what the architecture would do by itself.", *verdict]
+        sections.insert(0, _forecast(summary))
+    elif "forecast" in summary:
+        verdict.append(f"The measured profile is not forecast, since {summary['forecast']['why_not']}.")
     if "flatten" in summary:
         verdict += _flattening_sentences(summary["flatten"])
         sections.append(_flattening(summary))
@@ -59,7 +64,7 @@ def page(summary: PredictSummary) -> Page:
         verdict=verdict,
         sections=[*sections, parts.method_section(summary, _METHOD)],
         warnings=summary["warnings"],
-        sketch=profile_series(summary, "predicted"),
+        sketch=profile_series(summary, "forecast" if "forecast" in summary["profiles"] else "predicted"),
     )
 
 
@@ -108,6 +113,27 @@ def _prediction(summary: PredictSummary) -> Section:
         ),
     ]
     return Section("The prediction, and what shapes it", blocks)
+
+
+def _forecast_sentence(summary: PredictSummary) -> str:
+    shape = summary["shape"]["forecast"]
+    return (
+        f"From its profile at {summary['forecast']['from_length']:,} tokens, the model is forecast to put "
+        f"{shape['prefix_mass']:.0%} of the influence on the first tenth of {summary['settings']['length']:,} tokens, "
+        f"{shape['middle_mass']:.0%} on the middle three fifths, and {shape['recency_mass']:.0%} on the last tenth."
+    )
+
+
+def _forecast(summary: PredictSummary) -> Section:
+    names = ("forecast", "stretched")
+    caption = "The forecast of the measured profile, beside the short profile stretched to the same length."
+    blocks: list[Block] = [
+        Figure("forecast", caption, [profile_lines(profile_series(summary, name) for name in names)]),
+        parts.shape_table({name: summary["shape"][name] for name in names}, in_terminal=True),
+        "The forecast fits the short profile with a part that falls with distance, an even part and the first token, "
+        "and carries each to the new length. It was checked at eight times the measured length.",
+    ]
+    return Section("The forecast of the measured profile", blocks)
 
 
 def _assumption(summary: PredictSummary) -> str:

@@ -1,4 +1,6 @@
-"""A result of `predict`. Its profiles are `predicted` and, with `flatten`, `flattened`. It has no rows."""
+"""A result of `predict`. Its profiles are `predicted` and, with `flatten`, `flattened`. With `mixing_from` and a
+greater `length`, the measured profile is there as a `forecast`, and merely `stretched`. It has no rows.
+"""
 
 from typing import Any, Literal, NotRequired
 
@@ -31,6 +33,8 @@ class PredictSummary(Base):
     """For some `depths`, the `peaks` of the profile of a model that ends there."""
     infinite_depth: dict[str, Any]
     """The `outcome` if the layers went on for ever, and the `floor` under the last token's share."""
+    forecast: NotRequired[dict[str, Any]]
+    """The measured length as `from_length`, and `why_not` if the measured profile cannot be forecast."""
     flatten: NotRequired[dict[str, Any]]
     """The flattest `mixing` and `slopes` found, the distance to a flat profile as `w1_before` and `w1_after`, and the
     `multipliers` that would give a measured model that mixing."""
