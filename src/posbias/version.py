@@ -1,3 +1,3 @@
 VERSION = "0.2.0"
-RULES = 2
+RULES = 3
 """Raised whenever prompts or rows come to be made or scored differently. A run with another number is not extended."""

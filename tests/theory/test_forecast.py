@@ -88,3 +88,10 @@ def test_there_is_no_forecast_where_the_law_is_not_known(family, profile, length
     measured = with_profile(run("profile", tiny(family), length=64, pack=True, data=texts(20)), profile)
     summary = posbias.predict(mixing_from=measured, length=length).to_dict()
     assert words in summary["forecast"]["why_not"] and "forecast" not in summary["profiles"]
+
+
+def test_whole_prompts_are_carried_from_their_own_length():
+    measured = run("profile", tiny("llama"), length=8, whole_prompts=True, data=["A short prompt of some words."] * 3)
+    before, at, after = (posbias.predict(mixing_from=measured, length=n).to_dict()["mixing"] for n in (7, 8, 9))
+    np.testing.assert_allclose(at, np.mean([before, after], axis=0), rtol=2e-3)
+    assert not np.allclose(at, measured.to_dict()["mixing"], rtol=2e-3)

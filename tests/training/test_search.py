@@ -49,3 +49,12 @@ def test_a_stopped_search_trains_its_best_again(tmp_path, monkeypatch):
         posbias.train(out=tmp_path, **options)
     resumed = posbias.train(out=tmp_path, **options).to_dict()["runs"]["balance"]
     assert resumed["loss"] == posbias.train(weight=0.0003, **options).to_dict()["runs"]["balance"]["loss"]
+
+
+def test_a_try_that_diverges_is_over_the_bound_and_every_try_is_kept(tmp_path, monkeypatch):
+    losses = iter([float("nan"), 0.0, 99.0, 99.0, 0.0])
+    monkeypatch.setattr(experiment, "mean_loss", lambda *_: next(losses))
+    for _ in range(2):
+        summary = posbias.train(remedy="balance,reweight", out=tmp_path, **{**OPTIONS, "steps": 1}).to_dict()
+        assert summary["runs"]["balance"]["weight"] == 0.00003
+        assert [len(tried) for tried in summary["settings"]["tried"].values()] == [4, 1]

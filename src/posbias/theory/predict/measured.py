@@ -36,13 +36,13 @@ class MeasuredModel:
 
     def moments(self, length: int) -> Floats:
         """Give `[prompts, layers, 3]`: the sums over the positions of prompts that have `length` tokens."""
-        if length == self.length:
+        if self._holds_for(length):
             return self._column("moments")
         return at_length(self._column("moments"), self._first(length), self._tokens[:, None, None], length)
 
     def mixing(self, length: int) -> Floats:
         measured = np.array(self.summary["mixing"])
-        if length == self.length:
+        if self._holds_for(length):
             return measured
         if self.rule == TOKEN_ENERGY:  # each position has a mixing of its own, and these add up
             tokens, first = self._tokens[:, None], mixing(self._first(length), self.rule)
@@ -50,6 +50,10 @@ class MeasuredModel:
         else:
             by_prompt = mixing(self.moments(length), self.rule)
         return np.where(measured > 0, by_prompt.mean(axis=0).clip(0, 1), 0)
+
+    def _holds_for(self, length: int) -> bool:
+        """With whole prompts, the `length` of the run counts bins. Only a run that lacks the sums is taken by it."""
+        return length == self.length and ((self._tokens == length).all() or "first_moments" not in self.result.rows[0])
 
     def _column(self, name: str) -> Floats:
         return np.array([row[name] for row in self.result.rows])
@@ -59,7 +63,7 @@ class MeasuredModel:
         return np.array([len(row["tokens"]) for row in self.result.rows], dtype=np.float64)
 
     def _first(self, length: int) -> Floats:
-        if all("first_moments" in row for row in self.result.rows):
+        if "first_moments" in self.result.rows[0]:
             return self._column("first_moments")
         model = shlex.quote(self.summary["settings"]["model"])
         raise InputError(

@@ -1,9 +1,11 @@
 """The body of `posbias train`: a baseline and a model for each remedy, each trained, saved and measured in turn."""
 
 import copy
+import math
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -29,10 +31,10 @@ from posbias.schema import Row
 from posbias.training.remedies.penalties import BALANCE_WEIGHT, OBSERVE_WEIGHT, balance, observe
 from posbias.training.remedies.remedy import Remedy
 from posbias.training.remedies.reweighting import ETA, UPDATE_EVERY, reweight
-from posbias.training.train.fitting import Recipe, fit, small_config
+from posbias.training.train.fitting import Diverged, Recipe, fit, small_config
 from posbias.training.train.held_out import HeldOut, mean_loss
 from posbias.training.train.saving import saving_into
-from posbias.training.train.search import Search
+from posbias.training.train.search import DIVERGED, Search, Try
 
 REMEDIES = ("balance", "reweight", "observe")
 _STRENGTHS = {"balance": (BALANCE_WEIGHT, 0.01), "observe": (OBSERVE_WEIGHT, 0.01), "reweight": (ETA, ETA)}
@@ -79,12 +81,14 @@ class Experiment:
     training: list[Row]
     held_out: list[Row]
     staging: Staging
+    _tried: dict[str, list[Try]] = field(default_factory=dict)
 
     def __call__(self, remedies: Sequence[str]) -> dict[str, dict[str, Any]]:
         """The facts of each training. Those that an earlier call added stay in the result."""
         names = list(dict.fromkeys(["baseline", *self.run.recall("remedies", ()), *remedies]))
         trained = dict(self.run.recall("trained", {}))
-        self.run.note(remedies=names, trained=dict(trained))
+        self._tried.update(self.run.recall("tried", {}))
+        self.run.note(remedies=names, trained=dict(trained), tried=dict(self._tried))
         for name in names:
             self._train_and_measure(name, trained)
         return trained
@@ -129,18 +133,22 @@ class Experiment:
         run, bound = self.run, self.options.max_harm
         if name == "baseline" or bound is None:
             return self._fit(name, ETA if name == "reweight" else self.options.weight)
-        search, tried = Search(*_STRENGTHS[name], bound), list(run.recall("tried", {}).get(name, ()))
+        search, tried = Search(*_STRENGTHS[name], bound), list(self._tried.get(name, ()))
         baseline, kept = mean(row["baseline/loss"] for row in run.rows), None
         while (strength := search.next(tried)) is not None:
-            model, facts = self._fit(name, strength)
-            loss = run.team.first(partial(mean_loss, model, self.held_out, self.recipe.batch_size))
-            tried.append({"strength": strength, "loss_change": loss / baseline - 1})
+            model, facts, loss = None, dict[str, Any](), math.inf
+            with suppress(Diverged) if run.team.size == 1 else nullcontext():  # the other processes would wait
+                model, facts = self._fit(name, strength)
+                loss = run.team.first(partial(mean_loss, model, self.held_out, self.recipe.batch_size))
+            tried.append(
+                {"strength": strength, "loss_change": loss / baseline - 1 if math.isfinite(loss) else DIVERGED}
+            )
             run.tell(f"At a strength of {strength:g}, {name} changes the held-out loss by {loss / baseline - 1:+.1%}.")
-            run.note(tried={**run.recall("tried", {}), name: list(tried)})
+            self._tried[name] = list(tried)
+            run.note(tried=dict(self._tried))
             run.save(even_unchanged=True)
-            if search.best(tried) is tried[-1]:
+            if model is not None and search.best(tried) is tried[-1]:
                 kept = model.cpu(), facts
-            del model
         if not (best := search.best(tried)):
             run.warn(
                 f"There is no model for {name}, since each of {len(tried)} tries raised the held-out loss by more than "

@@ -20,6 +20,10 @@ _SECONDS_BETWEEN_CHECKPOINTS = 60
 _COMPLETE = "complete"
 
 
+class Diverged(PosbiasError):
+    """The loss of a training is not finite."""
+
+
 def small_config(tokenizer: Any, length: int) -> LlamaConfig:
     """The byte-level Llama that is trained where no model is named."""
     sizes: dict[str, Any] = {
@@ -122,7 +126,7 @@ class _Trainer(Trainer):
             outputs["logits"].float().flatten(0, 1), inputs["shift_labels"].flatten()
         )
         if not loss.isfinite():
-            raise PosbiasError(
+            raise Diverged(
                 f"The loss is not finite at step {self.state.global_step + 1}. Lower --learning-rate or --weight."
             )
         return (loss, outputs) if return_outputs else loss

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import TypedDict
 
 MOST_TRIES = 4
+DIVERGED = 1e9
+"""This stands for the change of a loss that is not finite, which a result could not hold."""
 _NEAR, _AIM, _LARGEST_FACTOR = 2 / 3, 0.85, 10
 """The first two are shares of the bound. A try that has used up `_NEAR` of it ends the search."""
 _EXPONENT = 1.4
@@ -34,7 +36,7 @@ class Search:
         is_done = best and (best["loss_change"] >= _NEAR * self.bound or best["strength"] >= self.most)
         if is_done or len(tried) >= MOST_TRIES:
             return None
-        over = [one for one in tried if not one["loss_change"] <= self.bound]
+        over = [one for one in tried if one["loss_change"] > self.bound]
         weakest = min(over, key=lambda one: one["strength"], default=None)
         if best is None or weakest is None:
             # Far over the bound the harm levels off, so a second step down is a long one.
