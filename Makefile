@@ -39,7 +39,7 @@ test-oldest: .venv-oldest/.installed
 	$(MAKE) BIN=.venv-oldest/bin --assume-old=setup pytest test-simulated
 
 demo: setup
-	$(BIN)/posbias profile distilbert/distilgpt2 --prompts 64 --out results/demo --overwrite
+	$(BIN)/posbias retrieve --trials 24 --influence-trials 0 --out results/demo --overwrite
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ONLY)

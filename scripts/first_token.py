@@ -1,4 +1,4 @@
-"""How much of the structural paper's fit rests on the first token's norm, for docs/reproduction.md.
+"""How much of the structural paper's fit rests on the first token's norm, for docs/evidence.md.
 
     .venv/bin/python -m scripts.first_token DATA
 

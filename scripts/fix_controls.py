@@ -62,7 +62,7 @@ def with_balance() -> AbstractContextManager[object]:
     plain = Objective.parts
 
     def penalty(model: Any, tokens: Tensor) -> Tensor:
-        with balance(model) as remedy:
+        with balance(model, weight=0.003) as remedy:
             logits = model(input_ids=tokens[:, :-1], use_cache=False).logits
             return remedy.loss(logits, tokens[:, 1:]) - cross_entropy(logits[0], tokens[0, 1:])
 

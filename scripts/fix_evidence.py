@@ -1,4 +1,4 @@
-"""The figures of docs/fix-evidence.md. All of it takes about seven hours on two cores.
+"""The figures of docs/evidence.md. All of it takes about seven hours on two cores.
 
     .venv/bin/python -m scripts.fix_evidence DATA OUT [JOB ...]
 

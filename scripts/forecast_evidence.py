@@ -1,4 +1,4 @@
-"""The forecasts to eight times the measured length in docs/predict.md, each beside a run at that length.
+"""The forecasts to eight times the measured length in docs/evidence.md, each beside a run at that length.
 
     .venv/bin/python -m scripts.forecast_evidence DATA OUT [MODEL:LANGUAGE:LENGTH ...]
 

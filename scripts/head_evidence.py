@@ -1,4 +1,4 @@
-"""How far the map of heads predicts what scaling one head does, for docs/heads.md.
+"""How far the map of heads predicts what scaling one head does, for docs/evidence.md.
 
     .venv/bin/python -m scripts.head_evidence DATA OUT [MODEL ...]
 

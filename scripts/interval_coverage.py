@@ -1,4 +1,4 @@
-"""How often the 95% intervals of `retrieve` hold the truth, by seeded simulation: the table of docs/retrieval.md.
+"""How often the 95% intervals of `retrieve` hold the truth, by seeded simulation: the table of docs/evidence.md.
 
 .venv/bin/python -m scripts.interval_coverage
 """

@@ -1,4 +1,4 @@
-"""The figures on judges, logs and agents in docs/order-bias.md, docs/logs.md and docs/agents.md.
+"""The figures on judges, logs and agents in docs/evidence.md.
 
     .venv/bin/python -m scripts.job_evidence DATA OUT [JOB ...]
 

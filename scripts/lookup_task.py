@@ -1,4 +1,4 @@
-"""Does a flatter density answer better? A look-up task whose answer can sit anywhere, for docs/training.md.
+"""Does a flatter density answer better? A look-up task whose answer can sit anywhere, for docs/evidence.md.
 
     .venv/bin/python -m scripts.lookup_task
 
@@ -57,8 +57,8 @@ def trial(name: str, seed: int, steps: int = STEPS) -> list[float]:
     model, generator = Model(), torch.Generator().manual_seed(seed)
     remedy = {
         "baseline": lambda: reweight(model, embedding="embed", weights=[1.0] * LENGTH),
-        "balance": lambda: balance(model, embedding="embed"),
-        "observe": lambda: observe(model, embedding="embed", head="head", seed=seed),
+        "balance": lambda: balance(model, weight=0.003, embedding="embed"),
+        "observe": lambda: observe(model, weight=0.001, embedding="embed", head="head", seed=seed),
         "reweight": lambda: reweight(model, embedding="embed"),
     }[name]()
     optimiser = torch.optim.AdamW(model.parameters(), RATE)

@@ -1,4 +1,4 @@
-"""The figures of docs/order-bias.md, docs/fix-prompt.md and docs/retrieval.md. All take hours on one core.
+"""The figures of docs/evidence.md. All take hours on one core.
 
     .venv/bin/python -m scripts.pipeline_evidence DATA OUT [JOB ...]
 

@@ -1,4 +1,4 @@
-"""The figures on real questions in docs/fix-evidence.md. All of it takes about twelve hours of one core.
+"""The figures on real questions in docs/evidence.md. All of it takes about twelve hours of one core.
 
     .venv/bin/python -m scripts.question_evidence DATA OUT [JOB ...]
 

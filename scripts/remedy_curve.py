@@ -1,4 +1,4 @@
-"""Flatness against held-out loss over the remedies' weights, on three seeds: the table and figure of docs/training.md.
+"""Flatness against held-out loss over the remedies' weights, on three seeds: the table and figure of docs/evidence.md.
 
 .venv/bin/python -m scripts.remedy_curve results/remedies
 """

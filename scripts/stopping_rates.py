@@ -1,4 +1,4 @@
-"""How often the default `retrieve` and `fix` find what is there, by seeded simulation: the table of docs/trials.md.
+"""How often the default `retrieve` and `fix` find what is there, by seeded simulation: the table of docs/evidence.md.
 
     .venv/bin/python -m scripts.stopping_rates [RUNS] [CASE ...]
 

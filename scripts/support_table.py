@@ -48,7 +48,7 @@ jacobian rollout.
 
 - **Full** ({full}): rollouts work with every [kernel](methods.md#rollout). That does not cover every measurement. For
   {unsplit} of these classes `adjoint` cannot split the influence into channels, as the column "Why" notes.
-- **Jacobian rollout** ({jacobian}): rollouts work with the [jacobian kernel](hybrids.md), which suits any
+- **Jacobian rollout** ({jacobian}): rollouts work with the [jacobian kernel](profile.md#hybrids), which suits any
   layer. With `--rollout-rows all` they equal plain autograd. The column "Why" says why no other kernel applies.
 - **Gradient only** ({gradient}): the profile can be measured, and a warning says why there is no rollout.
 - **Not built** ({unbuilt}): the shrunk default config does not give a causal model that runs. A real one may work.
@@ -60,7 +60,7 @@ The script also runs `retrieve` on each class that it builds, and holds every re
 - **One by one** ({alone}): `generate` itself is used, which is slower.
 - **Cannot generate** ({silent}): the library's own `generate` fails on the shrunk model.
 
-The columns "Gains" and "LoRA" are for random [corrections](corrections.md) of those kinds.
+The columns "Gains" and "LoRA" are for random [corrections](fix.md) of those kinds.
 
 - **Exports** ({gains} and {lora}): the exported checkpoint, loaded afresh, gives the logits of the corrected model.
   Zero gains change nothing, and a LoRA gives the logits of PEFT.

@@ -1,4 +1,4 @@
-"""Train four small models from scratch, one for each kind of token mixer, and profile them for docs/hybrids.md.
+"""Train four small models from scratch, one for each kind of token mixer, and profile them for docs/evidence.md.
 
     .venv/bin/python -m scripts.train_hybrids DATA OUT [KIND ...]
 

@@ -37,7 +37,7 @@ def blocks():
     """In an order in which each finds the results that it names."""
     cells = [cell for cell in json.loads(NOTEBOOK.read_text())["cells"] if cell["cell_type"] == "code"]
     helps = [app.info.epilog, *(command.epilog for command in app.registered_commands)]
-    demo = re.search(r"posbias profile .*", (ROOT / "Makefile").read_text())[0]
+    demo = re.search(r"posbias retrieve .*", (ROOT / "Makefile").read_text())[0]
     return [
         Block("Makefile", "sh", demo),
         *(block for page in PAGES for block in blocks_of(page)),

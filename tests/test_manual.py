@@ -27,7 +27,7 @@ from tests.mock_server import completion, serving
 from tests.release import interface
 from tests.tiny_models import tiny, tokenizer
 
-EVERY_PAGE = [*PAGES, ROOT / "CONTRIBUTING.md"]
+EVERY_PAGE = [*PAGES, *(ROOT / f"{name}.md" for name in ("ARCHITECTURE", "CONTRIBUTING"))]
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 

@@ -1,4 +1,4 @@
-"""Saved corrections of position bias, for a model or for a prompt. docs/corrections.md is the guide."""
+"""Saved corrections of position bias, for a model or for a prompt. docs/fix.md is the guide."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The files of a saved correction. docs/corrections.md describes them."""
+"""The files of a saved correction. docs/running.md describes them."""
 
 import json
 from collections.abc import Mapping

@@ -50,7 +50,7 @@ def model_correction(given: Any) -> "Correction | None":
     if isinstance(correction, PromptCorrection):
         raise InputError(
             f"The correction {correction.method} changes the prompt, and --correction takes one that changes the "
-            "model. Apply it in your own code, as docs/corrections.md shows."
+            "model. Apply it in your own code, as docs/fix-prompt.md shows."
         )
     if not isinstance(correction, Correction | None):
         raise InputError(f"correction must be a folder, or come from posbias.corrections.load, not {brief(given)}.")

@@ -55,7 +55,7 @@ class Result:
         return copy.deepcopy(dict(self._summary))
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row for each reply or each position. docs/results.md lists the columns."""
+        """A DataFrame with a row for each reply or each position. docs/running.md lists the columns."""
         pandas, table = import_extra("pandas", "pandas", "to_pandas"), getattr(page_module(self.kind), "table", None)
         if self._summary.get("dry_run"):
             return pandas.DataFrame([self._summary["plan"]])

@@ -1,4 +1,4 @@
-"""Reducing position bias in training, and watching it. docs/training.md is the guide."""
+"""Reducing position bias in training, and watching it. docs/design.md is the guide."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The names in a result folder. docs/results.md says what each holds."""
+"""The names in a result folder. docs/running.md says what each holds."""
 
 SUMMARY, ROWS, REPORT, PROFILES = "summary.json", "rows.npz", "report.html", "profiles.csv"
 PROGRESS, JOURNAL = "progress.npz", "progress.jsonl"

@@ -1,4 +1,4 @@
-"""Rows, one a prompt, and their `.npz` file. docs/results.md describes the layout."""
+"""Rows, one a prompt, and their `.npz` file. docs/running.md describes the layout."""
 
 import hashlib
 import json

@@ -61,7 +61,7 @@ def predict(
 
     Args:
         model: A name, a folder or a `config.json`. In Python it can be a loaded model or config.
-        config: A design in a YAML file, as docs/predict.md describes it.
+        config: A design in a YAML file, as docs/design.md describes it.
         mixing_from: A result of `profile`, for its measured mixing and its architecture. The mixing is forecast to
             `length`, and stretched if the design has another number of layers. If only `length` is given besides, the
             measured profile is forecast too.

@@ -34,7 +34,7 @@ _NEEDED = {"constant": ("lambda_const",), "power_decay": ("lambda_0", "beta"), "
 def read_rollout_yaml(path: Path, warn: Warn) -> dict[str, Given]:
     top = known_fields(_load(path, warn), str(path), [*_TOP, *_SECTIONS, _SCHEDULE, "save_dir"])
     if not top:
-        raise InputError(f"{path} holds no settings. docs/predict.md has an example.")
+        raise InputError(f"{path} holds no settings. docs/design.md has an example.")
     given = {option: Given(top[key], f"{key} in {path}") for key, option in _TOP.items() if key in top}
     for section, options in _SECTIONS.items():
         fields = known_fields(top.get(section), f"{section} in {path}", options)

@@ -117,7 +117,7 @@ def _logits_in_pass(model: Any, inputs: Mapping[str, Any], length: int) -> Itera
 def _not_reaching(cause: str) -> InputError:
     return InputError(
         f"The remedy is not reaching the weights in this Trainer, because {cause}. Do not attach it: call "
-        "`remedy.loss` in your own training step, as docs/training.md shows."
+        "`remedy.loss` in your own training step, as docs/design.md shows."
     )
 
 
