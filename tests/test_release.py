@@ -15,6 +15,7 @@ every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: pa
 LATEST = Path(__file__).parent / "release" / "bc25399"
 NEVER_DOCUMENTED = {("report", "--format"), ("study", "--model"), ("study", "--length")}
 NEW_DEFAULTS = {"api_key_env": "None", "trials": "None", "concurrency": "None"}
+NEW_WEIGHTS = {"posbias.training.balance": "0.0003", "posbias.training.observe": "0.0002"}
 """CHANGELOG.md has the upgrade step for each."""
 
 
@@ -29,7 +30,8 @@ def test_every_public_name_and_argument_is_still_there(release):
         assert name in now
         if old is None:
             continue
-        old = [{**p, "default": NEW_DEFAULTS.get(p["name"], p["default"])} for p in old]
+        defaults = NEW_DEFAULTS | ({"weight": NEW_WEIGHTS[name]} if name in NEW_WEIGHTS else {})
+        old = [{**p, "default": defaults.get(p["name"], p["default"])} for p in old]
         assert [p for p in old if p not in now[name]] == [], name
         by_position = [p for p in old if "POSITIONAL" in p["kind"]]
         assert now[name][: len(by_position)] == by_position, name
@@ -80,7 +82,7 @@ def test_a_run_by_other_rules_is_not_extended_and_still_opens(name, inside):
 def test_the_same_seed_gives_the_numbers_of_the_release(name, inside, monkeypatch):
     monkeypatch.setattr("posbias.accuracy.retrieve.prompts.grouped", lambda trials, _: trials)  # the release's prompts
     old, new = posbias.load(f"runs/{name}"), runs.RUNS[name](2)
-    assert old.profiles and new.profiles.keys() == old.profiles.keys()
+    assert old.profiles and new.profiles.keys() - {"token_energy"} == old.profiles.keys()
     for key, profile in old.profiles.items():
         np.testing.assert_allclose(new.profiles[key], profile, rtol=1e-3, atol=1e-7)
     assert [row.get("reply") for row in new.rows] == [row.get("reply") for row in old.rows]

@@ -43,6 +43,8 @@ def test_profiles_average_raw_norms_and_per_prompt_rollouts():
     model = tiny("llama")
     result = run("profile", model, prompts=4)
     rows = [oracle.row(model, row["tokens"]) for row in result.rows]
+    for row, saved in zip(rows, result.rows, strict=True):
+        row["token_energy"] = oracle.row(model, saved["tokens"], rule="token-energy", drop_sink=True)["adaptive"]
     means = {name: np.mean([row[name] for row in rows], axis=0) for name in rows[0]}
     for name, found in result.profiles.items():
         oracle.assert_close(found, means[name] / means[name].sum())

@@ -52,15 +52,18 @@ def heads_section(summary: ProfileSummary) -> Section:
         Figure(f"heads-{end}", f"How each head moves the mass of {words}. Red heads add to it.", [_map(summary, end)])
         for end, words in _ENDS.items()
     ]
+    is_joint = "prompts_needed" in summary["heads"]
+    listed = _clear if is_joint else _strongest
     rows = [
         [end, head.name, with_interval(head.points, "value", "+.2f")]
         for end in _ENDS
-        for head in _clear(summary, end)[:_LISTED]
+        for head in listed(summary, end)[:_LISTED]
     ]
     table = Table(
         ["Mass", "Head", "Points"],
         rows,
-        "The clear heads with most effect on the first tenth (prefix) and the last (recency), as layer.head from 0",
+        "The heads with most effect on the first tenth (prefix) and the last (recency), as layer.head from 0"
+        + ("" if is_joint else ". Each interval holds only for its own head"),
         in_terminal=True,
     )
     return Section("Heads", [*maps, *([table] if rows else []), _HEADS])
@@ -89,17 +92,17 @@ def heads_sentence(summary: ProfileSummary) -> str:
 
 
 def _clear(summary: ProfileSummary, end: str) -> list[_Head]:
-    """Give the heads whose simultaneous interval excludes zero, from the strongest on."""
-    if "prompts_needed" not in summary["heads"]:
-        return []
+    return [head for head in _strongest(summary, end) if parts.excludes_zero(head.points, "value")]
+
+
+def _strongest(summary: ProfileSummary, end: str) -> list[_Head]:
     values, bounds = (summary["heads"][f"{end}_mass{part}"] for part in ("", "_interval"))
     heads = [
         _Head(f"{t}.{h}", {"value": 100 * value, "value_interval": [b if b is None else 100 * b for b in bounds[t][h]]})
         for t, layer in enumerate(values)
         for h, value in enumerate(layer)
     ]
-    clear = (head for head in heads if parts.excludes_zero(head.points, "value"))
-    return sorted(clear, key=lambda head: -abs(head.points["value"]))
+    return sorted(heads, key=lambda head: -abs(head.points["value"]))
 
 
 def _map(summary: ProfileSummary, end: str) -> Heat:

@@ -68,6 +68,7 @@ def summarise(
     if rollouts:
         mixing = bootstrap.mean([row["mixing"] for row in rows])
         summary["mixing"], summary["mixing_interval"] = mixing[0].tolist(), estimates.bounds(mixing)
+    if "token_energy" in draws:
         summary["rule"] = _better_rule(draws)
     if "windows" in rows[0]:
         windows = max(rows, key=lambda row: len(row["tokens"]))["windows"]
