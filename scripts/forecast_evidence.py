@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import posbias
-from posbias.stats.distances import w1
+from posbias.stats.distances import rebin, w1
 
 TUNED_ON = [
     f"{model}:en:128" for model in ("distilbert/distilgpt2", "EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-135M")
@@ -34,7 +34,8 @@ def compare(data: Path, out: Path, model: str, language: str, length: int) -> No
     truth = np.array(measured(FACTOR * length, SCHEDULE_PROMPTS, rollout=True).to_dict()["mixing"])
     predicted = posbias.predict(mixing_from=short, length=FACTOR * length, quiet=True)
     errors = [f"{np.mean(np.abs(one.to_dict()['mixing'] / truth - 1)):.0%}" for one in (short, predicted)]
-    distances = [w1(predicted.profiles[name], long.profiles["gradient"]) for name in ("stretched", "forecast")]
+    guesses = rebin(short.profiles["gradient"], FACTOR * length), predicted.profiles.get("forecast", np.nan)
+    distances = [w1(long.profiles["gradient"], guess) for guess in guesses]
     cells = [f"{value:.3f}" for value in (*distances, long.to_dict()["noise"]["gradient"])]
     print("|", " | ".join([Path(model).name, language, *errors, *cells]), "|", flush=True)
 

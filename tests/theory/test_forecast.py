@@ -65,11 +65,10 @@ def with_profile(measured, profile):
     return posbias.Result({**summary, "profiles": {"gradient": profile}}, Measured(measured.rows))
 
 
-@pytest.mark.parametrize(("family", "even"), [("llama", 1.0), ("gpt2", 2.0)])
-def test_a_profile_that_follows_the_law_is_forecast_exactly(family, even, tmp_path):
-    measured = with_profile(run("profile", tiny(family), length=64, pack=True, data=texts(20)), by_the_law(64, 2))
+def test_a_profile_that_follows_the_law_is_forecast_exactly(tmp_path):
+    measured = with_profile(run("profile", tiny("gpt2"), length=64, pack=True, data=texts(20)), by_the_law(64, 2))
     result = posbias.predict(mixing_from=measured, length=128, out=tmp_path)
-    np.testing.assert_allclose(result.profiles["forecast"], by_the_law(128, even))
+    np.testing.assert_allclose(result.profiles["forecast"], by_the_law(128, 2))
     np.testing.assert_allclose(result.profiles["stretched"], by_the_law(64, 2).repeat(2) / 2)
     assert "From its profile at 64 tokens" in (tmp_path / "report.html").read_text()
     assert "forecast" not in posbias.predict(mixing_from=measured, length=128, window=9).to_dict()
@@ -78,8 +77,9 @@ def test_a_profile_that_follows_the_law_is_forecast_exactly(family, even, tmp_pa
 @pytest.mark.parametrize(
     ("family", "profile", "length", "words"),
     [
-        ("llama", by_the_law(64, 2), 99_999, "context ends"),
-        ("llama", by_the_law(64, 2)[::-1], 128, "usual form"),
+        ("gpt2", by_the_law(64, 2), 99_999, "context ends"),
+        ("gpt2", by_the_law(64, 2)[::-1], 128, "usual form"),
+        ("llama", by_the_law(64, 2), 128, "learnt positions"),
         ("bloom", by_the_law(64, 2), 128, "full attention"),
         ("gemma2", by_the_law(64, 2), 128, "full attention"),
     ],

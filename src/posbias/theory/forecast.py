@@ -1,7 +1,8 @@
 """A trained model's gradient profile at a long context, from its profile at a short one.
 
 The profile is fitted as the sum of three parts: one that falls as one over the distance to the last token, one that is
-spread evenly, and the first token's own. The first and the last keep their size in a longer context.
+spread evenly, and the first token's own. With learnt positions, each keeps its size in a longer context. With
+rotary ones, the even part fades by an amount that the short profile does not tell.
 """
 
 from dataclasses import dataclass
@@ -23,7 +24,6 @@ def _parts(length: int) -> Floats:
 
 @dataclass(frozen=True)
 class ThreeParts:
-    length: int
     sizes: Floats
 
     @classmethod
@@ -33,8 +33,7 @@ class ThreeParts:
         steps = np.geomspace(1, length / 2, _RANGES_AN_END).round().astype(int)
         starts = np.unique([0, *steps, *(length - steps)])
         masses = np.maximum(np.add.reduceat(profile, starts), 1e-12)
-        return cls(length, nnls(np.add.reduceat(_parts(length), starts) / masses[:, None], np.ones(len(starts)))[0])
+        return cls(nnls(np.add.reduceat(_parts(length), starts) / masses[:, None], np.ones(len(starts)))[0])
 
-    def profile(self, length: int, *, fades: bool) -> Floats:
-        """If the even part `fades`, its total falls in proportion to the length. Otherwise that stays."""
-        return normalise(_parts(length) @ (self.sizes * [1, self.length / length if fades else 1, 1]))
+    def profile(self, length: int) -> Floats:
+        return normalise(_parts(length) @ self.sizes)

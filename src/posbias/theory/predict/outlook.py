@@ -17,7 +17,7 @@ def add_forecast(summary: PredictSummary, measured: MeasuredModel, design: Desig
     if why_not:
         return
     short = measured.result.profiles["gradient"]
-    forecast = ThreeParts.fitted_to(short).profile(design.length, fades=any(design.rope))
+    forecast = ThreeParts.fitted_to(short).profile(design.length)
     for name, profile in (("forecast", forecast), ("stretched", rebin(short, design.length))):
         summary["profiles"][name], summary["shape"][name] = profile.tolist(), exact_shape(profile)
 
@@ -31,8 +31,8 @@ def _why_not(measured: MeasuredModel, design: Design) -> str | None:
     is_local = any(
         kind != "causal" and (kind != "window" or (size or 0) < design.length) for kind, size in design.layer_types
     )
-    if is_local or design.slopes.any():
-        return "that is known only for full attention with rotary or learnt positions"
-    if w1(ThreeParts.fitted_to(short).profile(measured.length, fades=False), short) > _WORST_FIT:
+    if is_local or design.slopes.any() or any(design.rope):
+        return "that is known only for full attention with learnt positions"
+    if w1(ThreeParts.fitted_to(short).profile(measured.length), short) > _WORST_FIT:
         return "it lacks the usual form of a trained model's profile"
     return None
