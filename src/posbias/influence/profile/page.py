@@ -35,7 +35,7 @@ def page(summary: ProfileSummary) -> Page:
     sections = [_measured(summary)]
     if explained:
         sections.append(_explanation(summary))
-        method.append(_rollout_method(settings, has_both="rule" in summary))
+        method.append(_rollout_method(summary))
     if "depth" in summary:
         sections.append(inside.depth_section(summary))
     if "heads" in summary:
@@ -66,11 +66,12 @@ def _further_sentences(summary: ProfileSummary) -> Iterator[str]:
         yield inside.heads_sentence(summary)
 
 
-def _rollout_method(settings: Fields, *, has_both: bool) -> str:
+def _rollout_method(summary: ProfileSummary) -> str:
+    settings = summary["settings"]
     rows = settings.get("rollout_rows", "all")
     further = {
         "The token-energy rollout is posbias's own. Each position has its own λ, and attention to the first token "
-        "is nearly all dropped.": has_both,
+        "is nearly all dropped.": "rule" in summary,
         "The jacobian kernel is posbias's own: it weighs each position by the gradient that a layer's token-mixing "
         "branch sends back to it.": settings["kernel"] == "jacobian",
         "The token-energy rule is posbias's own, and gives each position its own λ. The figure shows their "

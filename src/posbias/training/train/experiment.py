@@ -96,14 +96,12 @@ class Experiment:
     def _train_and_measure(self, name: str, trained: dict[str, dict[str, Any]]) -> None:
         run, source = self.run, self.source
         folder, rows, facts = f"{MODELS}/{name}", run.rows, trained.get(name)
-        if facts and len(rows) == len(self.held_out) and f"{name}/loss" in rows[-1]:
-            self._untrained()
-            self.staging.keep(folder)
-            return
         if facts:
             self._untrained()
-            saved = ModelSource(self.staging.keep(folder), trust_remote_code=source.trusted)
-            model = saved.load(torch.float32, self.machine.device)
+            saved = self.staging.keep(folder)
+            if len(rows) == len(self.held_out) and f"{name}/loss" in rows[-1]:
+                return
+            model = ModelSource(saved, trust_remote_code=source.trusted).load(torch.float32, self.machine.device)
         elif fitted := self._strongest(name):
             model, facts = fitted
             run.team.first(partial(self._save, model, folder))
