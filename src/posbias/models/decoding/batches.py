@@ -9,7 +9,7 @@ from posbias.models.decoding.shared_prefix import Sharing
 from posbias.models.decoding.trees import trees_of
 from posbias.models.memory import free_memory
 
-_CPU_BYTES, _CPU_TOKENS, _DEVICE_SHARE = 0.8e9, 8192, 0.25
+_CPU_BYTES, _CPU_TOKENS, _DEVICE_SHARE = 0.65e9, 8192, 0.25
 """A batch's cache takes the more of so many bytes and tokens on a CPU, and this share of a GPU's free memory."""
 _MOST_ON_CPU, _MOST_ON_DEVICE, _SHORT = 80, 320, 16
 
