@@ -64,12 +64,9 @@ class Questions(Evidence):
         self.tested("tuning", name, self.refitted(name, change, **options), rows=self.unseen(TUNING), count=400)
 
     def control(self) -> None:
-        for name, subject in (
-            ("first", self.refitted("first", item_always_first)),
-            ("questions0", self.refitted("questions0")),
-        ):
-            self.tested("nq", name, subject)
-            self.tested("alone", name, subject, alone=True)
+        subject = self.refitted("first", item_always_first)
+        self.tested("nq", "first", subject)
+        self.tested("alone", "first", subject, alone=True)
 
     def similar(self) -> None:
         fitted = self.refitted("similar", distractors="similar")
@@ -105,6 +102,7 @@ class Questions(Evidence):
             **{f"questions{seed}": partial(self.with_questions, seed) for seed in SEEDS},
             "passages": lambda: self.cured("passages", data=passages()),
             "nothing": partial(self.cured, "seed0"),
+            "alone": lambda: self.tested("alone", "questions0", self.refitted("questions0"), alone=True),
             "control": self.control,
             "similar": self.similar,
             "twenty": lambda: self.tested("nq20", "questions0", self.refitted("questions0"), items=20),
