@@ -17,6 +17,7 @@ from posbias.runs.progress import Pace
 from posbias.runs.run import Run, started
 from posbias.runs.storage import names
 from posbias.runs.storage.rows import Measured, read_rows
+from posbias.training.train.search import DIVERGED
 from tests.conftest import heed_ctrl_c
 from tests.tiny_models import run, texts, tiny
 
@@ -211,6 +212,35 @@ def test_training_under_the_launcher(tmp_path):
     assert shared["runs"]["balance"]["imbalance"] < shared["runs"]["baseline"]["imbalance"]
     assert shared["runs"]["reweight"]["weights"] == pytest.approx(alone["runs"]["reweight"]["weights"], rel=1e-3)
     assert shared["runs"]["baseline"]["loss"] == pytest.approx(alone["runs"]["baseline"]["loss"], rel=1e-3)
+
+
+DIVERGING = """
+import os
+import sys
+
+import posbias
+from posbias.training.train import experiment
+
+plain = experiment._remedy
+
+
+def remedy(name, model, strength, *more):
+    if strength == 0.0003 and os.environ["RANK"] == "1":
+        model.lm_head.register_forward_hook(lambda _, __, logits: logits * float("nan"))
+    return plain(name, model, strength, *more)
+
+
+experiment._remedy, experiment.mean_loss = remedy, lambda *_: 99.0
+posbias.train(steps=1, length=12, prompts=8, batch_size=2, out=sys.argv[1], quiet=True)
+"""
+
+
+def test_the_search_goes_on_when_one_process_diverges(tmp_path):
+    (script := tmp_path / "diverging.py").write_text(DIVERGING)
+    done = subprocess.run([*TORCHRUN, script, tmp_path / "out"], capture_output=True, env=LOOPBACK, timeout=300)
+    assert done.returncode == 0, done.stderr
+    tried = posbias.load(tmp_path / "out").to_dict()["settings"]["tried"]["balance"]
+    assert [one["loss_change"] == DIVERGED for one in tried] == [True, False, False, False]
 
 
 def test_the_time_left_leaves_out_a_slow_start():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class Cards:
     has_adapter: bool
 
     def write(self, folder: Path, method: str, *, is_adapter: bool) -> None:
-        base, licence = self._hub_name(), self._licence()
+        base, licence = self._hub_name, self._licence
         data = ModelCardData(
             base_model=base,
             library_name="peft" if is_adapter else "transformers",
@@ -66,6 +67,7 @@ class Cards:
         ]
         write_text(folder / CARD, str(ModelCard(f"---\n{data.to_yaml()}\n---\n\n" + "\n\n".join(paragraphs) + "\n")))
 
+    @cached_property
     def _hub_name(self) -> str | None:
         """A name is the Hub's only if the model was found there. Any other may be a path."""
         name = self.source.base_name
@@ -73,6 +75,7 @@ class Cards:
             return name if name and not os.path.exists(name) and model_file(name, "config.json", None) else None  # noqa: PTH110
         return None
 
+    @cached_property
     def _licence(self) -> dict[str, Any]:
         with suppress(Exception):  # the card may be missing, out of reach or malformed
             if path := model_file(self.source.base_name, CARD, self.source.weights_revision):

@@ -1,5 +1,6 @@
 """Asking a reader for work that is no trial."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -24,8 +25,8 @@ class Desk:
 
     run: Run
     reader: Reader
-    share: float = _BUDGET_SHARE
-    """With more than all of the budget, the trials have already set aside what it takes."""
+    is_paid_for: bool = False
+    """The trials have already set aside what this work takes."""
     is_spent: bool = False
 
     def answers(self, prompts: Mapping[int, Row]) -> dict[int, str]:
@@ -48,8 +49,8 @@ class Desk:
         def ask(start: int, stop: int) -> None:
             asker.ask({index: rows[index] for index in indices[start:stop]}, label=f"Asking ({run.kind})")
 
-        with reader.meter.up_to(self.share, is_first_look=False):
-            count = asker.purse.in_steps(loads, ask, least=len(loads) if self.share > 1 else 0)
+        with reader.meter.up_to(math.inf if self.is_paid_for else _BUDGET_SHARE, is_first_look=False):
+            count = asker.purse.in_steps(loads, ask, least=len(loads) if self.is_paid_for else 0)
         asked = [reader.masked(run.rows[index]) for index in indices[:count]]
         self.is_spent |= len(asked) < len(indices)
         lost = {row["index"]: row for row in asked if row["ended"] in LOST and not row.get("is_baseline")}

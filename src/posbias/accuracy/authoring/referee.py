@@ -1,6 +1,5 @@
 """Having a model say whether a reply gives the reference's answer. It never sees the context, and so not the slot."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -104,7 +103,7 @@ class Referee:
                     number, Trial(case["question"], ["no"], [], iter(())), parts, [0], reader.ruler
                 )
             with reader.opened():
-                said = Desk(side, reader, math.inf).answers(prompts)
+                said = Desk(side, reader, is_paid_for=True).answers(prompts)
         graded = ({**new[number], "said": text, "is_right": _verdict_in(text)} for number, text in said.items())
         self._grades.update({self._key(row): row for row in graded})
         run.team.first(lambda: save_rows(run, GRADES, list(self._grades.values())))

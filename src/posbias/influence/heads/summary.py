@@ -25,12 +25,16 @@ def mass_slopes(rows: Sequence[Row], bootstrap: Bootstrap) -> Floats:
     return ratio(slopes[:, :2] - ratio(sums[:, :2], sums[:, 2:]) * slopes[:, 2:], sums[:, 2:])
 
 
+def _observed_slopes(rows: Sequence[Row]) -> Floats:
+    return np.asarray(mass_slopes(rows, Bootstrap([0] * len(rows), 0, resamples=0))[0])
+
+
 def summarise_heads(rows: Sequence[Row], bootstrap: Bootstrap, counts: Sequence[int]) -> dict[str, Any]:
     """Give each map as `[layer][head]`, with intervals that hold for all heads of both maps at once.
 
     A layer without attention has no entries.
     """
-    slopes = mass_slopes(rows, bootstrap)[0]
+    slopes = _observed_slopes(rows)
     widths, needed = np.full_like(slopes, np.nan), None
     if bootstrap.enough:
         joint = margins(slopes.ravel(), influences(rows).reshape(len(rows), -1), bootstrap)
@@ -61,6 +65,6 @@ def stability(rows: Sequence[Row]) -> Floats:
     if len(rows) < 2:
         return np.full(len(ENDS), np.nan)
     halves = ordered[: len(rows) // 2], ordered[len(rows) // 2 :]
-    a, b = (mass_slopes(half, Bootstrap([0] * len(half), 0, resamples=0))[0] for half in halves)
+    a, b = map(_observed_slopes, halves)
     a, b = a - a.mean(axis=1, keepdims=True), b - b.mean(axis=1, keepdims=True)
     return ratio((a * b).sum(axis=1), np.sqrt((a * a).sum(axis=1) * (b * b).sum(axis=1)))

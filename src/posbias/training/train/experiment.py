@@ -4,7 +4,7 @@ import copy
 import math
 import shutil
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -135,7 +135,7 @@ class Experiment:
         baseline, kept = mean(row["baseline/loss"] for row in run.rows), None
         while (strength := search.next(tried)) is not None:
             model, facts, loss = None, dict[str, Any](), math.inf
-            with suppress(Diverged) if run.team.size == 1 else nullcontext():  # the other processes would wait
+            with suppress(Diverged):
                 model, facts = self._fit(name, strength)
                 loss = run.team.first(partial(mean_loss, model, self.held_out, self.recipe.batch_size))
             tried.append(

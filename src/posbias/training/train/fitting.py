@@ -125,7 +125,7 @@ class _Trainer(Trainer):
         loss = torch.nn.functional.cross_entropy(
             outputs["logits"].float().flatten(0, 1), inputs["shift_labels"].flatten()
         )
-        if not loss.isfinite():
+        if not self.accelerator.reduce(loss.detach()).isfinite():  # all processes stop together
             raise Diverged(
                 f"The loss is not finite at step {self.state.global_step + 1}. Lower --learning-rate or --weight."
             )
