@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -23,11 +24,12 @@ from xopen import xopen
 import posbias
 from posbias.schema import Row
 from posbias.scoring.words import holds_answer
+from posbias.stats import paired
 from scripts.fix_evidence import LARGER
 from tests.accuracy.test_real_servers import running
 from tests.gguf_model import write_gguf
 
-PASSAGES, LOGGED = 10, 192
+PASSAGES, LOGGED, CHOICES = 10, 192, 400
 WITH_TOOLS = """\
 {% if tools %}<|im_start|>system
 You can call these tools:
@@ -121,9 +123,36 @@ class Jobs:
             self.run("chat-fixed", posbias.fix, task="chat", max_new_tokens=32, **model)
 
     def arc(self) -> None:
-        """Each method has its own proof, and on the same questions."""
-        options = {"model": self.model, "task": "choice", "data": self.rows("arc-challenge-test"), "max_new_tokens": 4}
-        self.run("arc-lora", posbias.fix, method="lora", **options)
+        """Each method is found on the earlier rows, and all are tested on the last ones."""
+        rows, options = self.rows("arc-challenge-test"), {"task": "choice", "max_new_tokens": 4}
+        fixing = {**options, "model": self.model, "data": rows[:-CHOICES]}
+        self.run("arc-lora", posbias.fix, method="lora", **fixing)
+        self.run("arc-prompts", posbias.fix, method="vote,prior", trials=48, **fixing)
+        testing = {**options, "model": self.model, "data": rows[-CHOICES:], "trials": CHOICES, "influence_trials": 0}
+        self.run("arc-before", **testing)
+        self.run("arc-after", correction=self.out / "arc-lora" / "corrections" / "lora", **testing)
+        before, after = (posbias.load(self.out / f"arc-{side}").rows for side in ("before", "after"))
+        picks = {"none": picks_in(before), "lora": picks_in(after)}
+        for name in ("vote", "prior"):
+            picks[name] = picks_in(before, posbias.corrections.load(self.out / "arc-prompts" / "corrections" / name))
+        right = np.array([row["order"][row["slot"]] for row in before]).reshape(picks["none"].shape)
+        for name, own in picks.items():
+            figures = {"changed": lambda picks: np.ptp(picks, axis=1, keepdims=True) > 0, "right": right.__eq__}
+            for called, figure in figures.items():
+                change = paired.overall_change(1.0 * figure(picks["none"]), 1.0 * figure(own))
+                print("arc", name, called, f"{figure(own).mean():.1%}", np.round(100 * change, 1), flush=True)
+
+
+def picks_in(rows: list[Row], correction: Any = None) -> np.ndarray:
+    """Give the option that is picked in each rotation of each question, or -1. A correction hears the same replies."""
+
+    def pick(row: Row, rotations: list[Row]) -> int:
+        logs = {tuple(one["order"]): one["label_log_probabilities"] for one in rotations}
+        place = correction.choose(row["order"], lambda order: logs[tuple(order)]) if correction else row["pick"]
+        return -1 if place is None else row["order"][place]
+
+    questions = [list(group) for _, group in groupby(rows, key=lambda row: row["document"])]
+    return np.array([[pick(row, rotations) for row in rotations] for rotations in questions])
 
 
 def unlabelled(pairs: list[Row]) -> list[Row]:
