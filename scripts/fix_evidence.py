@@ -117,7 +117,7 @@ class Evidence:
             print(name, json.loads((saved / "correction.json").read_text())["options"])
             return {"model": DEFAULT_MODEL, "correction": saved}
         if not checkpoint.exists():
-            model, tokenizer = _loaded(DEFAULT_MODEL)
+            model, tokenizer = _loaded(options.get("model", DEFAULT_MODEL))
             posbias.corrections.load(saved).export(model, checkpoint, tokenizer=tokenizer, dtype=torch.bfloat16)
         return {"model": checkpoint}
 

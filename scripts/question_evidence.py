@@ -46,11 +46,11 @@ class Questions(Evidence):
         after = unseen_questions.replies(self.out / f"{label}-{name}", **subject, **options)
         print(label, name, unseen_questions.compared(before, after))
 
-    def cured(self, name: str, base: str = DEFAULT_MODEL, **options: Any) -> Row:
+    def cured(self, name: str, **options: Any) -> Row:
         """Run the default fix, and test its export."""
-        subject = self.fixed(name, model=base, **options)
-        self.tested("nq", name, subject, base)
-        self.wikipedia(name, subject, base)
+        subject = self.fixed(name, **options)
+        self.tested("nq", name, subject)
+        self.wikipedia(name, subject)
         return subject
 
     def with_questions(self, seed: int = 0) -> Row:
@@ -67,6 +67,11 @@ class Questions(Evidence):
         subject = self.refitted("first", item_always_first)
         self.tested("nq", "first", subject)
         self.tested("alone", "first", subject, alone=True)
+
+    def larger(self) -> None:
+        subject = self.refitted("larger-questions", model=LARGER)
+        self.tested("nq", "larger-questions", subject, LARGER)
+        self.wikipedia("larger-questions", subject, LARGER)
 
     def similar(self) -> None:
         fitted = self.refitted("similar", distractors="similar")
@@ -109,7 +114,7 @@ class Questions(Evidence):
             "xquad": self.xquad,
             **{f"few{n}": lambda n=n: self.cured(f"few{n}", data=self.given(n)) for n in (100, 300)},
             "served": self.served,
-            "larger": lambda: self.cured("larger-questions", LARGER, data=self.given()),
+            "larger": self.larger,
         }
 
 
