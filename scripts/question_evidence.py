@@ -68,6 +68,11 @@ class Questions(Evidence):
         self.tested("nq", "first", subject)
         self.tested("alone", "first", subject, alone=True)
 
+    def few(self, count: int) -> None:
+        """The fit is tested even if its own proof does not take it."""
+        self.fixed(name := f"few{count}", data=self.given(count))
+        self.tested("nq", f"{name}-fit", self.refitted(name))
+
     def larger(self) -> None:
         subject = self.refitted("larger-questions", model=LARGER)
         self.tested("nq", "larger-questions", subject, LARGER)
@@ -112,7 +117,7 @@ class Questions(Evidence):
             "similar": self.similar,
             "twenty": lambda: self.tested("nq20", "questions0", self.refitted("questions0"), items=20),
             "xquad": self.xquad,
-            **{f"few{n}": lambda n=n: self.cured(f"few{n}", data=self.given(n)) for n in (100, 300)},
+            **{f"few{n}": partial(self.few, n) for n in (100, 300)},
             "served": self.served,
             "larger": self.larger,
         }
