@@ -39,7 +39,8 @@ def compare(model: torch.nn.Module, length: int) -> str:
 def main(name: str, *lengths: str) -> None:
     config = LlamaConfig(vocab_size=4096, max_position_embeddings=max(LENGTHS), **SHAPE)
     for dtype, longest in ((torch.bfloat16, None), (torch.float32, -1)):
-        model = AutoModelForCausalLM.from_config(config, dtype=dtype).to(find_device(name))
+        with find_device(name):
+            model = AutoModelForCausalLM.from_config(config, dtype=dtype)
         for length in [*map(int, lengths)] or LENGTHS[:longest]:
             try:
                 line = compare(model, length)

@@ -137,7 +137,7 @@ def test_the_tiled_path_end_to_end(monkeypatch):
 
 
 def test_degenerate_rows_and_streams():
-    tile = normalised(Tile(0, np.array([1, 2]), np.array([[[0.0, 0, 0], [1, 0, 3]]])))
+    tile = normalised(Tile(0, np.array([1, 2]), torch.tensor([[[0.0, 0, 0], [1, 0, 3]]])))
     np.testing.assert_array_equal(tile.scores[0], [[0, 1, 0], [0.25, 0, 0.75]])
     assert mixing(np.array([[4.0, 4, -4], [9, 16, 0], [4, 0, 0]]), "norm-shapley") == pytest.approx([0.5, 0.6, 0])
 

@@ -116,6 +116,14 @@ def test_grouped_queries_never_reach_the_float32_kernel(device, monkeypatch):
     assert grouped and not any(grouped)
 
 
+def test_cudnns_attention_is_off_while_a_model_is_asked_and_back_afterwards(device):
+    model, states = tiny("llama", max_position_embeddings=512).to(device), set()
+    model.register_forward_pre_hook(lambda *_: states.add(backends.cuda.cudnn_sdp_enabled()))
+    options = {"trials": 1, "positions": 2, "items": 2, "max_new_tokens": 2, "influence_trials": 0, "quiet": True}
+    posbias.retrieve(model, tokenizer=tokenizer(), **options)
+    assert states == {False} and backends.cuda.cudnn_sdp_enabled()
+
+
 def test_the_hubs_kernels_are_set_aside(device, monkeypatch):
     """They are chosen for inference, so a norm among them can cut the gradient."""
     model, plain = tiny("llama").to(device), tiny("llama")

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from posbias.models.anatomy.checks import non_finite
 from posbias.models.anatomy.recording import Pass
+from posbias.models.dtypes import in_float64
 from posbias.schema import Row
 from posbias.stats.distances import Floats
 
@@ -46,7 +47,7 @@ def gradient_of(done: Pass, targets: Tensor) -> Gradient:
 
 def position_norms(gradient: Tensor) -> Floats:
     """`[batch, length]`, from a gradient at the embeddings. One that is not finite is refused."""
-    norms: Floats = torch.linalg.vector_norm(gradient.detach().cpu(), dim=-1, dtype=torch.float64).numpy()
+    norms: Floats = torch.linalg.vector_norm(in_float64(gradient.detach()), dim=-1).numpy(force=True)
     if not np.isfinite(norms).all():
         raise non_finite(gradient.dtype)
     return norms

@@ -61,6 +61,16 @@ def forces_tf32(device: torch.device) -> bool:
         return not (fine @ torch.eye(256, device=device)).equal(fine)
 
 
+@contextmanager
+def changing_shapes() -> Iterator[None]:
+    """Set aside cuDNN's attention, which plans anew for each shape. With each step of decoding it meets a new one."""
+    backend: Any = torch.backends.cuda
+    with ExitStack() as stack:
+        stack.callback(backend.enable_cudnn_sdp, backend.cudnn_sdp_enabled())
+        backend.enable_cudnn_sdp(False)
+        yield
+
+
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     """Of the CPU and of this device."""
     is_cpu = device.type == "cpu"

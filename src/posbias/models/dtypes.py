@@ -26,6 +26,11 @@ def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def in_float64(tensor: Tensor) -> Tensor:
+    """It stays on a CUDA GPU. Other devices may have no float64, so from them it goes to the CPU."""
+    return (tensor if tensor.is_cuda else tensor.cpu()).double()
+
+
 def relative_error(value: Tensor, expected: Tensor) -> float:
     value, expected = value.detach().cpu().double(), expected.detach().cpu().double()  # some devices have no float64
     return float((value - expected).norm() / expected.norm().clamp(min=1e-300))

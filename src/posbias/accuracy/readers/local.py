@@ -24,6 +24,7 @@ from posbias.models.decoding.batches import batch_sizes
 from posbias.models.decoding.checks import sharing_of
 from posbias.models.decoding.generation import Decoded, ReplyRequest, decode_alone, log_probability, stop_tokens
 from posbias.models.decoding.shared_prefix import Sharing, decode_together
+from posbias.models.devices import changing_shapes
 from posbias.models.dtypes import dtype_name
 from posbias.models.families.config import context_length
 from posbias.models.loading.machine import identify, loaded, machine_of, uses_onednn
@@ -93,7 +94,7 @@ class Local(Reader):
         self.logbook.require(dtype=dtype_name(subject.dtype))
         self.onednn = uses_onednn(self.logbook, subject.device, subject.dtype)
         layers = fast_layers(model, onednn=self.onednn, packs=has_room_for_copies(model))
-        with evaluating(model), layers, reusing_freed_memory(), patched(self, "model", model):
+        with evaluating(model), layers, changing_shapes(), reusing_freed_memory(), patched(self, "model", model):
             yield
 
     @contextmanager

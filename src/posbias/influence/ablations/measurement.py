@@ -9,6 +9,7 @@ from posbias.influence.kernels import KERNELS
 from posbias.influence.kernels.base import SINK_KEPT, Tile
 from posbias.influence.rollout import Rollout, Weighting
 from posbias.models.anatomy.recording import Pass
+from posbias.models.dtypes import in_float64
 from posbias.models.memory import share_of_memory
 from posbias.models.subject import Subject
 from posbias.models.tap.attention import Attention
@@ -45,7 +46,7 @@ class Ablations:
         }
 
     def _add(self, t: int, shares: Floats, tile: Tile) -> None:
-        scores = tile.scores[0]
+        scores = tile.scores[0].numpy(force=True)
         if self._rollout.drops_sink:
             scores = scores.copy()
             scores[:, 0] *= SINK_KEPT
@@ -72,12 +73,12 @@ class Ablations:
 @torch.no_grad()
 def _content_moments(attention: Attention) -> Floats:
     """`[batch, heads, 2, 3]`: count, sum and sum of squares of the visible scores below and on the diagonal."""
-    total = torch.zeros(*attention.query.shape[:2], 2, 3, dtype=torch.float64)
+    total = in_float64(attention.query.new_zeros(*attention.query.shape[:2], 2, 3))
     for start, tile in attention.tiles():
-        scores, allowed = tile.content().cpu().double(), tile.allowed().cpu()
+        scores, allowed = in_float64(tile.content()), tile.allowed().to(total.device)
         for part, where in enumerate((allowed.tril(start - 1), allowed.triu(start))):
             kept = scores * where
             total[:, :, part, 0] += where.sum(dim=(2, 3))
             total[:, :, part, 1] += kept.sum(dim=(2, 3))
             total[:, :, part, 2] += kept.square_().sum(dim=(2, 3))
-    return total.numpy()
+    return total.numpy(force=True)

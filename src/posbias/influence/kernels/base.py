@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from posbias.influence.sampling import Ints, sampled_rows
 from posbias.models.anatomy.recording import Pass
@@ -21,8 +23,8 @@ class Tile(NamedTuple):
 
     prompt: int
     rows: Ints
-    scores: Floats
-    """`[streams, rows, columns]`, on the layer's own input and then on those of its `sources`."""
+    scores: Tensor
+    """`[streams, rows, columns]` in float64, on the layer's own input and then on those of its `sources`."""
 
 
 @dataclass(frozen=True)
@@ -97,10 +99,9 @@ class RowKernel(Kernel):
             rows.append(drawn)
         product = np.zeros((1 + len(self.sources), *vectors.shape))
         for tile in map(normalised, self.tiles(rows)):
-            taken = vectors[tile.prompt][:, tile.rows]
-            taken = taken / row_totals(tile.scores[:, :, 0].sum(axis=0), request.drops_sink)
-            # einsum stays on one thread: NumPy's BLAS threads would fight torch's for the cores.
-            product[:, tile.prompt, :, : tile.scores.shape[2]] += np.einsum("si,kij->ksj", taken, tile.scores)
+            totals = row_totals(tile.scores[:, :, 0].sum(dim=0).numpy(force=True), request.drops_sink)
+            taken = torch.from_numpy(vectors[tile.prompt][:, tile.rows] / totals).to(tile.scores.device)
+            product[:, tile.prompt, :, : tile.scores.shape[2]] += (taken @ tile.scores).numpy(force=True)
             if request.visit:
                 request.visit(tile)
         product[..., 0] *= sink_factors(request.drops_sink)
@@ -109,9 +110,10 @@ class RowKernel(Kernel):
 
 def normalised(tile: Tile) -> Tile:
     """Each row is scaled, in place, to sum to 1. A row without any score keeps its mass on its own position."""
-    empty = np.flatnonzero(~tile.scores.any(axis=(0, 2)))
-    tile.scores[0, empty, tile.rows[empty]] = 1
-    np.divide(tile.scores, tile.scores.sum(axis=(0, 2))[:, None], out=tile.scores)
+    totals = tile.scores.sum(dim=(0, 2))
+    empty = np.flatnonzero(totals.numpy(force=True) == 0)
+    tile.scores[0, empty, tile.rows[empty]] = totals[empty] = 1
+    tile.scores.div_(totals[:, None])
     return tile
 
 

@@ -48,7 +48,7 @@ class BranchJacobian(RowKernel):
             gradients = torch.autograd.grad(added, streams, direction, retain_graph=True)
             norms = np.stack([position_norms(gradient.flatten(2)) for gradient in gradients])
             for prompt, row in chosen:
-                yield Tile(prompt, np.array([row]), norms[:, prompt, None, : row + 1])
+                yield Tile(prompt, np.array([row]), torch.from_numpy(norms[:, prompt, None, : row + 1]))
 
 
 def _unit(vector: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ class Positional(Kernel):
         if request.visit:
             matrix = np.array([kernel.product(row) for row in np.eye(len(positions))])
             for prompt in range(len(vectors)):
-                request.visit(Tile(prompt, positions, matrix[None]))
+                request.visit(Tile(prompt, positions, torch.from_numpy(matrix[None])))
         if any(request.drops_sink):
             vectors = vectors / row_totals(kernel.average((positions == 0).astype(np.float64)), request.drops_sink)
         product: Floats = np.apply_along_axis(kernel.product, -1, vectors)
