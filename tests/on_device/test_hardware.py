@@ -9,6 +9,7 @@ from transformers import AttentionInterface
 
 import posbias
 from posbias.influence import dtype_trial
+from posbias.models.blocks import Untappable
 from posbias.training import observe
 from tests import oracle
 from tests.tiny_models import run, tiny, tokenizer
@@ -109,11 +110,27 @@ def test_grouped_queries_never_reach_the_float32_kernel(device, monkeypatch):
         grouped.append(query.shape[1] != key.shape[1])
         return plain(query, key, *args, **options)
 
-    for place in ("torch.nn.functional", "posbias.models.tap.attention"):
-        monkeypatch.setattr(f"{place}.scaled_dot_product_attention", watched)
+    monkeypatch.setattr("torch.nn.functional.scaled_dot_product_attention", watched)
     model = tiny("llama", max_position_embeddings=512).to(device)
     posbias.retrieve(model, tokenizer=tokenizer(), trials=1, positions=2, items=2, max_new_tokens=2, quiet=True)
     assert grouped and not any(grouped)
+
+
+@pytest.mark.parametrize("is_tapped", [True, False])
+def test_keys_with_a_large_mean_change_neither_the_gradient_nor_the_kernel(is_tapped, device, monkeypatch):
+    """A bias on all keys leaves the model as it is, and only makes its scores large."""
+
+    def refuse(*_):
+        raise Untappable("it is left its own attention")
+
+    if not is_tapped:
+        monkeypatch.setattr("posbias.models.subject.checked_layers", refuse)
+    model = tiny("gpt2")
+    for block in model.transformer.h:
+        block.attn.c_attn.bias.data.chunk(3)[1].add_(30_000)
+    result = run("profile", model.to(device), prompts=1)
+    assert result.to_dict()["settings"]["kernel"] == ("contribution" if is_tapped else "jacobian")
+    oracle.assert_close(result.rows[0]["gradient"], oracle.gradient(tiny("gpt2"), result.rows[0]["tokens"]), 5e-3)
 
 
 def test_cudnns_attention_is_off_while_a_model_is_asked_and_back_afterwards(device):

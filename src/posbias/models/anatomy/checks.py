@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,7 @@ from posbias.models.dtypes import dtype_name, relative_error
 from posbias.models.families.config import not_causal
 from posbias.models.memory import is_offloaded, is_out_of_memory
 from posbias.models.patching import on_input
-from posbias.models.tap.attention import Attention
+from posbias.models.tap.attention import Attention, centred
 from posbias.models.tap.routing import DENSE, LEAN, implementation, routed
 
 SHORT, LONG = 24, 1024
@@ -101,8 +102,7 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         ours = attention.weighted_values()
         theirs = theirs.view(1, ours.shape[2], ours.shape[1], -1).transpose(1, 2).to(ours)
         # The model rounds its scores, which matters where they are large: allow a few times that effect.
-        coarse = attention.weighted_values(rounded_to=ours.dtype if ours.dtype.itemsize < 4 else None)
-        allowed = _tolerance(ours.dtype) + 3 * relative_error(coarse, ours)
+        allowed = _tolerance(ours.dtype) + 3 * relative_error(_rounded_otherwise(attention), ours)
         if not max(relative_error(ours, theirs), relative_error(attention.output(), theirs)) <= allowed:
             raise Untappable(f"in layer {number}, probabilities times values differ from the model's own attention")
         return theirs  # so that rounding does not pile up over the layers
@@ -111,6 +111,13 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         logits = logits_of(model, tokens, last=1)
     if not relative_error(logits, own_logits) <= _tolerance(logits.dtype):
         raise Untappable("its output changes when its attention is tapped")
+
+
+def _rounded_otherwise(attention: Attention) -> Tensor:
+    if (dtype := attention.value.dtype).itemsize < 4:
+        return attention.weighted_values(rounded_to=dtype)
+    is_plain = not attention.softcap and attention.sinks is None
+    return (replace(attention, key=centred(attention.key)) if is_plain else attention).weighted_values()
 
 
 def _tolerance(dtype: torch.dtype) -> float:

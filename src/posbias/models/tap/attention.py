@@ -5,13 +5,18 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from posbias.models.dtypes import at_least_float32
 
 TILE = 1 << 24
 """The most scores that exist at once."""
+
+
+def centred(key: Tensor) -> Tensor:
+    """The keys less their mean. A plain softmax gives the same for them, from scores that can be far smaller."""
+    return key - key.detach().mean(dim=-2, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -126,7 +131,7 @@ class Attention:
             # With grouped queries, CUDA's memory-efficient kernel gives way to one that keeps n × n.
             key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
         grouped = query.shape[1] != key.shape[1]
-        return scaled_dot_product_attention(
+        return functional.scaled_dot_product_attention(
             query, key, value, mask, is_causal=plain, scale=self.scaling, enable_gqa=grouped
         )
 

@@ -11,7 +11,7 @@ from transformers.integrations import sdpa_attention
 from transformers.masking_utils import eager_mask, sdpa_mask
 
 from posbias.models.patching import patched
-from posbias.models.tap.attention import Attention
+from posbias.models.tap.attention import Attention, centred
 
 Attend: TypeAlias = Callable[[nn.Module, Attention], Tensor]
 """From an attention module and its call to the output, `[batch, heads, rows, size]`."""
@@ -101,6 +101,11 @@ def implementation(model: nn.Module, name: str) -> Iterator[None]:
         yield
 
 
+def _with_centred_keys(attend: Callable[..., Tensor], query: Tensor, key: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """CUDA's fused float32 gradient is percents off where scores reach 100,000, as Pythia's do by their keys' mean."""
+    return attend(query, centred(key) if query.requires_grad else key, *args, **kwargs)
+
+
 @contextmanager
 def own_attention(model: Any) -> Iterator[None]:
     """The attention that the model was loaded with, unless that would drop its soft cap or cannot take its dtype."""
@@ -116,6 +121,8 @@ def own_attention(model: Any) -> Iterator[None]:
         if is_wide and not weight.is_cpu:
             # In float32, CUDA's only kernel for grouped queries builds n × n scores. Repeating the keys avoids it.
             stack.enter_context(patched(sdpa_attention, "use_gqa_in_sdpa", lambda *_, **__: False))
+            steady = partial(_with_centred_keys, nn.functional.scaled_dot_product_attention)
+            stack.enter_context(patched(nn.functional, "scaled_dot_product_attention", steady))
         yield
 
 
