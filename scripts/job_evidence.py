@@ -12,7 +12,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -22,6 +21,8 @@ import torch
 from xopen import xopen
 
 import posbias
+from posbias.accuracy.picks import steadiness
+from posbias.accuracy.scores import table_of
 from posbias.schema import Row
 from posbias.scoring.words import holds_answer
 from posbias.stats import paired
@@ -132,27 +133,32 @@ class Jobs:
         self.run("arc-before", **testing)
         self.run("arc-after", correction=self.out / "arc-lora" / "corrections" / "lora", **testing)
         before, after = (posbias.load(self.out / f"arc-{side}").rows for side in ("before", "after"))
-        picks = {"none": picks_in(before), "lora": picks_in(after)}
+        methods = {"none": before, "lora": after}
         for name in ("vote", "prior"):
-            picks[name] = picks_in(before, posbias.corrections.load(self.out / "arc-prompts" / "corrections" / name))
-        right = np.array([row["order"][row["slot"]] for row in before]).reshape(picks["none"].shape)
-        for name, own in picks.items():
-            figures = {"changed": lambda picks: np.ptp(picks, axis=1, keepdims=True) > 0, "right": right.__eq__}
-            for called, figure in figures.items():
-                change = paired.overall_change(1.0 * figure(picks["none"]), 1.0 * figure(own))
-                print("arc", name, called, f"{figure(own).mean():.1%}", np.round(100 * change, 1), flush=True)
+            methods[name] = corrected(before, posbias.corrections.load(self.out / "arc-prompts" / "corrections" / name))
+        for name, own in methods.items():
+            for figure in (unsteady, right):
+                change = np.round(100 * np.array(paired.overall_change(figure(before), figure(own))), 1)
+                print("arc", name, figure.__name__, f"{figure(own).mean():.1%}", change, flush=True)
 
 
-def picks_in(rows: list[Row], correction: Any = None) -> np.ndarray:
-    """Give the option that is picked in each rotation of each question, or -1. A correction hears the same replies."""
+def unsteady(rows: list[Row]) -> np.ndarray:
+    """A question with an unreadable reply counts as one whose answer changes."""
+    return 1 - steadiness(rows)[:, None]
 
-    def pick(row: Row, rotations: list[Row]) -> int:
-        logs = {tuple(one["order"]): one["label_log_probabilities"] for one in rotations}
-        place = correction.choose(row["order"], lambda order: logs[tuple(order)]) if correction else row["pick"]
-        return -1 if place is None else row["order"][place]
 
-    questions = [list(group) for _, group in groupby(rows, key=lambda row: row["document"])]
-    return np.array([[pick(row, rotations) for row in rotations] for rotations in questions])
+def right(rows: list[Row]) -> np.ndarray:
+    return table_of(rows, [row["pick"] == row["slot"] for row in rows])[:, 0]
+
+
+def corrected(rows: list[Row], correction: Any) -> list[Row]:
+    """The correction hears the replies that the unchanged model gave to each rotation."""
+    logs = {(row["document"], *row["order"]): row["label_log_probabilities"] for row in rows}
+
+    def pick(row: Row) -> int | None:
+        return correction.choose(row["order"], lambda order: logs[row["document"], *order])
+
+    return [{**row, "pick": pick(row)} for row in rows]
 
 
 def unlabelled(pairs: list[Row]) -> list[Row]:
