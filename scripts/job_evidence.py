@@ -3,13 +3,13 @@
     .venv/bin/python -m scripts.job_evidence DATA OUT [JOB ...]
 
 `DATA` is a folder with llmbar-with-replies.jsonl.gz, nq-open-oracle.jsonl.gz, bfcl-multiple.jsonl.gz and
-arc-challenge-test.jsonl.gz. All jobs but `replay` and `arc` serve a model in 8 bits, by the `llama-server` on the
+arc-challenge-test.jsonl.gz. All jobs but `replay`, `agreement` and `arc` serve a model by the `llama-server` on the
 `PATH`. Each resumes where it stopped, and prints its figures.
 """
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,13 +24,16 @@ import posbias
 from posbias.accuracy.picks import steadiness
 from posbias.accuracy.scores import table_of
 from posbias.schema import Row
+from posbias.scoring.copies import without_copies
+from posbias.scoring.rules import words
 from posbias.scoring.words import holds_answer
 from posbias.stats import paired
 from scripts.fix_evidence import LARGER
 from tests.accuracy.test_real_servers import running
 from tests.gguf_model import write_gguf
 
-PASSAGES, LOGGED, CHOICES = 10, 192, 400
+PASSAGES, LOGGED, CHOICES, FEW = 10, 192, 400, 24
+JOBS = ("replay", "judge", "log", "agreement", "tools", "tools_fixed", "chat", "chat_fixed", "arc")
 WITH_TOOLS = """\
 {% if tools %}<|im_start|>system
 You can call these tools:
@@ -72,11 +75,11 @@ class Jobs:
         print(name, gate, json.dumps({key: summary[key] for key in FIGURES.split() if key in summary}), flush=True)
 
     @contextmanager
-    def served(self, job: str, *flags: object) -> Iterator[Row]:
+    def served(self, job: str, *flags: object, matrices: str = "BF16") -> Iterator[Row]:
         """Each job has a port of its own, which a resumed run needs again."""
-        if not (weights := self.out / f"{Path(self.model).name}.gguf").exists():
-            write_gguf(self.model, weights, eight_bits=True)
-        sizes = ["--ctx-size", "8192", "--parallel", "1", "--threads", str(torch.get_num_threads())]
+        if not (weights := self.out / f"{Path(self.model).name}-{matrices}.gguf").exists():
+            write_gguf(self.model, weights, matrices)
+        sizes = ["--ctx-size", "8192", "--parallel", "1", "--cache-ram", "0", "--threads", str(torch.get_num_threads())]
         command = ["llama-server", "--model", weights, "--offline", *sizes, *map(str, flags)]
         with running(command, self.out / f"{job}.log", 18_500 + crc32(job.encode()) % 1000) as url:
             yield {"model": Path(self.model).name, "base_url": url, "concurrency": 1}
@@ -97,31 +100,52 @@ class Jobs:
             self.run(f"replay-{judge}-fixed", posbias.fix, data=unlabelled(pairs), **options)
 
     def judge(self) -> None:
-        with self.served("judge") as model:
+        with self.served("judge", matrices="Q8_0") as model:
             options = {**model, "task": "judge", "data": unlabelled(self.rows("llmbar-with-replies"))}
             self.run("judge", fail_changed=0.1, **options)
             self.run("judge-fixed", posbias.fix, **options)
 
     def log(self) -> None:
-        """The rule of agreement was written before any of these rows was asked."""
-        rows = as_log(self.rows("nq-open-oracle"))
+        log = without_answers(as_log(self.rows("nq-open-oracle")))
         with self.served("log") as model:
-            options = {**model, "task": "qa", "trials": LOGGED, "max_new_tokens": 48}
-            self.run("log", data=rows, columns="answers=none", fail_gap=0.1, **options)
-            self.run("log-answered", data=rows, **options)
+            self.run("log", task="qa", data=log, trials=FEW, positions=3, max_new_tokens=32, fail_gap=0.2, **model)
 
-    def tools(self) -> None:
+    def agreement(self) -> None:
+        """The same replies are scored again, against the hidden answers. The rule was written before any was asked."""
+        rows = {row["question"]: row for row in as_log(self.rows("nq-open-oracle"))}
+        options = {"task": "qa", "trials": LOGGED, "max_new_tokens": 32, "influence_trials": 0}
+        self.run("agreement", model=self.model, data=without_answers(rows.values()), **options)
+        asked = [row for row in posbias.load(self.out / "agreement").rows if row["slot"] >= 0]
+        agreed = table_of(asked, [row["score"] for row in asked])[:, 0]
+        true = table_of(asked, [is_right({**row, "answers": rows[row["question"]]["answers"]}) for row in asked])[:, 0]
+        print("agreement", agreed.mean(axis=0).round(3), "accuracy", true.mean(axis=0).round(3))
+        with xopen(self.out / "agreement" / "questions" / "model-labelled.jsonl") as file:
+            found = [rows[one["question"]]["own"] in one["reference_contexts"] for one in map(json.loads, file)]
+        print(f"agreement: the passage is the marked one in {sum(found)} of {len(found)}", flush=True)
+
+    @contextmanager
+    def with_tools(self) -> Iterator[Row]:
         (template := self.out / "tools.jinja").write_text(WITH_TOOLS)
         with self.served("tools", "--chat-template-file", template) as model:
-            options = {**model, "task": "tools", "data": self.data / "bfcl-multiple.jsonl.gz", "items": 10}
-            options["extra_body"] = {"tool_choice": "required"}  # a small model would answer by itself
-            self.run("tools", fail_under=0.5, max_new_tokens=128, **options)
-            self.run("tools-fixed", posbias.fix, max_new_tokens=128, **options)
+            options = {"task": "tools", "data": self.data / "bfcl-multiple.jsonl.gz", "items": 10, "positions": 3}
+            forced = {"tool_choice": "required"}  # a small model would answer by itself
+            yield {**model, **options, "extra_body": forced, "max_new_tokens": 128}
+
+    def tools(self) -> None:
+        with self.with_tools() as options:
+            self.run("tools", trials=2 * FEW, fail_under=0.5, **options)
+
+    def tools_fixed(self) -> None:
+        with self.with_tools() as options:
+            self.run("tools-fixed", posbias.fix, trials=2 * FEW, **options)
 
     def chat(self) -> None:
         with self.served("chat") as model:
-            self.run("chat", task="chat", fail_gap=0.2, max_new_tokens=32, **model)
-            self.run("chat-fixed", posbias.fix, task="chat", max_new_tokens=32, **model)
+            self.run("chat", task="chat", trials=2 * FEW, fail_gap=0.2, max_new_tokens=32, **model)
+
+    def chat_fixed(self) -> None:
+        with self.served("chat") as model:
+            self.run("chat-fixed", posbias.fix, task="chat", trials=FEW, max_new_tokens=32, **model)
 
     def arc(self) -> None:
         """Each method is found on the earlier rows, and all are tested on the last ones."""
@@ -165,6 +189,14 @@ def unlabelled(pairs: list[Row]) -> list[Row]:
     return [{name: row[name] for name in ("input", "output_1", "output_2")} for row in pairs]
 
 
+def is_right(row: Row) -> bool:
+    return words(without_copies(row["reply"], row), row["answers"], row["question"])
+
+
+def without_answers(log: Iterable[Row]) -> list[Row]:
+    return [{name: row[name] for name in ("question", "contexts")} for row in log]
+
+
 def as_log(rows: list[Row]) -> list[Row]:
     """Each question's passage stands at a random place among other rows', of which none holds its answer."""
     texts = [f"{row['ctxs'][0]['title']}: {row['ctxs'][0]['text']}" for row in rows]
@@ -173,13 +205,13 @@ def as_log(rows: list[Row]) -> list[Row]:
         drawn = dict.fromkeys(texts[place] for place in generator.permutation(len(texts))[: 3 * PASSAGES])
         others = [text for text in drawn if text != own and not holds_answer(text, row["answers"])][: PASSAGES - 1]
         others.insert(generator.integers(PASSAGES), own)
-        log.append({"question": row["question"], "answers": row["answers"], "contexts": others})
+        log.append({"question": row["question"], "answers": row["answers"], "contexts": others, "own": own})
     return log
 
 
 def main(data: str, out: str, *wanted: str) -> None:
     Path(out).mkdir(parents=True, exist_ok=True)
-    for name in wanted or ("replay", "judge", "log", "tools", "chat", "arc"):
+    for name in wanted or JOBS:
         getattr(Jobs(Path(data), Path(out)), name)()
 
 

@@ -94,7 +94,7 @@ class Questions(Evidence):
         """Both models are served in 8 bits by the `llama-server` on the `PATH`."""
         sides, rows = [], self.unseen(slice(GIVEN, TUNING.start))
         for name, model in (("none", DEFAULT_MODEL), ("questions0", self.refitted("questions0")["model"])):
-            write_gguf(model, weights := self.out / f"{name}.gguf", eight_bits=True)
+            write_gguf(model, weights := self.out / f"{name}.gguf", "Q8_0")
             flags = ["--offline", "--ctx-size", "4096", "--parallel", "1", "--threads", str(torch.get_num_threads())]
             with running(["llama-server", "--model", weights, *flags], self.out / "server.log", PORT) as url:
                 who = {"model": name, "base_url": url, "concurrency": 1}

@@ -6,7 +6,7 @@ import gguf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 
-def write_gguf(name, path, eight_bits=False):
+def write_gguf(name, path, matrices="F32"):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
     config, writer = model.config, gguf.GGUFWriter(path, "llama")
     writer.add_block_count(config.num_hidden_layers)
@@ -37,7 +37,7 @@ def write_gguf(name, path, eight_bits=False):
     for key, weight in model.named_parameters():
         if "q_proj" in key or "k_proj" in key:  # llama.cpp rotates neighbouring coordinates, not the two halves
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        kind = gguf.GGMLQuantizationType["Q8_0" if eight_bits and weight.ndim == 2 else "F32"]
+        kind = gguf.GGMLQuantizationType[matrices if weight.ndim == 2 else "F32"]
         values = gguf.quantize(weight.detach().numpy(), kind)
         writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), values, raw_dtype=kind)
     writer.write_header_to_file()

@@ -121,6 +121,17 @@ def test_unclear_rows_are_counted_and_a_second_source_of_the_answer_is_replaced(
     assert [row["prompt"].count(NAMES[1]) for row in result.rows[:5]] == [1] * 5
 
 
+def test_the_users_limit_holds_for_the_references_too():
+    def respond(prompt):
+        number = int(re.search(r"built Mill(\d+)", prompt)[1])
+        return completion(fact(number)) if fact(number) in prompt else completion("", "length")
+
+    with serving() as server:
+        server.respond = respond
+        ask("m", base_url=server.url, max_new_tokens=20, baselines=False)
+    assert {body["max_tokens"] for body in server.bodies} == {20}
+
+
 def test_the_noise_floor_is_what_one_prompt_gives_twice():
     seen = set()
 

@@ -39,7 +39,8 @@ class Desk:
         if not rows:
             return {}
         # Only a server's model may think without our knowing it, and so need more room.
-        decoding = Decoding(limit, reader.has_weights, max(row["token_count"] for row in rows.values()), is_bare=True)
+        is_fixed = reader.has_weights or reader.options.reply_limit is not None
+        decoding = Decoding(limit, is_fixed, max(row["token_count"] for row in rows.values()), is_bare=True)
         asker, indices = Asker(run, reader, decoding), list(rows)
         run.mask_with(reader.masked)
         asker.forget(indices, failures=True)
