@@ -56,6 +56,7 @@ def test_the_right_tool_moves_and_its_call_is_scored():
         ask(finds_the_first(9, size=3), data=with_own_tools(), items=9, fail_under=0.5)
     summary = caught.value.result.to_dict()
     assert (summary["overall"], summary["by_kind"][0]["overall"], summary["no_call"]) == (0, 1, 0)
+    assert summary["by_kind"][0]["counts"]["correct"] == summary["counts"]["wrong"]
     assert ask(finds_the_first(9, size=3), data=with_own_tools(), items=9, scorer="name").to_dict()["overall"] == 1
 
 

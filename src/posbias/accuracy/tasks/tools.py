@@ -12,7 +12,7 @@ import numpy as np
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.figures import findings
 from posbias.accuracy.schema import TaskFigures
-from posbias.accuracy.tasks.base import Rule, Task
+from posbias.accuracy.tasks.base import Rule, Task, by_score
 from posbias.accuracy.tasks.dialogue import Dialogue, Spoken
 from posbias.accuracy.tasks.trials import Source, Trial, Trials, skipping
 from posbias.corpus.chats import transcript
@@ -174,12 +174,17 @@ class _Calling(Task):
 
     def figures(self, rows: Sequence[Row], seed: int, level: float) -> TaskFigures:
         scored = [row for row in rows if row["score"] is not None]
-        by_name = [{**row, "score": None if row["score"] is None else float("name" in row["right_by"])} for row in rows]
+        by_name = list(map(_scored_by_name, rows))
         no_call = sum(not row["called"] for row in scored) / len(scored) if scored else np.nan
         return {
             "by_kind": [{"kind": "the right tool, whatever its arguments", **findings(by_name, seed, level)}],
             "no_call": no_call,
         }
+
+
+def _scored_by_name(row: Row) -> Row:
+    is_right = "name" in (row["right_by"] or ())
+    return {**row, **by_score(float(is_right))} if is_right or row["outcome"] in ("correct", "wrong") else row
 
 
 _TEMPLATE = (
