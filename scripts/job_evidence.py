@@ -32,7 +32,7 @@ from scripts.fix_evidence import LARGER
 from tests.accuracy.test_real_servers import running
 from tests.gguf_model import write_gguf
 
-PASSAGES, LOGGED, CHOICES, FEW = 10, 192, 400, 24
+PASSAGES, LOG_ROWS, LOGGED, CHOICES, FEW = 10, 576, 144, 400, 24
 JOBS = ("replay", "judge", "log", "agreement", "tools", "tools_fixed", "chat", "chat_fixed", "arc")
 WITH_TOOLS = """\
 {% if tools %}<|im_start|>system
@@ -201,7 +201,7 @@ def as_log(rows: list[Row]) -> list[Row]:
     """Each question's passage stands at a random place among other rows', of which none holds its answer."""
     texts = [f"{row['ctxs'][0]['title']}: {row['ctxs'][0]['text']}" for row in rows]
     generator, log = np.random.default_rng(0), []
-    for row, own in zip(rows[: 3 * LOGGED], texts, strict=False):
+    for row, own in zip(rows[:LOG_ROWS], texts, strict=False):
         drawn = dict.fromkeys(texts[place] for place in generator.permutation(len(texts))[: 3 * PASSAGES])
         others = [text for text in drawn if text != own and not holds_answer(text, row["answers"])][: PASSAGES - 1]
         others.insert(generator.integers(PASSAGES), own)
