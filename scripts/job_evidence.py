@@ -34,6 +34,8 @@ from tests.gguf_model import write_gguf
 
 PASSAGES, LOG_ROWS, LOGGED, CHOICES, FEW = 10, 576, 144, 400, 24
 JOBS = ("replay", "judge", "log", "agreement", "tools", "tools_fixed", "chat", "chat_fixed", "arc")
+LARGEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+"""On ARC, the smaller ones are no better than chance."""
 WITH_TOOLS = """\
 {% if tools %}<|im_start|>system
 You can call these tools:
@@ -149,11 +151,11 @@ class Jobs:
 
     def arc(self) -> None:
         """Each method is found on the earlier rows, and all are tested on the last ones."""
-        rows, options = self.rows("arc-challenge-test"), {"task": "choice", "max_new_tokens": 4}
-        fixing = {**options, "model": self.model, "data": rows[:-CHOICES]}
+        rows, options = self.rows("arc-challenge-test"), {"task": "choice", "model": LARGEST, "max_new_tokens": 2}
+        fixing = {**options, "data": rows[:-CHOICES]}
         self.run("arc-lora", posbias.fix, method="lora", **fixing)
         self.run("arc-prompts", posbias.fix, method="vote,prior", trials=48, **fixing)
-        testing = {**options, "model": self.model, "data": rows[-CHOICES:], "trials": CHOICES, "influence_trials": 0}
+        testing = {**options, "data": rows[-CHOICES:], "trials": CHOICES, "influence_trials": 0}
         self.run("arc-before", **testing)
         self.run("arc-after", correction=self.out / "arc-lora" / "corrections" / "lora", **testing)
         before, after = (posbias.load(self.out / f"arc-{side}").rows for side in ("before", "after"))

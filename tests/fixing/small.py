@@ -16,6 +16,7 @@ def small(monkeypatch):
 
 def shrink(monkeypatch):
     monkeypatch.setattr(harm, "PROMPTS", dict.fromkeys(harm.PROMPTS, 8))
+    monkeypatch.setattr(harm, "REPLY_TOKENS", 1)
     monkeypatch.setattr("posbias.fixing.fit.syllabus.WRITTEN_TOKENS", 4)
 
 

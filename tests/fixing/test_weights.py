@@ -281,3 +281,9 @@ def test_a_fit_with_packed_16_bit_products_is_exported_and_answers_in_full_preci
     for row in [row for row in result.rows if row["part"] == "test"][::3]:
         assert row["after/reply_tokens"].tolist() == oracle.reply(exported, row["tokens"], 3)
         assert row["reply_tokens"].tolist() == oracle.reply(build(), row["tokens"], 3)
+
+
+def test_a_low_limit_on_the_tasks_replies_does_not_blind_the_harm_check(tmp_path, monkeypatch):
+    monkeypatch.setattr("posbias.fixing.harm.REPLY_TOKENS", 6)
+    limits = {row["part"]: row.get("max_new_tokens") for row in fix(tmp_path, max_new_tokens=1, steps=1).rows}
+    assert [limits[part] for part in ("test", "test reading", "test instructions", "test missing")] == [1, 6, 6, 6]

@@ -58,9 +58,10 @@ class Examiner:
                 self.rows.judge(index, one.name, judged)
                 self.scores.add(question.split, one.name, question.number, case.cell, {**row, **judged})
 
-    def with_fixed_limit(self) -> "Examiner":
-        """Give one that adds to the same scores, and gives no reply more room."""
-        return replace(self, asker=replace(self.asker, decoding=replace(self.asker.decoding, is_fixed=True)))
+    def with_fixed_limit(self, least: int = 0) -> "Examiner":
+        """Give one that adds to the same scores, and gives no reply more room than the limit, or than `least`."""
+        decoding = replace(self.asker.decoding, limit=max(self.asker.decoding.limit, least), is_fixed=True)
+        return replace(self, asker=replace(self.asker, decoding=decoding))
 
     def unanswered(self, cases: Sequence[Case], candidates: Sequence[Candidate]) -> Load:
         """Give what it would take to examine them."""

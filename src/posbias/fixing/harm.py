@@ -32,6 +32,8 @@ _TEXTS, _TEXT_TOKENS = {VALIDATION: 16, TEST: 24, TRAIN: 24}, 160
 _MOST_PASSAGES, _SPARE = 400, 1.1
 PROMPTS = {VALIDATION: 15, TEST: 40}
 """Each skill has so many."""
+REPLY_TOKENS = 32
+"""Their replies may take so many, even where those of the task get fewer. Cut short, they would fail on both sides."""
 
 
 def own_passages(question: Question, ruler: Ruler) -> tuple[list[str], list[str]]:
@@ -68,7 +70,9 @@ class HarmCheck:
         own = [one for one in candidates if one is NO_CHANGE or isinstance(one, WeightChange)]
         for candidate in own:
             self.loss(examiner, split, candidate)
-        examiner.with_fixed_limit().examine(self.cases[split], own, is_bare=True)
+        room = examiner.asker.reader.room([case.prompt for case in self.cases[split]])
+        least = REPLY_TOKENS if room is None else min(REPLY_TOKENS, room)
+        examiner.with_fixed_limit(least).examine(self.cases[split], own, is_bare=True)
 
     def loss(self, examiner: Examiner, split: str, candidate: Candidate) -> list[float]:
         """In the validation, the same pass gives the divergence. That of the test is taken before any export."""
