@@ -7,7 +7,6 @@ from torch import Tensor
 
 from posbias.influence.kernels.base import RowKernel, Tile
 from posbias.influence.sampling import Ints
-from posbias.models.dtypes import in_float64
 from posbias.models.tap.attention import Attention
 
 FEWEST_ROWS = 256
@@ -19,7 +18,7 @@ class MeanAttention(RowKernel):
         for prompt, wanted in enumerate(rows):
             own = self.done.attention[self.t].prompt(prompt)
             for some in in_parts(own, wanted):
-                yield Tile(prompt, some, in_float64(probabilities_of(own, some).mean(dim=1)))
+                yield Tile(prompt, some, probabilities_of(own, some).mean(dim=1))
 
 
 def in_parts(attention: Attention, rows: Ints) -> list[Ints]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from posbias.influence.sampling import Ints, sampled_rows
 from posbias.models.anatomy.recording import Pass
+from posbias.models.dtypes import in_float64
 from posbias.models.subject import Subject
 from posbias.stats.distances import Floats
 
@@ -24,7 +25,7 @@ class Tile(NamedTuple):
     prompt: int
     rows: Ints
     scores: Tensor
-    """`[streams, rows, columns]` in float64, on the layer's own input and then on those of its `sources`."""
+    """`[streams, rows, columns]`, on the layer's own input and then on those of its `sources`."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,8 @@ class RowKernel(Kernel):
 
 
 def normalised(tile: Tile) -> Tile:
-    """Each row is scaled, in place, to sum to 1. A row without any score keeps its mass on its own position."""
+    """Each row is scaled to sum to 1, in float64. A row without any score keeps its mass on its own position."""
+    tile = tile._replace(scores=in_float64(tile.scores))
     totals = tile.scores.sum(dim=(0, 2))
     empty = np.flatnonzero(totals.numpy(force=True) == 0)
     tile.scores[0, empty, tile.rows[empty]] = totals[empty] = 1

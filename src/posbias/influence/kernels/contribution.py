@@ -10,7 +10,7 @@ from posbias.influence.kernels.base import RowKernel, Tile
 from posbias.influence.kernels.contribution_tiled import Scorer
 from posbias.influence.sampling import Ints
 from posbias.models.anatomy.layout import affine_map
-from posbias.models.dtypes import at_least_float32, in_float64
+from posbias.models.dtypes import at_least_float32
 from posbias.models.memory import free_memory
 
 
@@ -29,7 +29,7 @@ class ContributionKernel(RowKernel):
             for some in parts:
                 outputs = at_least_float32(projected[prompt, some.tolist()]) - bias
                 scores = scorer.scores(scorer.probabilities(own, some), some, outputs)
-                yield Tile(prompt, some, in_float64(scores[None]))
+                yield Tile(prompt, some, scores[None])
 
 
 def _scorer_for(weight: Tensor) -> type[Scorer]:
