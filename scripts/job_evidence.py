@@ -35,7 +35,7 @@ from tests.gguf_model import write_gguf
 PASSAGES, LOG_ROWS, LOGGED, CHOICES, FEW = 10, 576, 144, 400, 24
 JOBS = ("replay", "judge", "log", "agreement", "tools", "tools_fixed", "chat", "chat_fixed", "arc")
 LARGEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-"""On ARC, the smaller ones are no better than chance."""
+"""On ARC, the model of 360M is no better than chance."""
 WITH_TOOLS = """\
 {% if tools %}<|im_start|>system
 You can call these tools:
@@ -151,7 +151,8 @@ class Jobs:
 
     def arc(self) -> None:
         """Each method is found on the earlier rows, and all are tested on the last ones."""
-        rows, options = self.rows("arc-challenge-test"), {"task": "choice", "model": LARGEST, "max_new_tokens": 2}
+        rows = self.rows("arc-challenge-test")
+        options = {"task": "choice", "model": LARGEST, "dtype": "bfloat16", "max_new_tokens": 2}
         fixing = {**options, "data": rows[:-CHOICES]}
         self.run("arc-lora", posbias.fix, method="lora", **fixing)
         self.run("arc-prompts", posbias.fix, method="vote,prior", trials=48, **fixing)
