@@ -34,6 +34,7 @@ from tests.gguf_model import write_gguf
 
 PASSAGES, LOG_ROWS, LOGGED, CHOICES, FEW = 10, 576, 144, 400, 24
 JOBS = ("replay", "judge", "log", "agreement", "tools", "tools_fixed", "chat", "chat_fixed", "arc")
+UNLABELLED = ("input", "output_1", "output_2", "question", "contexts")
 LARGEST = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 """On ARC, the model of 360M is no better than chance."""
 WITH_TOOLS = """\
@@ -108,7 +109,7 @@ class Jobs:
             self.run("judge-fixed", posbias.fix, **options)
 
     def log(self) -> None:
-        log = without_answers(as_log(self.rows("nq-open-oracle")))
+        log = unlabelled(as_log(self.rows("nq-open-oracle")))
         with self.served("log") as model:
             self.run("log", task="qa", data=log, trials=FEW, positions=3, max_new_tokens=32, fail_gap=0.2, **model)
 
@@ -116,8 +117,8 @@ class Jobs:
         """The same replies are scored again, against the hidden answers. The rule was written before any was asked."""
         rows = {row["question"]: row for row in as_log(self.rows("nq-open-oracle"))}
         options = {"task": "qa", "trials": LOGGED, "max_new_tokens": 32, "influence_trials": 0}
-        self.run("agreement", model=self.model, data=without_answers(rows.values()), **options)
-        asked = [row for row in posbias.load(self.out / "agreement").rows if row["slot"] >= 0]
+        self.run("agreement", model=self.model, data=unlabelled(rows.values()), **options)
+        asked = posbias.load(self.out / "agreement").rows
         agreed = table_of(asked, [row["score"] for row in asked])[:, 0]
         true = table_of(asked, [is_right({**row, "answers": rows[row["question"]]["answers"]}) for row in asked])[:, 0]
         print("agreement", agreed.mean(axis=0).round(3), "accuracy", true.mean(axis=0).round(3))
@@ -188,16 +189,12 @@ def corrected(rows: list[Row], correction: Any) -> list[Row]:
     return [{**row, "pick": pick(row)} for row in rows]
 
 
-def unlabelled(pairs: list[Row]) -> list[Row]:
-    return [{name: row[name] for name in ("input", "output_1", "output_2")} for row in pairs]
+def unlabelled(rows: Iterable[Row]) -> list[Row]:
+    return [{name: row[name] for name in UNLABELLED if name in row} for row in rows]
 
 
 def is_right(row: Row) -> bool:
     return words(without_copies(row["reply"], row), row["answers"], row["question"])
-
-
-def without_answers(log: Iterable[Row]) -> list[Row]:
-    return [{name: row[name] for name in ("question", "contexts")} for row in log]
 
 
 def as_log(rows: list[Row]) -> list[Row]:

@@ -155,3 +155,11 @@ def test_a_chain_varies_depth_and_distance_and_has_one_answer(hops):
         assert (min(lines), np.ptp(lines)) == ((40 - between) * row["slot"] / 2, between + hops - 1)
     assert [entry["overall"] for entry in result.to_dict()["by_distance"]] == [1, 0]
     assert "distance between the facts matters" in repr(result)
+
+
+def test_a_limit_need_only_leave_room_for_a_letter():
+    rows = [{"question": f"Q{n}?", "choices": [f"a long way to say {n} or {m}" for m in range(4)]} for n in range(8)]
+    options = {"tokenizer": tokenizer(), "trials": 2, "influence_trials": 0, "quiet": True}
+    model = tiny("llama", max_position_embeddings=512)
+    result = posbias.retrieve(model, task="choice", data=rows, max_new_tokens=2, **options)
+    assert not [warning for warning in result.to_dict()["warnings"] if "longest answer" in warning]

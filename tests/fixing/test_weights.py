@@ -287,3 +287,5 @@ def test_a_low_limit_on_the_tasks_replies_does_not_blind_the_harm_check(tmp_path
     monkeypatch.setattr("posbias.fixing.harm.REPLY_TOKENS", 6)
     limits = {row["part"]: row.get("max_new_tokens") for row in fix(tmp_path, max_new_tokens=1, steps=1).rows}
     assert [limits[part] for part in ("test", "test reading", "test instructions", "test missing")] == [1, 6, 6, 6]
+    plan = fix(tmp_path / "plan", max_new_tokens=1, dry_run=True).to_dict()["plan"]
+    assert plan["most_new_tokens"] == plan["requests"] + (6 - 1) * 2 * 3 * 8  # two sides, three skills

@@ -113,8 +113,8 @@ class Asker:
 
 def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: bool) -> Asker:
     """Take the user's limit on replies, or else the saved one while it fits every answer, or else one that does."""
-    answers = {one for prompt in prompts for name in ("answers", "labels", "options") for one in prompt.get(name, ())}
-    longest, room, given = max(map(reader.ruler.count, answers)), reader.room(prompts), reader.options.reply_limit
+    longest = _longest(reader, prompts, "answers", "labels", "options")
+    room, given = reader.room(prompts), reader.options.reply_limit
     saved: int | None = run.recall("max_new_tokens") if run.rows else None
     was_fixed = bool(run.recall("max_new_tokens_given"))
     if given is not None:
@@ -132,13 +132,18 @@ def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: 
             f"A prompt of {size:,} tokens and a reply of {needed:,} do not fit the {size + room:,} of {reader.name}. "
             "Lower --items, --length or --max-new-tokens."
         )
-    if limit < longest:
-        run.warn(f"The longest answer has {longest:,} tokens, and a reply may take {limit:,}. Raise --max-new-tokens.")
+    if limit < (least := _longest(reader, prompts, "answers", "labels")):  # an option's label is answer enough
+        run.warn(f"The longest answer has {least:,} tokens, and a reply may take {limit:,}. Raise --max-new-tokens.")
     decoding = Decoding(limit, given is not None or was_fixed, max(prompt["token_count"] for prompt in prompts))
     run.note(max_new_tokens=limit, max_new_tokens_given=decoding.is_fixed)
     run.mask_with(reader.masked)
     reader.meter.remember(total(_counted(row, column) for row in run.rows for column in (PLAIN, *columns_in(row))))
     return Asker(run, reader, decoding)
+
+
+def _longest(reader: Reader, prompts: Sequence[Row], *fields: str) -> int:
+    texts = {one for prompt in prompts for name in fields for one in prompt.get(name, ())}
+    return max(map(reader.ruler.count, texts), default=0)
 
 
 def _needed(reader: Reader, prompts: Sequence[Row], limit: int) -> int:

@@ -21,11 +21,14 @@ class Purse:
     decoding: Decoding
 
     def announce(self, left: Load, first: Load, *, at_most: bool = False) -> Plan:
-        """Say what it takes to ask the prompts that are `left`, of which the `first` look has some."""
+        """Say what it takes to ask the prompts that are `left`, of which the `first` look has some.
+
+        Their `reply_tokens` are those that replies may take beyond the limit.
+        """
         meter, limit = self.reader.meter, self.decoding.limit
-        spared = 0 if self.reader.options.budget.is_set else first.prompt_tokens + first.requests * limit
+        spared = 0 if self.reader.options.budget.is_set else first.prompt_tokens + self._replies(first)
         tokens = max(meter.budget.tokens or math.inf, spared)
-        most = meter.with_grading(left._replace(reply_tokens=left.requests * limit), limit)
+        most = meter.with_grading(left._replace(reply_tokens=self._replies(left)), limit)
         most = Load(most.requests, min(most.prompt_tokens, tokens), min(most.reply_tokens, tokens))
         plan: Plan = {
             "requests": int(most.requests),
@@ -50,7 +53,7 @@ class Purse:
     def require(self, least: Load) -> None:
         """Refuse a budget of the user's that cannot pay for the `least` that a result takes."""
         budget, needed = self.reader.options.budget, total([least, self._reserve])
-        needed = needed._replace(reply_tokens=least.requests * self.decoding.limit)
+        needed = needed._replace(reply_tokens=self._replies(least))
         needed = self.reader.meter.with_grading(needed, self.decoding.limit)
         if not self.run.rows and not self.run.is_dry and budget.share(needed) > 1:
             cost = f", which cost {money(budget.cost(needed))}" if budget.price else ""
@@ -58,6 +61,9 @@ class Purse:
                 f"The budget does not cover the fewest trials that give a result. They can take "
                 f"{needed.prompt_tokens + needed.reply_tokens:,.0f} tokens{cost}. Raise --max-cost or --token-budget."
             )
+
+    def _replies(self, load: Load) -> float:
+        return load.requests * self.decoding.limit + load.reply_tokens
 
     @property
     def _reserve(self) -> Load:

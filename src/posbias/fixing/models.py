@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from posbias.accuracy.readers.local import Local
+from posbias.models.devices import changing_shapes
 from posbias.models.loading.machine import loaded
 from posbias.models.loading.source import ModelSource
 from posbias.models.memory import free_memory
@@ -87,7 +88,8 @@ class Models:
                 yield self._local.model
             return
         self._free_the_devices()
-        with loaded(self._run, self._local.source, self._on_cpu, recorded_as=_ON_CPU) as model, evaluating(model):
+        on_cpu = loaded(self._run, self._local.source, self._on_cpu, recorded_as=_ON_CPU)
+        with on_cpu as model, evaluating(model), changing_shapes():
             yield model
 
     def _free_the_devices(self) -> None:

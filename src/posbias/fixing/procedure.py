@@ -103,7 +103,7 @@ class Procedure:
 
     def _announce(self) -> Plan:
         asker, weights = self._examiner.asker, self._weights
-        further = weights.load if weights else Load()
+        further = weights.load(asker.decoding.limit) if weights else Load()
         asker.purse.require(total([self._forecast.least(), further]))
         answered = self._rows.answered()
         left, first = (self._forecast.most(count, answered) for count in (None, FIRST_LOOK))

@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from posbias.influence.gradient import margins, targets_of
 from posbias.models.anatomy.checks import failing_as, non_finite
+from posbias.models.dtypes import in_float64
 from posbias.models.memory import share_of_memory
 from posbias.models.patching import on_input
 from posbias.models.subject import Subject
@@ -72,7 +73,7 @@ class HeadSlopes:
         ):
             margin = margins(done.logits[:, -1].cpu().double(), targets_of(done, prompts))
             (gradient,) = torch.autograd.grad(margin.sum(), done.embeddings, create_graph=True)
-            norms, width = torch.linalg.vector_norm(gradient.cpu().double(), dim=-1), tenth(tokens.shape[1])
+            norms, width = torch.linalg.vector_norm(in_float64(gradient), dim=-1).cpu(), tenth(tokens.shape[1])
             sums = torch.stack([norms[:, :width].sum(dim=1), norms[:, -width:].sum(dim=1), norms.sum(dim=1)], dim=1)
             # As in `gradient_of`, P (1 − P) goes back only as a relative change, so that it cannot underflow.
             log_factor = -torch.nn.functional.softplus(margin) - torch.nn.functional.softplus(-margin)

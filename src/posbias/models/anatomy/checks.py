@@ -102,7 +102,7 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         ours = attention.weighted_values()
         theirs = theirs.view(1, ours.shape[2], ours.shape[1], -1).transpose(1, 2).to(ours)
         # The model rounds its scores, which matters where they are large: allow a few times that effect.
-        allowed = _tolerance(ours.dtype) + 3 * relative_error(_rounded_otherwise(attention), ours)
+        allowed = _tolerance(ours.dtype) + 3 * relative_error(_rounded_otherwise(attention, ours), ours)
         if not max(relative_error(ours, theirs), relative_error(attention.output(), theirs)) <= allowed:
             raise Untappable(f"in layer {number}, probabilities times values differ from the model's own attention")
         return theirs  # so that rounding does not pile up over the layers
@@ -113,11 +113,11 @@ def _check_attention(model: nn.Module, tokens: Tensor, route: str, layers: list[
         raise Untappable("its output changes when its attention is tapped")
 
 
-def _rounded_otherwise(attention: Attention) -> Tensor:
+def _rounded_otherwise(attention: Attention, values: Tensor) -> Tensor:
     if (dtype := attention.value.dtype).itemsize < 4:
         return attention.weighted_values(rounded_to=dtype)
     is_plain = not attention.softcap and attention.sinks is None
-    return (replace(attention, key=centred(attention.key)) if is_plain else attention).weighted_values()
+    return replace(attention, key=centred(attention.key)).weighted_values() if is_plain else values
 
 
 def _tolerance(dtype: torch.dtype) -> float:

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from posbias.influence.gradient import position_norms
 from posbias.influence.papers.adjoint.channels import Channels
 from posbias.models.anatomy.checks import non_finite
-from posbias.models.dtypes import at_least_float32
+from posbias.models.dtypes import at_least_float32, in_float64
 from posbias.models.patching import evaluating
 from posbias.models.subject import Subject
 from posbias.runs.storage.rows import Measured, rows_from
@@ -100,7 +100,7 @@ class Rate:
             pairs = [(g, total) for g, total in zip(gradients, self._gradient_sum, strict=True) if g is not None]
             along = torch.stack([(g * total).sum().to(loss) for g, total in pairs]).sum()
             (moving,) = torch.autograd.grad(-along / self._count, embeddings)
-        rate = 2 * torch.linalg.vecdot(adjoint.detach().cpu().double(), moving.cpu().double())
+        rate = 2 * torch.linalg.vecdot(in_float64(adjoint.detach()), in_float64(moving)).cpu()
         if not rate.isfinite().all():
             raise non_finite(moving.dtype)
         return rows_from({self.name: rate.numpy()})
