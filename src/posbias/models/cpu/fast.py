@@ -79,7 +79,15 @@ def _linear(module: Any, packed: _Matrix | None, inputs: Tensor) -> Tensor:
     if suits and weight.numel() >= _FEWEST_WEIGHTS and inputs.numel() and not is_as_loaded():
         is_current = packed and packed.weight.data_ptr() == weight.data_ptr()  # an export swaps weights for a moment
         return _frozen_linear(inputs, packed if packed and is_current else _Matrix(weight, packs=False), module.bias)
+    if _is_bfloat16_on_cpu(weight) and not is_as_loaded():
+        # The head gets a slice of the positions, and takes a hundred times as long unless that is one matrix.
+        rows = functional.linear(inputs.reshape(-1, inputs.shape[-1]), weight, module.bias)
+        return rows.view(*inputs.shape[:-1], len(weight))
     return functional.linear(inputs, weight, module.bias)
+
+
+def _is_bfloat16_on_cpu(weight: Tensor) -> bool:
+    return weight.is_cpu and weight.dtype == torch.bfloat16
 
 
 def _gelu(module: Any, inputs: Tensor) -> Any:
@@ -93,7 +101,7 @@ def fast_layers(model: nn.Module, *, onednn: bool, packs: bool = False) -> Itera
         for module in model.modules():
             if "forward" in vars(module):  # accelerate or the caller has wrapped it
                 continue
-            if onednn and type(module) in (nn.Linear, Conv1D):
+            if type(module) in (nn.Linear, Conv1D) and (onednn or _is_bfloat16_on_cpu(_weight_of(module))):
                 packed = _Matrix(_weight_of(module).detach(), packs=True) if packs else None
                 stack.enter_context(patched(module, "forward", partial(_linear, module, packed)))
             elif type(module).__name__ in _TANH_GELUS:
