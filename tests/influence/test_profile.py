@@ -199,6 +199,18 @@ def test_lean_layers_stand_in_only_for_their_equals(family, stand_ins, monkeypat
         assert np.linalg.norm(found.rows[1][name] - expected[name]) < 1e-4 * np.linalg.norm(expected[name]), name
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_a_bfloat16_head_gets_one_matrix(family):
+    """For a slice of the positions, PyTorch takes a product of batches, which is far slower."""
+    model, tokens = tiny(family).bfloat16().requires_grad_(False), torch.arange(18).view(2, 9)
+    expected = model(tokens).logits[:, -2:]
+    with fast.fast_layers(model, onednn=False), torch.profiler.profile(record_shapes=True) as profiler:
+        found = model(tokens, logits_to_keep=2).logits
+    shapes = [event.input_shapes for event in profiler.events() if event.name == "aten::linear"]
+    assert shapes[-1][0] == [4, model.config.hidden_size]
+    torch.testing.assert_close(found, expected)
+
+
 def state_of(model):
     return (
         [
