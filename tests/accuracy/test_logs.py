@@ -63,6 +63,10 @@ def ask(model, **options):
         ('{"answer": "the guild", "citations": [4]}', '{"answer": "the guild", "citations": [1]}', True),
         ("The guild (4), see chunk 4【4†a】[^4]", "The guild (1), see chunk 1【1†a】[^1]", True),
         ("是织工行会。", "织工行会", True),
+        ("By:\n1. Ada\n2. Bram\n3", "By:\n1. Cleo\n2. Dirk\n3", False),
+        ("1. Ada\n2. Bram", "Ada and Bram, in 1850.", True),
+        ("They were Ada.", "They were Bram and Cleo.", False),
+        ("14. Juli", "15. Juli", False),
     ],
 )
 def test_two_replies_agree_by_what_they_add_to_the_question(reply, reference, is_same):

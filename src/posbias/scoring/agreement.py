@@ -11,9 +11,12 @@ from posbias.scoring.statement import EMPTY_WORDS, asserted, statement_of, yes_o
 _SHARED = 0.5
 _SHORT, _STEM = 3, 6
 """In most languages, the shortest words are only grammar, and the first letters tell a word from others."""
+_EMPTY = EMPTY_WORDS | {"were", "being", "does", "they", "them", "their"}
 _HABITUAL, _FEWEST_USES = 0.25, 3
 _OPENS_WITH_A_POLE = re.compile(r"\W*(?:yes|no|true|false)\b", re.IGNORECASE)
 _NEGATION = re.compile(r"\b(?:not|never|cannot|no longer)\b|n['’]t\b", re.IGNORECASE)
+_FIRST_POINT = re.compile(r"^[ \t]*1[.)] +\S", re.MULTILINE)
+_POINT = re.compile(r"^[ \t]*\d\d?(?:[.)](?!\d)|\Z)", re.MULTILINE)
 _SOURCE = r"(?:document|passage|doc|source|item|chunk|context|excerpt|snippet|citation|ref|reference)"
 _NUMBERS = r"\d{1,3}(?:(?:, ?| and |, and )\d{1,3})*(?![\d%]|[.,]\d)"
 _CITATION = re.compile(
@@ -35,14 +38,19 @@ def stated(reply: str, question: str) -> str:
 
 def gist(reply: str, question: str) -> set[str]:
     """Give what a reply adds to its question. One that declines or only repeats the question adds nothing."""
-    text = asserted(without_citations(stated(reply, question)), [])
+    text = asserted(without_citations(stated(_without_numbering(reply), question)), [])
     if _OPENS_WITH_A_POLE.match(text) and (pole := yes_or_no(text)):
         return {pole}
     known = {word[:_STEM] for word in terms_of(question)}
-    new = {word for word in terms_of(text) if word and word not in EMPTY_WORDS and word[:_STEM] not in known}
+    new = {word for word in terms_of(text) if word and word not in _EMPTY and word[:_STEM] not in known}
     names = {word.casefold() for word in re.findall(r"\b[A-Z]\w*", text)}
     telling = {word for word in new if len(word) > _SHORT or word in names or not re.fullmatch("[a-zà-ÿ]+", word)}
     return {_spelt(word) for word in telling or new}
+
+
+def _without_numbering(reply: str) -> str:
+    """Any two lists would share their numbers. The last can be cut off before its stop."""
+    return _POINT.sub("-", reply) if _FIRST_POINT.search(reply) else reply
 
 
 def _spelt(word: str) -> str:
