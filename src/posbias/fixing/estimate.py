@@ -37,6 +37,7 @@ class Estimate:
     prompts: Mapping[str, Sequence[Row]]
     """Each split has those that are asked or read up to the proof's first look."""
     shards: int
+    contexts_a_step: float
 
     def untimed(self) -> tuple[FitPlan, bool]:
         """Give the plan without its times, and whether the weights can be loaded here."""
@@ -68,7 +69,7 @@ class Estimate:
         for name in options.weight_methods:
             if METHODS[name].is_fitted:
                 passes = _STEP_PASSES + plan["checkpointing"]
-                fits += options.steps * passes * (context + 2 * syllabus.WRITTEN_TOKENS)
+                fits += options.steps * passes * (self.contexts_a_step * context + 2 * syllabus.WRITTEN_TOKENS)
             else:
                 fits += _SEARCHED_SETTINGS * fitting.SEARCH_LESSONS * context
         askers = 1 if self.shards > 1 else self.local.logbook.team.size

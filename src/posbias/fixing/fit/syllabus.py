@@ -54,6 +54,11 @@ class Syllabus:
         self._alone_prompts = list(map(self._alone, self._reading if self._is_of_order else (*finding, *self._reading)))
         self.prompts = [*(case.prompt for case in self._rotations), *self._alone_prompts]
 
+    @property
+    def contexts_a_step(self) -> float:
+        """A step reads about so many times `length`. A question's rotations take half as much again as that."""
+        return 1.5 * QUESTIONS_A_STEP if self._is_of_order else 1
+
     def _alone(self, question: Question) -> Row:
         """Give the prompt with the relevant item and no other."""
         row = question.context(self._local.ruler).prompt(question.number, 0, 0)
