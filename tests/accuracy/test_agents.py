@@ -139,7 +139,7 @@ def test_a_server_gets_tools_under_names_that_it_takes():
         assert result.to_dict()["overall"] == 1 and all(row["called"] == row["answers"] for row in result.rows)
         assert server.bodies[0]["messages"] == [{"role": "user", "content": rows[0]["question"]}]
         server.respond = lambda prompt: completion("Hello.", usage={"prompt_tokens": 9, "completion_tokens": 2})
-        with pytest.raises(posbias.InputError, match="leaves the tools out"):
+        with pytest.raises(posbias.InputError, match=r"leaves the tools out.*overwrite[^.]*\.$"):
             ask("m", data=rows, tools=tools, base_url=server.url)
 
 
@@ -295,3 +295,8 @@ def test_weights_are_fitted_on_messages(task, tmp_path):
         model, task=task, method="lora", steps=2, trials=8, positions=2, max_new_tokens=2, out=tmp_path, **options
     )
     assert result.to_dict()["candidates"]["lora"]["harm"]["kl"] > 0
+
+
+def test_no_planted_turn_comes_twice_in_a_run_of_usual_size():
+    rows = posbias.retrieve(str, task="chat", items=2, positions=2, trials=96, baselines=False, quiet=True).rows
+    assert len({(row["question"], *row["answers"]) for row in rows}) == 96

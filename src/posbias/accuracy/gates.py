@@ -84,7 +84,7 @@ def _misses_of_order(rows: Sequence[Row], bound: float) -> Iterator[str]:
         counting = (
             f" That counts {missing:,} question(s) without a verdict in some order as changed." if missing else ""
         )
-        yield f"A share of {changed:.3g} changes with the order, above --fail-changed {bound:g}.{counting}"
+        yield f"The share that changes with the order is {changed:.3g}, above --fail-changed {bound:g}.{counting}"
     elif np.mean([row["pick"] is not None for row in rows]) <= _NEARLY_NONE:
         yield "The share that changes cannot be checked, since the model hardly ever picks an option."
 

@@ -8,11 +8,14 @@ from posbias.flags import for_caller, setting
 
 
 def say_how_to_go_on(error: BaseException, folder: Path, *, is_out: bool, overwrite: bool, has_paid: bool) -> None:
-    """Adds that to `error`, unless it is plain. `is_out` says that `folder` is the one that the user named."""
+    """Adds that to `error`, unless it is plain or the run must start afresh.
+
+    `is_out` says that `folder` is the one that the user named.
+    """
     changes = [] if is_out else [f"with {setting('out', str(folder))}"]
     if overwrite:
         changes.append("without --overwrite")
-    if not changes and not has_paid:
+    if (not changes and not has_paid) or for_caller("and pass --overwrite") in str(error):
         return
     saved = "The replies so far are" if has_paid else "The work so far is"
     note = for_caller(f"{saved} saved in {folder}. To go on, run the same command {' and '.join(changes) or 'again'}")

@@ -114,7 +114,8 @@ def _verdict(summary: RetrieveSummary) -> list[str]:
         )
     ]
     if (most := summary.get("gap_ruled_out")) is not None:
-        sentences.append(f"The trials rule out a gap of more than {parts.most_points(most)} between the slots.")
+        ruled_out = f"The trials rule out a gap of more than {parts.most_points(most)} between the slots."
+        sentences.append(ruled_out if most < 1 else "The trials are too few to rule out a gap of any size.")
     if shape != "unscored":
         if "overall" in summary:
             sentences.append(

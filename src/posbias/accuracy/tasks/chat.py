@@ -1,5 +1,6 @@
 """Remembering a fact or a standing instruction, which moves through the turns of a long conversation."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,7 +23,7 @@ from posbias.errors import InputError
 from posbias.schema import Row
 from posbias.scoring.words import holds_answer
 
-_MOST_EXCHANGES = 20_000
+_MOST_EXCHANGES, _NO_REPEAT_WITHIN = 20_000, 400
 _OWNED = "gym locker, bike lock, office door, garage, suitcase, storage box, garden gate, safe, cellar, mailbox"
 _NUMBERS = "code, serial number, order number, insurance number"
 _OCCASIONS = (
@@ -85,9 +86,12 @@ def _going_round(exchanges: Sequence[Item], start: int) -> Iterator[Item]:
 def _trials(source: Source) -> Trials:
     """The user's chats keep their order, from a place drawn at random."""
     own = None if source.data is None else _own_chats(source)
+    recent = deque[tuple[str, str]](maxlen=_NO_REPEAT_WITHIN)
     for number in count():
         generator, kind = np.random.default_rng([source.seed, number]), list(_KINDS)[number % len(_KINDS)]
-        question, answer, planted = _planted(kind, generator)
+        drawn = (_planted(kind, generator) for _ in count())
+        question, answer, planted = next(one for one in drawn if one[:2] not in recent)
+        recent.append((question, answer))
         start = int(generator.integers(len(own))) if own else 0
         filler = _going_round(own, start) if own else (_exchange(*one) for one in small_talk(generator))
         clashes, marks = partial(_clashes, planted, answer), {"kind": kind}
