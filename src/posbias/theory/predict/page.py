@@ -43,7 +43,11 @@ def page(summary: PredictSummary) -> Page:
             "see their effect once queries and keys are aligned."
         )
     if "forecast" in summary["profiles"]:
-        verdict = [_forecast_sentence(summary), "The rest is what the architecture would do by itself.", *verdict]
+        verdict = [
+            _forecast_sentence(summary),
+            "What follows is not that forecast, but what the architecture would do by itself.",
+            *verdict,
+        ]
         sections.insert(0, _forecast(summary))
     elif "forecast" in summary:
         verdict.append(f"The measured profile is not forecast, since {summary['forecast']['why_not']}.")
