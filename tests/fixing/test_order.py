@@ -1,16 +1,21 @@
 """Fixing the order bias of picks, with labels and without."""
 
+from dataclasses import replace
 from zlib import crc32
 
 import numpy as np
 import pytest
+import torch
 
 import posbias
 from posbias.accuracy.readers.prompter import Prompter
-from posbias.fixing.fit.orders import order_lessons
+from posbias.errors import NotApplicable
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, Rotations, order_lessons
+from posbias.fixing.fit.packing import packing_of
 from tests.accuracy.test_judges import unlabelled
 from tests.accuracy.test_picks import number_of, pairs, quiz, right_letter
 from tests.fixing.small import fix, small  # noqa: F401
+from tests.tiny_models import tiny
 
 
 def swayed_in(share):
@@ -62,25 +67,66 @@ def test_a_steadier_candidate_that_is_less_accurate_is_not_taken(tmp_path):
     assert summary["chosen"] == "none" and summary["candidates"]["vote"]["proof"]["change"]["steady"] == 1
 
 
-def test_each_rotation_is_taught_the_option_with_the_highest_mean_probability():
-    class Letters(Prompter):
-        def __init__(self):
-            pass
+class Bytes(Prompter):
+    def __init__(self):
+        pass
 
-        def prompt_tokens(self, text):
-            return [text]
+    def prompt_tokens(self, text):
+        return list(text.encode())
 
-        def reply_tokens(self, text, reply):
-            return [reply]
+    def reply_tokens(self, text, reply):
+        return list(f" {reply}".encode())
 
-    orders = {(0, 1, 2): [0.5, 0.1, 0.4], (1, 2, 0): [0.5, 0.45, 0.05], (2, 0, 1): [0.9, 0.05, 0.05]}
-    rows = [
-        {"document": 0, "prompt": order, "order": order, "labels": "ABC", "label_log_probabilities": list(np.log(p))}
-        for order, p in orders.items()
+
+ORDERS = {(0, 1, 2): [0.5, 0.1, 0.4], (1, 2, 0): [0.5, 0.45, 0.05], (2, 0, 1): [0.9, 0.05, 0.05]}
+
+
+def rotations(number=0, **fields):
+    shared = {"document": number, "labels": "ABC"}
+    return [
+        {
+            **shared,
+            "prompt": f"Q{number}: {order}",
+            "order": order,
+            "label_log_probabilities": list(np.log(p)),
+            **fields,
+        }
+        for order, p in ORDERS.items()
     ]
-    level = [{**row, "document": 1, "label_log_probabilities": None, "pick": 0} for row in rows]
-    (lesson,) = order_lessons(rows + level, Letters(), "").questions
-    assert [reply for _, (reply,) in lesson] == ["C", "B", "A"]
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_the_rotations_are_drawn_to_the_models_own_favourite_and_to_each_other(is_packed):
+    unread = rotations(1, label_log_probabilities=None, pick=None)
+    model, (lesson,) = tiny("llama"), order_lessons(rotations() + unread, Bytes(), "").questions
+    target = np.array([0.5 + 0.05 + 0.05, 0.1 + 0.5 + 0.05, 0.4 + 0.45 + 0.9]) ** 2
+    logs = np.zeros((3, 3))
+    for at, order in enumerate(ORDERS):
+        found = model(torch.tensor([list(f"Q0: {order} ".encode())])).logits[0, -1].log_softmax(dim=-1)
+        logs[at, list(order)] = found[list(b"ABC")].tolist()
+    centred = logs - logs.mean(axis=1)[:, None]
+    unrest = np.mean((centred - centred.mean(axis=0)) ** 2) / (np.mean(centred**2) + 0.05)
+    reach = packing_of(model, lesson.exchanges, 45) if is_packed else None
+    assert bool(reach) == is_packed
+    expected = -np.mean(logs @ target) / target.sum() + 4 * unrest
+    assert lesson.loss(model, reach, [2, 0, 1]).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_each_question_has_its_turn_before_any_comes_again_and_long_ones_take_two_rotations(monkeypatch):
+    lessons = order_lessons([row for number in range(12) for row in rotations(number)], Bytes(), "")
+    seen = []
+    monkeypatch.setattr(Rotations, "loss", lambda one, _, __, kept: seen.append((id(one), frozenset(kept))) or 0)
+    for step in range(24 // QUESTIONS_A_STEP):
+        for part in replace(lessons, length=5000).parts(None, None, step, [0, 0]):
+            part()
+    questions, kept = zip(*seen, strict=True)
+    assert len(set(questions[:12])) == len(set(questions[12:])) == 12 and questions[:12] != questions[12:]
+    assert set(kept) == set(map(frozenset, [(0, 1), (0, 2), (1, 2)]))
+
+
+def test_labels_that_begin_alike_cannot_be_fitted():
+    with pytest.raises(NotApplicable, match="labels apart"):
+        order_lessons(rotations(labels=["1", "10", "11"]), Bytes(), "")
 
 
 @pytest.mark.usefixtures("small")

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from posbias.fixing.fit.lessons import Exchange, Lessons
+from posbias.fixing.fit.orders import OrderLessons
 from posbias.fixing.fit.packing import Reach, fitting_together, reply_logits, reply_losses
 from posbias.models.decoding.generation import as_batch
 from posbias.models.divergence import divergence, log_probabilities
@@ -25,7 +26,7 @@ _UNPACKED_QUESTIONS, _REQUESTS = 2, 8
 
 @dataclass(frozen=True)
 class Objective:
-    finding: Lessons
+    finding: Lessons | OrderLessons
     reading: Lessons
     chats: Sequence[Exchange]
     """Each is a request, and the start of the unchanged model's reply."""
@@ -35,8 +36,6 @@ class Objective:
     seed: int
     reach: Reach | None = None
     """With this, the questions of a lesson share one pass."""
-    lessons_a_step: int = 1
-    """So many lessons make up the finding term."""
     passages: Sequence[Sequence[int]] = ()
     """A fit on documents changes how the model predicts text of their kind far more than any other."""
 
@@ -59,8 +58,9 @@ class Objective:
             chats = [self.chats[at] for at in generator.permutation(len(self.chats))[:_REQUESTS]]
             passes = [chats] if self.reach else self._passes(chats)
             return [self._as_before(model, exchanges, len(passes)) for exchanges in passes]
-        lessons = [self.finding] * self.lessons_a_step if term == "finding" else [self.reading]
-        passes = [exchanges for lesson in lessons for exchanges in self._passes(lesson(generator))]
+        if isinstance(lessons := self.finding if term == "finding" else self.reading, OrderLessons):
+            return lessons.parts(model, self.reach, step, [self.seed, rank])
+        passes = self._passes(lessons(generator))
         return [partial(self._loss, model, exchanges, len(passes)) for exchanges in passes]
 
     def _passes(self, lesson: Sequence[Exchange]) -> list[Sequence[Exchange]]:

@@ -13,7 +13,7 @@ from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import requests
 from posbias.fixing.fit.lessons import Exchange, Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.fit.orders import QUESTIONS_A_STEP, order_lessons
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, OrderLessons, order_lessons
 from posbias.fixing.fit.packing import Reach, packing_of
 from posbias.fixing.fit.reading import reading_trials
 from posbias.fixing.splits import TRAIN, Question
@@ -72,7 +72,7 @@ class Syllabus:
         given = no_thought(rows, opened=prompter.opens_reasoning)
         if prompter.opens_reasoning and not given:
             raise NotApplicable("none of the model's replies got past its reasoning, which --max-new-tokens can mend")
-        finding: Lessons = LookupLessons(prompter, self.length, given)
+        finding: Lessons | OrderLessons = LookupLessons(prompter, self.length, given)
         if self._is_of_order:
             rotations = examiner.rows.place([case.prompt for case in self._rotations])
             examiner.with_fixed_limit().ask(rotations, is_bare=False)
@@ -83,15 +83,17 @@ class Syllabus:
         examiner.rows.place(self._texts)
         texts = [row["tokens"][:WRITTEN_TOKENS].tolist() for row in self._texts] + self._own_texts(examiner)
         chats = self._own_chats(examiner)
-        count = QUESTIONS_A_STEP if self._is_of_order else 1
         passages = [prompter.plain_tokens(text)[:_PASSAGE_TOKENS] for text in self._passages]
-        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), count, passages)
+        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), passages)
 
-    def _reach(self, lessons: Lessons) -> Reach | None:
-        local = self._local
-        with local.for_fitting(is_rough=False):
+    def _reach(self, lessons: Lessons | OrderLessons) -> Reach | None:
+        local, length = self._local, self.length
+        if isinstance(lessons, OrderLessons):
+            lesson, length = lessons.questions[0].exchanges, max(length, lessons.rotations * lessons.length)
+        else:
             lesson = lessons(np.random.default_rng(self._seed))
-            reach = local.logbook.team.first(lambda: packing_of(local.model, lesson, self.length))
+        with local.for_fitting(is_rough=False):
+            reach = local.logbook.team.first(lambda: packing_of(local.model, lesson, length))
         local.logbook.note(packed=reach is not None)
         return reach
 
