@@ -83,7 +83,7 @@ def questions_of(
         if not sample:
             continue
         columns = _columns(sample, given, warn, is_log=is_log)
-        names = (" or ".join(own) or "nowhere" for own in columns)
+        names = (" or ".join(own) or "no column" for own in columns)
         choice = "Reading questions from {}, answers from {} and documents from {}.".format(*names)
         if choice not in told:
             told.add(choice)

@@ -123,7 +123,7 @@ def _verdict(summary: StudySummary, failed: int) -> list[str]:
     if summary["compared"]:
         means, cuts = summary["mean_w1"], summary["reduction"]
         sentences = [
-            f"Over {summary['compared']} settings, the adaptive rollout misplaces the measured influence by "
+            f"Over {summary['compared']} setting(s), the adaptive rollout misplaces the measured influence by "
             f"{means['adaptive']:.1%} of the context on average (a W1 distance of {number(means['adaptive'])}).",
             f"That is {number(cuts['attention_only'], '.0%')} less than the rollout of attention only "
             f"({number(means['attention_only'])}), and {number(cuts['fixed_residual'], '.0%')} less than the one with "
