@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from posbias.accuracy.budget import Load
 from posbias.accuracy.columns import Column
 from posbias.accuracy.counting import Ruler
 from posbias.accuracy.readers.local import Local
@@ -64,6 +65,11 @@ class HarmCheck:
             split: [_case(split, skill, n, local, seed) for skill in skills.PROBES for n in range(PROMPTS[split])]
             for split in splits
         }
+
+    def load(self, split: str, limit: int) -> Load:
+        """Give that of asking one candidate. Of the replies, it counts what may go beyond `limit`."""
+        load = Load.of(case.prompt for case in self.cases.get(split, ()))
+        return load._replace(reply_tokens=load.requests * max(REPLY_TOKENS - limit, 0))
 
     def measure(self, examiner: Examiner, split: str, candidates: Sequence[Candidate]) -> None:
         """Add the scores of those that change the weights, and of no change."""

@@ -20,7 +20,7 @@ from posbias.fixing.estimate import Estimate
 from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import fitting, syllabus
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.harm import REPLY_TOKENS, HarmCheck, own_passages
+from posbias.fixing.harm import HarmCheck, own_passages
 from posbias.fixing.models import Models
 from posbias.fixing.options import FixOptions
 from posbias.fixing.page import fit_sentence
@@ -54,9 +54,6 @@ class Weights:
             self._local, finding, reading, self.harm.texts[TRAIN], passages, book.length, options.seed
         )
         self.prompts = [*self._syllabus.prompts, *(case.prompt for own in self.harm.cases.values() for case in own)]
-        of_harm = {split: Load.of(case.prompt for case in cases) for split, cases in self.harm.cases.items()}
-        askings = [of_harm.get(VALIDATION, Load())] * (1 + len(options.weight_methods)) + [of_harm[TEST]] * 2
-        self._of_harm = total(askings)
         self.seconds: dict[str, int] = {}
         self.exported: str | None = None
         """This names the candidate that is in the folder `model`."""
@@ -65,8 +62,8 @@ class Weights:
 
     def load(self, limit: int) -> Load:
         """Give the most that the `prompts` take. Of their replies, it counts what may go beyond `limit`."""
-        beyond = self._of_harm.requests * max(REPLY_TOKENS - limit, 0)
-        return total([Load.of(self._syllabus.prompts), self._of_harm._replace(reply_tokens=beyond)])
+        splits = [VALIDATION] * (1 + len(self._options.weight_methods)) + [TEST] * 2
+        return total([Load.of(self._syllabus.prompts), *(self.harm.load(split, limit) for split in splits)])
 
     def open_for(self, candidate: Candidate) -> None:
         self._models.open(candidate.name if candidate.name == self.exported else "")
