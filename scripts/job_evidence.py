@@ -114,7 +114,7 @@ class Jobs:
             self.run("log", task="qa", data=log, trials=FEW, positions=3, max_new_tokens=32, fail_gap=0.2, **model)
 
     def agreement(self) -> None:
-        """The same replies are scored again, against the hidden answers. The rule was written before any was asked."""
+        """The same replies are scored again, against the hidden answers."""
         rows = {row["question"]: row for row in as_log(self.rows("nq-open-oracle"))}
         options = {"task": "qa", "trials": LOGGED, "max_new_tokens": 32, "influence_trials": 0}
         self.run("agreement", model=self.model, data=unlabelled(rows.values()), **options)
