@@ -17,6 +17,10 @@ class InputError(PosbiasError, ValueError):
     """A mistake in the options, the data or the model given. The command line exits with 2."""
 
 
+class CannotResume(InputError):
+    """What a run has saved is of no use for going on, so the message says to start afresh."""
+
+
 class GateError(PosbiasError):
     """A result that misses a bound which the caller set. It is complete and saved. The command line exits with 3."""
 

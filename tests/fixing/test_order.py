@@ -139,3 +139,19 @@ def test_a_fit_on_options_learns_no_label(tmp_path):
     fitted("a", [{**row, "answer": "A"} for row in bare]), fitted("b", bare)
     first, second = ((tmp_path / name / "corrections/lora/adapter_model.safetensors").read_bytes() for name in "ab")
     assert first == second and "agreement" in (tmp_path / "b" / "report.html").read_text().lower()
+
+
+@pytest.mark.usefixtures("small")
+def test_the_memory_of_a_fit_is_planned_for_all_the_rotations_of_a_lesson(tmp_path, monkeypatch):
+    planned, read = [], []
+    monkeypatch.setattr("posbias.fixing.fit.fitting.must_recompute", lambda _, tokens, *__: planned.append(tokens))
+    monkeypatch.setattr("posbias.models.memory._QUESTION_TOKENS", 0)
+    loss = Rotations.loss
+
+    def counted(lesson, model, _, kept):
+        read.append(sum(len(lesson.exchanges[at].prompt) for at in kept))
+        return loss(lesson, model, None, kept)
+
+    monkeypatch.setattr(Rotations, "loss", counted)
+    fix(tmp_path, task="choice", data=quiz(40), method="lora", positions=5, items=None, max_harm=10, steps=1)
+    assert 0.9 * planned[0] < max(read) <= planned[0]

@@ -113,7 +113,8 @@ class Asker:
 
 def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: bool) -> Asker:
     """Take the user's limit on replies, or else the saved one while it fits every answer, or else one that does."""
-    longest = _longest(reader, prompts, "answers", "labels", "options")
+    least = _longest(reader, prompts, "answers", "labels")  # an option's label is answer enough
+    longest = max(least, _longest(reader, prompts, "options"))
     room, given = reader.room(prompts), reader.options.reply_limit
     saved: int | None = run.recall("max_new_tokens") if run.rows else None
     was_fixed = bool(run.recall("max_new_tokens_given"))
@@ -132,7 +133,7 @@ def asker_for(run: Run, reader: Reader, prompts: Sequence[Row], *, is_extended: 
             f"A prompt of {size:,} tokens and a reply of {needed:,} do not fit the {size + room:,} of {reader.name}. "
             "Lower --items, --length or --max-new-tokens."
         )
-    if limit < (least := _longest(reader, prompts, "answers", "labels")):  # an option's label is answer enough
+    if limit < least:
         run.warn(f"The longest answer has {least:,} tokens, and a reply may take {limit:,}. Raise --max-new-tokens.")
     decoding = Decoding(limit, given is not None or was_fixed, max(prompt["token_count"] for prompt in prompts))
     run.note(max_new_tokens=limit, max_new_tokens_given=decoding.is_fixed)

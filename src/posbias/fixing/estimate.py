@@ -17,7 +17,7 @@ from posbias.models.decoding.generation import as_batch
 from posbias.models.dtypes import DTYPES
 from posbias.models.families.config import size
 from posbias.models.loading.machine import dtype_to_load
-from posbias.models.memory import GB, RUNTIME_GB, activation_bytes, free_memory, must_recompute, pass_tokens
+from posbias.models.memory import GB, RUNTIME_GB, activation_bytes, free_memory, must_recompute
 from posbias.schema import Row
 
 _TIMED_TOKENS, _SEARCHED_SETTINGS = 512, 6
@@ -38,6 +38,7 @@ class Estimate:
     """Each split has those that are asked or read up to the proof's first look."""
     shards: int
     contexts_a_step: float
+    longest_pass: int
 
     def untimed(self) -> tuple[FitPlan, bool]:
         """Give the plan without its times, and whether the weights can be loaded here."""
@@ -46,8 +47,8 @@ class Estimate:
         dtype = dtype_to_load(source, machine, device)
         itemsize, free = DTYPES[dtype].itemsize, free_memory(device)
         weights = source.parameter_count() * itemsize // self.shards
-        is_frugal = must_recompute(source.config, self.length, itemsize, device)
-        needed = weights + activation_bytes(source.config, pass_tokens(self.length), itemsize, checkpointing=is_frugal)
+        is_frugal = must_recompute(source.config, self.longest_pass, itemsize, device)
+        needed = weights + activation_bytes(source.config, self.longest_pass, itemsize, checkpointing=is_frugal)
         if device.type == "cpu":
             needed += int(_CPU_CACHE_GB * GB) + ((_CPU_COPIES - 1) * weights if 10 * weights < free else 0)
         plan: FitPlan = {

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from posbias.accuracy.columns import PLAIN, Column, columns_in
-from posbias.errors import InputError
+from posbias.errors import CannotResume
 from posbias.fixing.splits import TEST, TRAIN, VALIDATION, Question
 from posbias.runs.logbook import REMEDY
 from posbias.runs.run import Run
@@ -30,7 +30,7 @@ class Rows:
         for question in questions:
             has_moved = splits.get(question.trial.digest, question.split) != question.split
             if has_moved or digests.get((question.split, question.number)) not in (None, question.trial.digest):
-                raise InputError(
+                raise CannotResume(
                     f"The output folder holds another run: question {question.number + 1} differs. {REMEDY}"
                 )
 

@@ -78,7 +78,8 @@ class Weights:
             cases = *book.cases(split, 0, book.sure[split]), *self.harm.cases[split]
             prompts[split] = [*self.harm.texts[split], *(case.prompt for case in cases)]
         shards = team.size if self._models.is_sharded else 1
-        estimate = Estimate(self._local, self._options, book.length, prompts, shards, self._syllabus.contexts_a_step)
+        lessons = self._syllabus.contexts_a_step, self._syllabus.longest_pass
+        estimate = Estimate(self._local, self._options, book.length, prompts, shards, *lessons)
         plan, can_load = team.first(estimate.untimed)
         if not can_load and self._run.is_dry:
             return plan

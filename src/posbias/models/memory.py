@@ -114,9 +114,9 @@ def pass_tokens(length: int) -> int:
     return min(_PASS_GROWTH * length, length + _QUESTION_TOKENS)
 
 
-def must_recompute(config: Config, length: int, itemsize: int, device: torch.device) -> bool:
+def must_recompute(config: Config, longest_pass: int, itemsize: int, device: torch.device) -> bool:
     """A fit has no batch that could be smaller, so it may take half of the free memory on any device."""
-    return activation_bytes(config, pass_tokens(length), itemsize) > free_memory(device) // 2
+    return activation_bytes(config, longest_pass, itemsize) > free_memory(device) // 2
 
 
 def needs_checkpointing(model: torch.nn.Module, passes: int) -> bool:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from posbias.errors import InputError, brief
+from posbias.errors import CannotResume, brief
 from posbias.flags import for_caller
 from posbias.runs.team import Team
 from posbias.version import RULES
@@ -45,7 +45,7 @@ class Logbook:
             if name in self._earlier and self._earlier[name] != value
         ]
         if changes:
-            raise InputError(f"The output folder holds another run: {'; '.join(changes)}. {REMEDY}")
+            raise CannotResume(f"The output folder holds another run: {'; '.join(changes)}. {REMEDY}")
         self._settings.update(settings)
 
     def require_no_less(self, **settings: int) -> None:
@@ -87,7 +87,7 @@ class Logbook:
 
     def _resume_settings(self, earlier: Mapping[str, Any]) -> None:
         if earlier.get("rules") != RULES:
-            raise InputError(
+            raise CannotResume(
                 "The output folder holds a run of another version of posbias, which made its prompts or rows by other "
                 f"rules. A finished one still opens, but it cannot be extended. {REMEDY}"
             )

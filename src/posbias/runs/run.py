@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from posbias.errors import InputError, PosbiasError
+from posbias.errors import CannotResume, PosbiasError
 from posbias.runs.logbook import REMEDY, Logbook
 from posbias.runs.progress import progress
 from posbias.runs.result import Result, write_files
@@ -80,7 +80,7 @@ class Run(Logbook):
     def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = ()) -> None:
         """Refuse to resume rows that were made from other prompts than these."""
         if len(self.rows) > len(prompts):
-            raise InputError(
+            raise CannotResume(
                 f"The output folder holds {len(self.rows):,} prompts, more than the {len(prompts):,} of this run. "
                 + REMEDY
             )
@@ -89,7 +89,7 @@ class Run(Logbook):
                 stored: Any = row.get(name)
                 is_same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value
                 if not is_same and name not in apart_from:
-                    raise InputError(
+                    raise CannotResume(
                         f"The output folder holds a run on other data: prompt {index} differs in its {name}. {REMEDY}"
                     )
 
@@ -263,7 +263,7 @@ class Run(Logbook):
 
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
-            raise InputError(f"The output folder holds a result of `posbias {header['kind']}`. {REMEDY}")
+            raise CannotResume(f"The output folder holds a result of `posbias {header['kind']}`. {REMEDY}")
         self._resume_settings(header["settings"])
         self._measured = self._saved = measured
 

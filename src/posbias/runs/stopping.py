@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from posbias.errors import PosbiasError
+from posbias.errors import CannotResume, PosbiasError
 from posbias.flags import for_caller, setting
 
 
@@ -15,7 +15,7 @@ def say_how_to_go_on(error: BaseException, folder: Path, *, is_out: bool, overwr
     changes = [] if is_out else [f"with {setting('out', str(folder))}"]
     if overwrite:
         changes.append("without --overwrite")
-    if (not changes and not has_paid) or for_caller("and pass --overwrite") in str(error):
+    if (not changes and not has_paid) or isinstance(error, CannotResume):
         return
     saved = "The replies so far are" if has_paid else "The work so far is"
     note = for_caller(f"{saved} saved in {folder}. To go on, run the same command {' and '.join(changes) or 'again'}")

@@ -23,7 +23,7 @@ from posbias.corpus.questions import (
     Unusable,
     questions_of,
 )
-from posbias.errors import InputError
+from posbias.errors import CannotResume, InputError
 from posbias.runs.logbook import REMEDY
 from posbias.runs.run import Run
 from posbias.runs.storage.rows import fingerprint
@@ -60,7 +60,7 @@ class Referencing:
         most = max(tried, _TRIES * wanted)
         log = run.team.first(lambda: list(islice(rows, most + 1)))
         if tried and run.recall("log") != _digest(log[:tried]):
-            raise InputError(f"The output folder holds another run: the rows of the log differ. {REMEDY}")
+            raise CannotResume(f"The output folder holds another run: the rows of the log differ. {REMEDY}")
         references = run.team.first(lambda: saved_questions(run)) if tried else []
         run.note(log_rows=tried, log=_digest(log[:tried]))
         if len(references) < wanted and tried < len(log[:most]):

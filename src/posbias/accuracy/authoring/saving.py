@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from posbias.corpus.files import Reading
 from posbias.corpus.records import read_records
-from posbias.errors import InputError
+from posbias.errors import CannotResume
 from posbias.runs.run import Run
 from posbias.runs.storage.atomic import write_text
 from posbias.runs.storage.names import MODEL_LABELLED, QUESTIONS
@@ -32,5 +32,5 @@ def save_questions(run: Run, rows: Sequence[Row], called: str) -> None:
 def saved_questions(run: Run) -> list[Row]:
     if (rows := saved_rows(run, QUESTIONS)) is None:
         path = run.staging.folder / QUESTIONS / MODEL_LABELLED
-        raise InputError(f"The saved run's questions are no longer in {path}. Put them back, or pass --overwrite.")
+        raise CannotResume(f"The saved run's questions are no longer in {path}. Put them back, or pass --overwrite.")
     return rows

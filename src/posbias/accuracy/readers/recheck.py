@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from posbias.accuracy.scores import Cell, cell_of
-from posbias.errors import InputError, PosbiasError
+from posbias.errors import CannotResume, PosbiasError
 from posbias.schema import Row
 from posbias.scoring.reasoning import answer_of
 from posbias.stats.distances import Floats
@@ -57,7 +57,7 @@ def check_unchanged(
     if _stand_out(draws, is_right, generator):
         changed = sum(bool(_distance(old, new)) for old, new, _ in draws)
         noise = sum(bool(_distance(new, newer)) for _, new, newer in draws)
-        raise InputError(
+        raise CannotResume(
             f"The {reader} no longer answers as it did: {changed} of {len(draws)} saved prompts now get another reply, "
             f"while asking twice changes {noise}. So the saved replies are not reused. Name another --out folder, or "
             "pass --overwrite to start afresh."

@@ -18,7 +18,7 @@ from posbias.accuracy.readers.http.truncation import CutCheck
 from posbias.accuracy.scores import LOST
 from posbias.accuracy.tasks.base import Task, TaskOptions
 from posbias.accuracy.tasks.trials import Trial
-from posbias.errors import InputError
+from posbias.errors import CannotResume, InputError
 from posbias.runs.logbook import Logbook
 from posbias.schema import Row
 from posbias.values import check_count, check_number
@@ -169,7 +169,7 @@ class Server(Reader):
             )
         offered = [row for row in rows if "tools" in row and row.get("server_tokens") and self._dialect.is_chat]
         if offered and all(row["server_tokens"] < row["fewest_tokens"] and "{" not in row["reply"] for row in offered):
-            raise InputError(
+            raise CannotResume(
                 "The server leaves the tools out: it counts too few tokens for them, and no reply has a call. Give it "
                 "a chat template that takes tools, and pass --overwrite."
             )

@@ -156,7 +156,7 @@ class Fit:
     def _frugal(self) -> Iterator[None]:
         """Recompute each block in the backward pass, if a pass's activations would not fit."""
         model = self.model
-        sizes = model.config.to_dict(), self.objective.length, dtype_of(model).itemsize
+        sizes = model.config.to_dict(), self.objective.longest_pass, dtype_of(model).itemsize
         self.run.note(checkpointing=(is_on := must_recompute(*sizes, input_device(model)) or is_offloaded(model)))
         with recomputing(blocks_of(model) if is_on else ()):
             yield

@@ -31,8 +31,8 @@ class Objective:
     chats: Sequence[Exchange]
     """Each is a request, and the start of the unchanged model's reply."""
     texts: Sequence[Sequence[int]]
-    length: int
-    """The tokens of the longest prompts of the lessons."""
+    longest_pass: int
+    """So many tokens may be in memory at once."""
     seed: int
     reach: Reach | None = None
     """With this, the questions of a lesson share one pass."""

@@ -50,6 +50,11 @@ def _unrest(logs: Tensor) -> Tensor:
     return centred.var(dim=0, correction=0).mean() / (centred.square().mean() + _LEAST_SPREAD)
 
 
+def rotations_of(length: int, options: int) -> int:
+    """A lesson has so many, and all are in memory at once."""
+    return min(max(_LESSON_TOKENS // length, 2), _MOST_ROTATIONS, options)
+
+
 @dataclass(frozen=True)
 class OrderLessons:
     questions: Sequence[Rotations]
@@ -58,8 +63,7 @@ class OrderLessons:
 
     @property
     def rotations(self) -> int:
-        """A lesson has so many, and all are in memory at once."""
-        return min(max(_LESSON_TOKENS // self.length, 2), _MOST_ROTATIONS, len(self.questions[0].exchanges))
+        return rotations_of(self.length, len(self.questions[0].exchanges))
 
     def parts(self, model: Any, reach: Reach | None, step: int, seed: Sequence[int]) -> list[Callable[[], Tensor]]:
         """Every question has its turn before any comes again."""

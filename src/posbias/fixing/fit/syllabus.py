@@ -13,12 +13,13 @@ from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import requests
 from posbias.fixing.fit.lessons import Exchange, Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.fit.orders import QUESTIONS_A_STEP, OrderLessons, order_lessons
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, OrderLessons, order_lessons, rotations_of
 from posbias.fixing.fit.packing import Reach, packing_of
 from posbias.fixing.fit.reading import reading_trials
 from posbias.fixing.splits import TRAIN, Question
 from posbias.models.decoding.generation import as_batch, generate, stop_tokens
 from posbias.models.devices import keeping_random_state
+from posbias.models.memory import pass_tokens
 from posbias.runs.storage.rows import Measured
 from posbias.schema import Row
 
@@ -59,6 +60,13 @@ class Syllabus:
         """A step reads about so many times `length`. A question's rotations take half as much again as that."""
         return 1.5 * QUESTIONS_A_STEP if self._is_of_order else 1
 
+    @property
+    def longest_pass(self) -> int:
+        """Give the most tokens that a backward pass keeps. Rotations are counted as if they shared none."""
+        rows = [case.prompt for case in self._rotations]
+        longest = max((row["token_count"] + len(row["answer_tokens"]) for row in rows), default=0)
+        return max(pass_tokens(self.length), longest and longest * rotations_of(longest, len(rows[0]["labels"])))
+
     def _alone(self, question: Question) -> Row:
         """Give the prompt with the relevant item and no other."""
         row = question.context(self._local.ruler).prompt(question.number, 0, 0)
@@ -84,7 +92,7 @@ class Syllabus:
         texts = [row["tokens"][:WRITTEN_TOKENS].tolist() for row in self._texts] + self._own_texts(examiner)
         chats = self._own_chats(examiner)
         passages = [prompter.plain_tokens(text)[:_PASSAGE_TOKENS] for text in self._passages]
-        return Objective(finding, reading, chats, texts, self.length, self._seed, self._reach(finding), passages)
+        return Objective(finding, reading, chats, texts, self.longest_pass, self._seed, self._reach(finding), passages)
 
     def _reach(self, lessons: Lessons | OrderLessons) -> Reach | None:
         local, length = self._local, self.length
