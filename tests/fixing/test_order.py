@@ -1,5 +1,6 @@
 """Fixing the order bias of picks, with labels and without."""
 
+import re
 from dataclasses import replace
 from zlib import crc32
 
@@ -9,9 +10,13 @@ import torch
 
 import posbias
 from posbias.accuracy.readers.prompter import Prompter
+from posbias.accuracy.tasks.choice import TASK
+from posbias.accuracy.tasks.trials import Trial
+from posbias.accuracy.tasks.wording import Wording
 from posbias.errors import NotApplicable
-from posbias.fixing.fit.orders import QUESTIONS_A_STEP, Rotations, order_lessons
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, Favoured, OrderLessons, Rotations, favoured
 from posbias.fixing.fit.packing import packing_of
+from posbias.fixing.splits import Question
 from tests.accuracy.test_judges import unlabelled
 from tests.accuracy.test_picks import number_of, pairs, quiz, right_letter
 from tests.fixing.small import fix, small  # noqa: F401
@@ -82,51 +87,56 @@ ORDERS = {(0, 1, 2): [0.5, 0.1, 0.4], (1, 2, 0): [0.5, 0.45, 0.05], (2, 0, 1): [
 
 
 def rotations(number=0, **fields):
-    shared = {"document": number, "labels": "ABC"}
-    return [
-        {
-            **shared,
-            "prompt": f"Q{number}: {order}",
-            "order": order,
-            "label_log_probabilities": list(np.log(p)),
-            **fields,
-        }
-        for order, p in ORDERS.items()
-    ]
+    logs = {order: list(np.log(chances)) for order, chances in ORDERS.items()}
+    return [{"document": number, "order": order, "label_log_probabilities": logs[order], **fields} for order in logs]
+
+
+def question(number=0, options="xyz", label="{letter}."):
+    task = replace(TASK, wording=Wording("{question}:{context}", label=label, separator=" "))
+    return Question("train", number, task, Trial(f"Q{number}", [], [], iter(()), ranking=options))
+
+
+def test_the_target_is_the_models_own_favourite_over_all_rotations():
+    unread = rotations(1, label_log_probabilities=None, pick=None)
+    (one,) = favoured([question(0), question(1)], rotations() + unread)
+    target = np.array([0.5 + 0.05 + 0.05, 0.1 + 0.5 + 0.05, 0.4 + 0.45 + 0.9]) ** 2
+    assert one.question.number == 0 and one.target == pytest.approx(target / target.sum())
 
 
 @pytest.mark.parametrize("is_packed", [False, True])
-def test_the_rotations_are_drawn_to_the_models_own_favourite_and_to_each_other(is_packed):
-    unread = rotations(1, label_log_probabilities=None, pick=None)
-    model, (lesson,) = tiny("llama"), order_lessons(rotations() + unread, Bytes(), "").questions
-    target = np.array([0.5 + 0.05 + 0.05, 0.1 + 0.5 + 0.05, 0.4 + 0.45 + 0.9]) ** 2
-    logs = np.zeros((3, 3))
-    for at, order in enumerate(ORDERS):
-        found = model(torch.tensor([list(f"Q0: {order} ".encode())])).logits[0, -1].log_softmax(dim=-1)
-        logs[at, list(order)] = found[list(b"ABC")].tolist()
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rotations_are_drawn_to_the_target_and_to_each_other(is_packed, seed):
+    model, target = tiny("llama"), np.array([0.2, 0.7, 0.1])
+    lesson = OrderLessons([Favoured(question(), target)], Bytes(), "", 20)(np.random.default_rng(seed))
+    logs, shown = np.zeros((3, 3)), []
+    for at, (prompt, _) in enumerate(lesson.exchanges):
+        shown.append(re.fullmatch(r"Q0:A\.(.) B\.(.) C\.(.) ", bytes(prompt).decode()).groups())
+        found = model(torch.tensor([prompt])).logits[0, -1].log_softmax(dim=-1)
+        logs[at] = [found[b"ABC"[shown[at].index(option)]].item() for option in "xyz"]
+    assert all(set(slot) == set("xyz") for slot in zip(*shown, strict=True))
     centred = logs - logs.mean(axis=1)[:, None]
     unrest = np.mean((centred - centred.mean(axis=0)) ** 2) / (np.mean(centred**2) + 0.05)
-    reach = packing_of(model, lesson.exchanges, 45) if is_packed else None
+    reach = packing_of(model, lesson.exchanges, 60) if is_packed else None
     assert bool(reach) == is_packed
-    expected = -np.mean(logs @ target) / target.sum() + 4 * unrest
-    assert lesson.loss(model, reach, [2, 0, 1]).item() == pytest.approx(expected, rel=1e-4)
+    assert lesson.loss(model, reach).item() == pytest.approx(-np.mean(logs @ target) + 4 * unrest, rel=1e-4)
 
 
-def test_each_question_has_its_turn_before_any_comes_again_and_long_ones_take_two_rotations(monkeypatch):
-    lessons = order_lessons([row for number in range(12) for row in rotations(number)], Bytes(), "")
+def test_each_question_has_its_turn_before_any_comes_again_in_other_orders_and_long_ones_take_two(monkeypatch):
+    lessons = OrderLessons([Favoured(question(number), np.ones(3)) for number in range(8)], Bytes(), "", 5000)
     seen = []
-    monkeypatch.setattr(Rotations, "loss", lambda one, _, __, kept: seen.append((id(one), frozenset(kept))) or 0)
-    for step in range(24 // QUESTIONS_A_STEP):
-        for part in replace(lessons, length=5000).parts(None, None, step, [0, 0]):
+    monkeypatch.setattr(Rotations, "loss", lambda one, *_: seen.append([bytes(p) for p, _ in one.exchanges]) or 0)
+    for step in range(96 // QUESTIONS_A_STEP):
+        for part in lessons.parts(None, None, step, [0, 0]):
             part()
-    questions, kept = zip(*seen, strict=True)
-    assert len(set(questions[:12])) == len(set(questions[12:])) == 12 and questions[:12] != questions[12:]
-    assert set(kept) == set(map(frozenset, [(0, 1), (0, 2), (1, 2)]))
+    asked = [first[:2] for first, _ in seen]
+    assert len(set(asked[:8])) == len(set(asked[8:16])) == 8 and asked[:8] != asked[8:16]
+    assert len({prompt for two in seen for prompt in two if prompt.startswith(b"Q0")}) == 6
 
 
 def test_labels_that_begin_alike_cannot_be_fitted():
+    many = Favoured(question(options="abcdefghij", label="{number}."), np.ones(10))
     with pytest.raises(NotApplicable, match="labels apart"):
-        order_lessons(rotations(labels=["1", "10", "11"]), Bytes(), "")
+        OrderLessons([many], Bytes(), "", 20)(np.random.default_rng(0))
 
 
 @pytest.mark.usefixtures("small")
@@ -148,9 +158,9 @@ def test_the_memory_of_a_fit_is_planned_for_all_the_rotations_of_a_lesson(tmp_pa
     monkeypatch.setattr("posbias.models.memory._QUESTION_TOKENS", 0)
     loss = Rotations.loss
 
-    def counted(lesson, model, _, kept):
-        read.append(sum(len(lesson.exchanges[at].prompt) for at in kept))
-        return loss(lesson, model, None, kept)
+    def counted(lesson, model, reach):
+        read.append(sum(len(prompt) for prompt, _ in lesson.exchanges))
+        return loss(lesson, model, reach)
 
     monkeypatch.setattr(Rotations, "loss", counted)
     fix(tmp_path, task="choice", data=quiz(40), method="lora", positions=5, items=None, max_harm=10, steps=1)

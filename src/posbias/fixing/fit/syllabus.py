@@ -13,7 +13,7 @@ from posbias.fixing.examiner import Examiner
 from posbias.fixing.fit import requests
 from posbias.fixing.fit.lessons import Exchange, Lessons, LookupLessons, no_thought, practice_lessons
 from posbias.fixing.fit.objective import Objective
-from posbias.fixing.fit.orders import QUESTIONS_A_STEP, OrderLessons, order_lessons, rotations_of
+from posbias.fixing.fit.orders import QUESTIONS_A_STEP, OrderLessons, Rotations, favoured, rotations_of
 from posbias.fixing.fit.packing import Reach, packing_of
 from posbias.fixing.fit.reading import reading_trials
 from posbias.fixing.splits import TRAIN, Question
@@ -63,9 +63,14 @@ class Syllabus:
     @property
     def longest_pass(self) -> int:
         """Give the most tokens that a backward pass keeps. Rotations are counted as if they shared none."""
-        rows = [case.prompt for case in self._rotations]
-        longest = max((row["token_count"] + len(row["answer_tokens"]) for row in rows), default=0)
-        return max(pass_tokens(self.length), longest and longest * rotations_of(longest, len(rows[0]["labels"])))
+        if not self._is_of_order:
+            return pass_tokens(self.length)
+        longest, options = self._longest_rotation, len(self._finding[0].trial.ranking)
+        return max(pass_tokens(self.length), longest * rotations_of(longest, options))
+
+    @property
+    def _longest_rotation(self) -> int:
+        return int(max(case.prompt["token_count"] + len(case.prompt["answer_tokens"]) for case in self._rotations))
 
     def _alone(self, question: Question) -> Row:
         """Give the prompt with the relevant item and no other."""
@@ -84,7 +89,8 @@ class Syllabus:
         if self._is_of_order:
             rotations = examiner.rows.place([case.prompt for case in self._rotations])
             examiner.with_fixed_limit().ask(rotations, is_bare=False)
-            finding = order_lessons(examiner.score(rotations, self._rotations), prompter, given)
+            targets = favoured(self._finding, examiner.score(rotations, self._rotations))
+            finding = OrderLessons(targets, prompter, given, self._longest_rotation)
         elif self._finding:
             finding = practice_lessons(self._finding, rows[:split], prompter, self.length, given, whole=False)
         reading = practice_lessons(self._reading, rows[split:], prompter, self.length, given, whole=True)
@@ -95,13 +101,12 @@ class Syllabus:
         return Objective(finding, reading, chats, texts, self.longest_pass, self._seed, self._reach(finding), passages)
 
     def _reach(self, lessons: Lessons | OrderLessons) -> Reach | None:
-        local, length = self._local, self.length
+        local, length, lesson = self._local, self.length, lessons(np.random.default_rng(self._seed))
+        exchanges = lesson.exchanges if isinstance(lesson, Rotations) else lesson
         if isinstance(lessons, OrderLessons):
-            lesson, length = lessons.questions[0].exchanges, max(length, lessons.rotations * lessons.length)
-        else:
-            lesson = lessons(np.random.default_rng(self._seed))
+            length = max(length, len(exchanges) * lessons.length)
         with local.for_fitting(is_rough=False):
-            reach = local.logbook.team.first(lambda: packing_of(local.model, lesson, length))
+            reach = local.logbook.team.first(lambda: packing_of(local.model, exchanges, length))
         local.logbook.note(packed=reach is not None)
         return reach
 
