@@ -20,6 +20,10 @@ class InputError(PosbiasError, ValueError):
 class CannotResume(InputError):
     """What a run has saved is of no use for going on, so the message says to start afresh."""
 
+    @classmethod
+    def because(cls, cause: str) -> "CannotResume":
+        return cls(f"{cause}. Name another --out folder, or pass --overwrite to start afresh.")
+
 
 class GateError(PosbiasError):
     """A result that misses a bound which the caller set. It is complete and saved. The command line exits with 3."""

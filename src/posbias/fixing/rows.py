@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from posbias.accuracy.columns import PLAIN, Column, columns_in
 from posbias.errors import CannotResume
 from posbias.fixing.splits import TEST, TRAIN, VALIDATION, Question
-from posbias.runs.logbook import REMEDY
 from posbias.runs.run import Run
 from posbias.schema import Row
 
@@ -30,8 +29,8 @@ class Rows:
         for question in questions:
             has_moved = splits.get(question.trial.digest, question.split) != question.split
             if has_moved or digests.get((question.split, question.number)) not in (None, question.trial.digest):
-                raise CannotResume(
-                    f"The output folder holds another run: question {question.number + 1} differs. {REMEDY}"
+                raise CannotResume.because(
+                    f"The output folder holds another run: question {question.number + 1} differs"
                 )
 
     def unanswered(self, prompts: Iterable[tuple[Column, Row]]) -> list[Row]:

@@ -13,7 +13,6 @@ from posbias.version import RULES
 
 T = TypeVar("T")
 
-REMEDY = "Name another --out folder, or pass --overwrite to start afresh."
 _log = logging.getLogger("posbias")
 
 
@@ -45,7 +44,7 @@ class Logbook:
             if name in self._earlier and self._earlier[name] != value
         ]
         if changes:
-            raise CannotResume(f"The output folder holds another run: {'; '.join(changes)}. {REMEDY}")
+            raise CannotResume.because(f"The output folder holds another run: {'; '.join(changes)}")
         self._settings.update(settings)
 
     def require_no_less(self, **settings: int) -> None:
@@ -87,9 +86,9 @@ class Logbook:
 
     def _resume_settings(self, earlier: Mapping[str, Any]) -> None:
         if earlier.get("rules") != RULES:
-            raise CannotResume(
+            raise CannotResume.because(
                 "The output folder holds a run of another version of posbias, which made its prompts or rows by other "
-                f"rules. A finished one still opens, but it cannot be extended. {REMEDY}"
+                "rules. A finished one still opens, but it cannot be extended"
             )
         self._earlier = dict(earlier)
 

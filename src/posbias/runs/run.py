@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from posbias.errors import CannotResume, PosbiasError
-from posbias.runs.logbook import REMEDY, Logbook
+from posbias.runs.logbook import Logbook
 from posbias.runs.progress import progress
 from posbias.runs.result import Result, write_files
 from posbias.runs.stopping import say_how_to_go_on
@@ -80,17 +80,16 @@ class Run(Logbook):
     def expect(self, prompts: Sequence[Row], *, apart_from: Collection[str] = ()) -> None:
         """Refuse to resume rows that were made from other prompts than these."""
         if len(self.rows) > len(prompts):
-            raise CannotResume(
-                f"The output folder holds {len(self.rows):,} prompts, more than the {len(prompts):,} of this run. "
-                + REMEDY
+            raise CannotResume.because(
+                f"The output folder holds {len(self.rows):,} prompts, more than the {len(prompts):,} of this run"
             )
         for index, (row, prompt) in enumerate(zip(self.rows, prompts, strict=False)):
             for name, value in prompt.items() if row.keys() != {"index"} else ():
                 stored: Any = row.get(name)
                 is_same = np.array_equal(stored, value) if isinstance(value, np.ndarray) else stored == value
                 if not is_same and name not in apart_from:
-                    raise CannotResume(
-                        f"The output folder holds a run on other data: prompt {index} differs in its {name}. {REMEDY}"
+                    raise CannotResume.because(
+                        f"The output folder holds a run on other data: prompt {index} differs in its {name}"
                     )
 
     def missing(self, prompts: Prompts, name: str) -> list[int]:
@@ -263,7 +262,7 @@ class Run(Logbook):
 
     def _resume(self, header: Mapping[str, Any], measured: Measured) -> None:
         if header["kind"] != self.kind:
-            raise CannotResume(f"The output folder holds a result of `posbias {header['kind']}`. {REMEDY}")
+            raise CannotResume.because(f"The output folder holds a result of `posbias {header['kind']}`")
         self._resume_settings(header["settings"])
         self._measured = self._saved = measured
 

@@ -24,7 +24,6 @@ from posbias.corpus.questions import (
     questions_of,
 )
 from posbias.errors import CannotResume, InputError
-from posbias.runs.logbook import REMEDY
 from posbias.runs.run import Run
 from posbias.runs.storage.rows import fingerprint
 from posbias.schema import Row
@@ -60,7 +59,7 @@ class Referencing:
         most = max(tried, _TRIES * wanted)
         log = run.team.first(lambda: list(islice(rows, most + 1)))
         if tried and run.recall("log") != _digest(log[:tried]):
-            raise CannotResume(f"The output folder holds another run: the rows of the log differ. {REMEDY}")
+            raise CannotResume.because("The output folder holds another run: the rows of the log differ")
         references = run.team.first(lambda: saved_questions(run)) if tried else []
         run.note(log_rows=tried, log=_digest(log[:tried]))
         if len(references) < wanted and tried < len(log[:most]):

@@ -57,10 +57,9 @@ def check_unchanged(
     if _stand_out(draws, is_right, generator):
         changed = sum(bool(_distance(old, new)) for old, new, _ in draws)
         noise = sum(bool(_distance(new, newer)) for _, new, newer in draws)
-        raise CannotResume(
+        raise CannotResume.because(
             f"The {reader} no longer answers as it did: {changed} of {len(draws)} saved prompts now get another reply, "
-            f"while asking twice changes {noise}. So the saved replies are not reused. Name another --out folder, or "
-            "pass --overwrite to start afresh."
+            f"while asking twice changes {noise}. So the saved replies are not reused"
         )
 
 

@@ -62,11 +62,16 @@ class Syllabus:
 
     @property
     def longest_pass(self) -> int:
-        """Give the most tokens that a backward pass keeps. Rotations are counted as if they shared none."""
+        """Give the most tokens that a backward pass keeps."""
+        return max(pass_tokens(self.length), self._rotated_tokens)
+
+    @property
+    def _rotated_tokens(self) -> int:
+        """The rotations of one lesson have at most so many, counted as if they shared none."""
         if not self._is_of_order:
-            return pass_tokens(self.length)
-        longest, options = self._longest_rotation, len(self._finding[0].trial.ranking)
-        return max(pass_tokens(self.length), longest * rotations_of(longest, options))
+            return 0
+        longest = self._longest_rotation
+        return longest * rotations_of(longest, len(self._finding[0].trial.ranking))
 
     @property
     def _longest_rotation(self) -> int:
@@ -101,10 +106,9 @@ class Syllabus:
         return Objective(finding, reading, chats, texts, self.longest_pass, self._seed, self._reach(finding), passages)
 
     def _reach(self, lessons: Lessons | OrderLessons) -> Reach | None:
-        local, length, lesson = self._local, self.length, lessons(np.random.default_rng(self._seed))
+        local, length = self._local, max(self.length, self._rotated_tokens)
+        lesson = lessons(np.random.default_rng(self._seed))
         exchanges = lesson.exchanges if isinstance(lesson, Rotations) else lesson
-        if isinstance(lessons, OrderLessons):
-            length = max(length, len(exchanges) * lessons.length)
         with local.for_fitting(is_rough=False):
             reach = local.logbook.team.first(lambda: packing_of(local.model, exchanges, length))
         local.logbook.note(packed=reach is not None)
