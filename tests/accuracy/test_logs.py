@@ -223,7 +223,8 @@ EXPORTS = {
 
 def grader(prompt):
     reference, reply = (set(re.findall(r"\w+", part)) for part in re.findall(r"^Re\w+: (.*)", prompt, re.MULTILINE))
-    return "Yes, it does." if reference & reply & {*NAMES, "army", "opens"} and "not" not in reply else "No."
+    facts = {*NAMES, "army", "opens", "August", "ferry"}
+    return "Yes, it does." if reference & reply & facts and "not" not in reply else "No."
 
 
 @pytest.mark.parametrize("name", EXPORTS)
@@ -273,11 +274,11 @@ def test_a_grader_is_blind_to_the_slot_and_is_paid_once(tmp_path):
         options = {"data": in_sentences(), "grader": "g", "grader_url": server.url, "out": tmp_path, "baselines": False}
         result = ask(pipeline, **options)
         sent, summary = [body["messages"][0]["content"] for body in server.bodies], result.to_dict()
-        assert summary["accuracy"] == [1, 1, 0, 0, 0] and summary["usage"]["requests"] == 50 + len(sent) == 74
+        assert summary["accuracy"] == [1, 1, 0, 0, 0] and summary["usage"]["requests"] == 50 + len(sent) == 79
         assert not any(re.search(r"document \d|Barn", prompt) for prompt in sent)
-        assert ask(pipeline, **options).to_dict()["accuracy"] == summary["accuracy"] and len(server.bodies) == 24
+        assert ask(pipeline, **options).to_dict()["accuracy"] == summary["accuracy"] and len(server.bodies) == 29
     saved = (tmp_path / "grades" / "model-labelled.jsonl").read_text().splitlines()
-    assert len(saved) == 24 and "scores are model-labelled" in result._repr_html_()
+    assert len(saved) == 29 and "scores are model-labelled" in result._repr_html_()
     with pytest.raises(posbias.InputError, match="graded by g"):
         ask(pipeline, data=in_sentences(), out=tmp_path, baselines=False)
 
@@ -298,6 +299,13 @@ def test_another_grader_of_the_same_name_grades_anew(tmp_path):
 def test_a_grader_that_cannot_grade_is_refused_before_any_trial(said):
     with pytest.raises(posbias.InputError, match="fails a plain test"):
         ask(lambda _: pytest.fail(), data=in_sentences(), grader=lambda _: said)
+
+
+@pytest.mark.parametrize("accepted", ["force on 3 May", "is the fire brigade", "is the one with"])
+def test_a_grader_that_accepts_a_fluent_wrong_reply_is_refused(accepted):
+    """Another value of the reference, another name, and no answer at all."""
+    with pytest.raises(posbias.InputError, match=f"fails a plain test.*{accepted}"):
+        ask(pytest.fail, data=in_sentences(), grader=lambda prompt: "Yes" if accepted in prompt else grader(prompt))
 
 
 @pytest.mark.parametrize("failure", [error(500), completion("Hmm.")])

@@ -32,11 +32,25 @@ _VERDICTS = re.compile(
 """It opens the reply or ends it. In between, a yes or a no may be the answer to the question."""
 _LONGEST_REPLY, _QUESTION_TOKENS, _MOST_LIMIT = 4000, 100, 256
 _EXAMPLES = {
-    ("Who repaired the bridge?", "The bridge was repaired by the army.", "It was the army that mended it."): True,
-    ("Who repaired the bridge?", "The bridge was repaired by the army.", "Local farmers repaired the bridge."): False,
-    ("When does the shop open?", "It opens at nine in the morning.", "The shop opens at 9 a.m. every day."): True,
-    ("When does the shop open?", "It opens at nine in the morning.", "I could not find when the shop opens."): False,
+    ("Who repaired the bridge?", "The bridge was repaired by the army."): {
+        "It was the army that mended it.": True,
+        "Local farmers repaired the bridge.": False,
+    },
+    ("When does the shop open?", "It opens at nine in the morning."): {
+        "The shop opens at 9 a.m. every day.": True,
+        "I could not find when the shop opens.": False,
+    },
+    ("When did the new parking rule come into force?", "It was passed on 3 May and came into force on 1 August."): {
+        "1 August": True,
+        "The new parking rule came into force on 3 May.": False,
+    },
+    ("Which team has won the harbour cup most often?", "With six wins, the ferry crew leads all other teams."): {
+        "The team with the most wins of the harbour cup is the ferry crew.": True,
+        "The team that has won the harbour cup most often is the fire brigade.": False,
+        "The team that has won the harbour cup most often is the one with the most wins.": False,
+    },
 }
+"""Replies to a question and its reference. A weak grader accepts a wrong one that is fluent and on the topic."""
 
 
 class Referee:
@@ -68,9 +82,13 @@ class Referee:
 
     def check(self) -> None:
         """Refuse a grader that fails on plain cases, before any reply is paid for."""
-        rows = [(reply, {"prompt": "", "question": q, "answers": [answer]}) for q, answer, reply in _EXAMPLES]
-        self.grade(rows)
-        for (reply, row), expected in zip(rows, _EXAMPLES.values(), strict=True):
+        examples = [
+            (reply, {"prompt": "", "question": question, "answers": [answer]}, expected)
+            for (question, answer), replies in _EXAMPLES.items()
+            for reply, expected in replies.items()
+        ]
+        self.grade([(reply, row) for reply, row, _ in examples])
+        for reply, row, expected in examples:
             if self.is_right(reply, row) is not expected:
                 said = self._grades.get(self._key(self._case(reply, row)), {}).get("said", "")
                 if not self._run.rows:
