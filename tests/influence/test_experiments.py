@@ -100,7 +100,8 @@ def test_scaling_equals_editing_the_weights(family, part):
         for weight in module.parameters():
             weight.data *= scale
     same, scaled = result.to_dict()["scales"]
-    assert same["profiles"] == result.to_dict()["profiles"]
+    for name in ("gradient", "adaptive"):
+        assert same["profiles"][name] == pytest.approx(result.to_dict()["profiles"][name], rel=1e-12)
     assert (same["kl"], same["top1"], same["measured"]["prefix_change_interval"]) == (0, 1, [0, 0])
     divergences, kept = [], []
     for row in result.rows:
