@@ -189,8 +189,8 @@ class Run(Logbook):
         result = Result(
             {**header, **summary, "warnings": self.warnings}, Measured([]) if self.is_dry else self._shown()
         )
-        if self.folder and self.persistent:
-            write_files(result, self.staging)
+        # The others wait: if one of them left with a failed gate, the launcher would end the first as it writes.
+        self.team.first(lambda: write_files(result, self.staging) if self.folder and self.persistent else None)
         return result
 
     def _shown(self) -> Measured:

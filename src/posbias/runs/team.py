@@ -3,7 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from functools import cache, partial
 from itertools import groupby
@@ -67,16 +67,26 @@ class _Launched(Team):
 
         # Rows travel by gloo, also on GPUs. The others wait while the first one loads or tunes.
         patience = timedelta(hours=6)
-        self._group = None
-        if distributed.is_initialized():
-            self._group = distributed.new_group(backend="gloo", timeout=patience)
-        else:
+        if not distributed.is_initialized():
             # A fit's tensors take NCCL, which refuses processes that share a GPU.
             has_gpu_each = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
             backend = "cpu:gloo,cuda:nccl" if has_gpu_each and distributed.is_nccl_available() else "gloo"
             distributed.init_process_group(backend, timeout=patience)
             atexit.register(distributed.destroy_process_group)
+        self._group = distributed.new_group(backend="gloo", timeout=patience)
+        atexit.register(self._leave)
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+
+    def _leave(self) -> None:
+        """End the group's threads, since one that outlives Python aborts the process.
+
+        They end only once nothing holds the group, so the rows cannot take the default one, which FSDP keeps.
+        """
+        import torch.distributed as distributed
+
+        with suppress(ValueError):  # a training script may have destroyed all groups
+            distributed.destroy_process_group(self._group)
+        del self._group
 
     def each(self, work: Callable[[], T]) -> list[T]:
         import torch.distributed as distributed
