@@ -15,7 +15,7 @@ DEFAULT = [
     "adjoint",
     "retrieve",
 ]
-ON_REQUEST = ["scaling", "longest", "trials", "fix"]
+ON_REQUEST = ["scaling", "longest", "trials", "fix", "bfloat16"]
 
 names = sys.argv[1:] or DEFAULT
 if unknown := set(names) - {*DEFAULT, *ON_REQUEST}:

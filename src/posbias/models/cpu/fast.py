@@ -17,6 +17,8 @@ from posbias.models.patching import patched
 
 _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
 _USUAL_ROWS, _FEWEST_WEIGHTS = 64, 1 << 15
+_WIDENED_AT_ONCE, _FEWEST_ROWS_TO_WIDEN = 512, 12
+_LACKS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 # oneDNN keeps compiled code for up to 1,024 shapes of product, and each prompt has new ones.
 for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -51,9 +53,28 @@ class _Matrix:
         return _Matrix(self.weight.T, packs=self._packs)
 
 
+class _Widened:
+    """A frozen bfloat16 weight that is multiplied in float32, a slice at a time, so that no whole copy is kept."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.weight = weight
+
+    def times(self, inputs: Tensor, bias: Tensor | None) -> Tensor:
+        rows, output = inputs.flatten(end_dim=-2).float(), inputs.new_empty(*inputs.shape[:-1], len(self.weight))
+        for start in range(0, len(self.weight), _WIDENED_AT_ONCE):
+            part = slice(start, start + _WIDENED_AT_ONCE)
+            product = functional.linear(rows, self.weight[part].float(), None if bias is None else bias[part].float())
+            output.view(len(rows), -1)[:, part] = product
+        return output
+
+    @property
+    def transposed(self) -> "_Widened":
+        return _Widened(self.weight.T)
+
+
 class _FrozenLinear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, matrix: _Matrix, bias: Tensor | None) -> Tensor:
+    def forward(context: Any, inputs: Tensor, matrix: _Matrix | _Widened, bias: Tensor | None) -> Tensor:
         context.matrix = matrix
         return matrix.times(inputs, bias)
 
@@ -62,7 +83,7 @@ class _FrozenLinear(torch.autograd.Function):
         return _frozen_linear(gradient, context.matrix.transposed, None), None, None
 
 
-def _frozen_linear(inputs: Tensor, matrix: _Matrix, bias: Tensor | None) -> Tensor:
+def _frozen_linear(inputs: Tensor, matrix: _Matrix | _Widened, bias: Tensor | None) -> Tensor:
     if inputs.requires_grad and torch.is_grad_enabled():
         return _FrozenLinear.apply(inputs, matrix, bias)  # type: ignore[no-any-return, no-untyped-call]
     return matrix.times(inputs, bias)
@@ -80,6 +101,9 @@ def _linear(module: Any, packed: _Matrix | None, inputs: Tensor) -> Tensor:
         is_current = packed and packed.weight.data_ptr() == weight.data_ptr()  # an export swaps weights for a moment
         return _frozen_linear(inputs, packed if packed and is_current else _Matrix(weight, packs=False), module.bias)
     if _is_bfloat16_on_cpu(weight) and not is_as_loaded():
+        has_many_rows = inputs.shape[:-1].numel() >= _FEWEST_ROWS_TO_WIDEN
+        if _LACKS_BFLOAT16 and has_many_rows and inputs.dtype == weight.dtype and not weight.requires_grad:
+            return _frozen_linear(inputs, _Widened(weight), module.bias)
         # The head gets a slice of the positions, and takes a hundred times as long unless that is one matrix.
         rows = functional.linear(inputs.reshape(-1, inputs.shape[-1]), weight, module.bias)
         return rows.view(*inputs.shape[:-1], len(weight))
