@@ -19,6 +19,7 @@ _TANH_GELUS = ("NewGELUActivation", "BloomGelu")
 _USUAL_ROWS, _FEWEST_WEIGHTS = 64, 1 << 15
 _WIDENED_AT_ONCE, _FEWEST_ROWS_TO_WIDEN = 512, 12
 _LACKS_BFLOAT16 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+"""There PyTorch multiplies in bfloat16 row by row, which is the faster way only for a few rows."""
 
 # oneDNN keeps compiled code for up to 1,024 shapes of product, and each prompt has new ones.
 for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
